@@ -1,0 +1,1 @@
+"""Compile a PyTorch program into one small native library."""

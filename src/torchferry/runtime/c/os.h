@@ -1,0 +1,63 @@
+/* All that the runtime asks of the operating system. Functions that can fail return 0 on success.
+ */
+#ifndef TF_OS_H
+#define TF_OS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+void *memcpy(void *to, const void *from, size_t bytes);
+void *memset(void *to, int byte, size_t bytes);
+
+/* Zeroed, page-aligned memory that costs nothing until it is touched; null on failure. */
+void *tf_os_allocate(size_t bytes);
+void tf_os_release(void *memory, size_t bytes);
+
+/* Opaque, and large enough for every system, so that no system header is needed. */
+typedef struct tf_mutex {
+    uint64_t storage[8];
+} tf_mutex;
+typedef struct tf_condition {
+    uint64_t storage[8];
+} tf_condition;
+
+void tf_os_mutex_init(tf_mutex *mutex);
+void tf_os_mutex_destroy(tf_mutex *mutex);
+void tf_os_lock(tf_mutex *mutex);
+void tf_os_unlock(tf_mutex *mutex);
+void tf_os_condition_init(tf_condition *condition);
+void tf_os_condition_destroy(tf_condition *condition);
+void tf_os_wait(tf_condition *condition, tf_mutex *mutex);
+void tf_os_wake_all(tf_condition *condition);
+
+/* The caller sets `entry` and `argument`, and keeps the structure in place until the join. */
+typedef struct tf_thread {
+    void (*entry)(void *argument);
+    void *argument;
+    void *handle;
+} tf_thread;
+
+int tf_os_thread_start(tf_thread *thread);
+void tf_os_thread_join(tf_thread *thread);
+void tf_os_yield(void);
+int tf_os_processor_count(void);
+/* Changes across a fork, which leaves threads behind. */
+int64_t tf_os_process_id(void);
+
+/* A file is a descriptor, or a HANDLE on Windows. */
+int tf_os_open(const char *utf8_path, int64_t *file);
+void tf_os_close(int64_t file);
+/* Leaves the file's position as it was. */
+int tf_os_file_length(int64_t file, uint64_t *length);
+
+typedef struct tf_mapping {
+    const void *data; /* the byte at the offset asked for */
+    void *base;
+    size_t bytes;
+} tf_mapping;
+
+/* Maps read-only, from any offset. The mapping outlives the file's descriptor. */
+int tf_os_map(int64_t file, uint64_t offset, size_t bytes, tf_mapping *mapping);
+void tf_os_unmap(tf_mapping *mapping);
+
+#endif

@@ -1,0 +1,116 @@
+/* The C interface of every library that torchferry builds.
+ *
+ * A library named NAME exports one function, `const tf_api *NAME_api(void)`. Later versions only
+ * append to tf_api and to the structures that begin with `size`. */
+#ifndef TORCHFERRY_H
+#define TORCHFERRY_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define TF_ABI_VERSION 1
+#define TF_MAX_RANK 16
+#define TF_MAX_THREADS 256
+
+enum tf_dtype {
+    TF_FLOAT32 = 1,
+    TF_FLOAT64 = 2,
+    TF_INT8 = 3,
+    TF_INT16 = 4,
+    TF_INT32 = 5,
+    TF_INT64 = 6,
+    TF_UINT8 = 7,
+    TF_BOOL = 8 /* one byte, 0 or 1 */
+};
+
+enum tf_status {
+    TF_OK = 0,
+    TF_BAD_ARGUMENT = 1, /* wrong count, type, shape or size */
+    TF_BAD_VALUE = 2,    /* an index out of range, or a failed assertion of the model */
+    TF_BAD_WEIGHTS = 3,  /* a missing, truncated or foreign weights file */
+    TF_NO_RESOURCES = 4  /* the system refused memory or a thread */
+};
+
+/* Every call that can fail returns a tf_status and, unless `error` is null, explains it here. */
+typedef struct tf_error {
+    char message[1024]; /* UTF-8, ends with a zero */
+} tf_error;
+
+typedef struct tf_input {
+    const void *data; /* the element whose indices are all zero; any alignment */
+    int32_t dtype;
+    int32_t rank;
+    const int64_t *shape;
+    const int64_t *strides; /* in bytes, of any sign; null means row-major */
+} tf_input;
+
+/* Outputs are row-major, in memory that the caller owns and that overlaps no input. */
+typedef struct tf_output {
+    void *data;     /* set by the caller; aligned for its element type */
+    uint64_t bytes; /* room at `data`; `measure` sets it to what is needed */
+    int32_t dtype;
+    int32_t rank;
+    int64_t shape[TF_MAX_RANK];
+} tf_output;
+
+enum tf_weights_kind { TF_WEIGHTS_PATH = 1, TF_WEIGHTS_DESCRIPTOR = 2, TF_WEIGHTS_MEMORY = 3 };
+
+typedef struct tf_weights {
+    uint32_t size; /* sizeof(tf_weights) */
+    int32_t kind;
+    const char *path;   /* UTF-8 */
+    const void *memory; /* must outlive the model */
+    int64_t descriptor; /* a file descriptor, or a HANDLE on Windows; the caller closes it */
+    uint64_t offset;    /* where the weights start in the file, as inside a zip archive */
+    uint64_t length;    /* their length; for a file, 0 means up to its end */
+} tf_weights;
+
+enum tf_session_flags { TF_SESSION_PORTABLE = 1 /* ignore optional CPU features such as AVX2 */ };
+
+typedef struct tf_session_options {
+    uint32_t size;   /* sizeof(tf_session_options) */
+    int32_t threads; /* 0 means one per processor, four at most */
+    uint32_t flags;
+} tf_session_options;
+
+typedef struct tf_model tf_model;     /* the weights; immutable and shared */
+typedef struct tf_session tf_session; /* working memory, state and threads */
+
+typedef struct tf_api {
+    uint32_t version; /* TF_ABI_VERSION */
+    uint32_t size;    /* sizeof(tf_api) */
+
+    /* The name, methods and signatures, as JSON in ASCII. */
+    const char *(*describe)(void);
+
+    /* `weights` is null for a library whose weights are embedded. */
+    int32_t (*model_open)(const tf_weights *weights, tf_model **model, tf_error *error);
+    /* Open sessions keep the model alive. */
+    void (*model_close)(tf_model *model);
+
+    /* Null options mean one thread. */
+    int32_t (*session_open)(tf_model *model, const tf_session_options *options,
+                            tf_session **session, tf_error *error);
+    /* No other call on the session may be running or come later. */
+    void (*session_close)(tf_session *session);
+    /* Puts the state back as it was at compile time. */
+    void (*session_reset)(tf_session *session);
+    /* The instruction set in use: "avx2", "neon" or "portable". */
+    const char *(*session_isa)(const tf_session *session);
+
+    /* Checks the inputs' types and shapes, and fills in all of each output but `data`. */
+    int32_t (*measure)(const char *method, const tf_input *inputs, int32_t input_count,
+                       tf_output *outputs, int32_t output_count, tf_error *error);
+    /* Writes the outputs and their final shapes. Calls on one session take turns. After an
+     * error, the state is as it was before the call. */
+    int32_t (*run)(tf_session *session, const char *method, const tf_input *inputs,
+                   int32_t input_count, tf_output *outputs, int32_t output_count, tf_error *error);
+} tf_api;
+
+#ifdef __cplusplus
+}
+#endif
+#endif
