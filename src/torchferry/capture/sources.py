@@ -1,0 +1,51 @@
+"""From whatever the user names as the model to a Source."""
+
+import os
+from pathlib import Path
+
+import torch
+
+from torchferry.capture import factory, hub, pt2
+from torchferry.capture.source import Source
+from torchferry.errors import UsageError
+
+__all__ = ["Source", "load"]
+
+_FORMS = "hf:ID, file.py:factory or a .pt2 file"
+
+
+def load(model: object, trust: bool = False) -> Source:
+    """Load `model`. With `trust`, a .pt2 file may run code of its own while it loads."""
+    if isinstance(model, Source):
+        return model
+    if isinstance(model, str | os.PathLike):
+        return _load_named(os.fspath(model), trust)
+    if isinstance(model, torch.export.ExportedProgram):
+        args, kwargs = model.example_inputs or (None, None)
+        return Source(model, args, kwargs)
+    if isinstance(model, type):
+        raise UsageError(f"{model.__name__} is a class; pass an instance of it as the model")
+    if callable(model):
+        return Source(model)
+    raise UsageError(
+        f"the model must be a module, a function, an ExportedProgram, {_FORMS}, "
+        f"not {type(model).__name__}"
+    )
+
+
+def _load_named(text: str, trust: bool) -> Source:
+    if text.startswith("hf:"):
+        return hub.load(text.removeprefix("hf:"))
+    file, _, function = text.rpartition(":")
+    if file.endswith(".py"):
+        return factory.load(Path(file).expanduser(), function)
+    if text.endswith(".py"):
+        raise UsageError(f"name the function that returns (model, args), as in {text}:factory")
+    path = Path(text).expanduser()
+    if os.path.isfile(path):
+        return pt2.load(path, trust)
+    if text and os.path.isdir(path):
+        raise UsageError(f"{text} is a folder; for a transformers checkpoint write hf:{text}")
+    if text.count("/") == 1 and path.suffix != ".pt2" and not os.path.isdir(path.parent):
+        raise UsageError(f"{text}: no such file; for a Hugging Face model write hf:{text}")
+    raise UsageError(f"{text!r}: no such file; the model is {_FORMS}")
