@@ -1,0 +1,150 @@
+/* The OS layer for Linux, Android, iOS and macOS, all 64-bit. Phones' headers are not at hand, so
+ * the functions and constants are declared here. */
+#include "os.h"
+
+#ifndef _WIN32
+
+enum { PROT_READ = 1, PROT_WRITE = 2, MAP_PRIVATE = 2, SEEK_SET = 0, SEEK_CUR = 1, SEEK_END = 2 };
+#ifdef __APPLE__
+enum { MAP_ANONYMOUS = 0x1000, MAP_NORESERVE = 0, O_NONBLOCK = 0x4, O_CLOEXEC = 0x1000000 };
+#else
+enum { MAP_ANONYMOUS = 0x20, MAP_NORESERVE = 0x4000, O_NONBLOCK = 0x800, O_CLOEXEC = 0x80000 };
+#endif
+enum { O_RDONLY = 0 };
+#define MAP_FAILED ((void *)-1)
+
+/* A multiple of every page size in use: 4, 16 and 64 KB. */
+#define MAPPING_GRANULE 65536
+
+void *mmap(void *address, size_t bytes, int protection, int flags, int file, int64_t offset);
+int munmap(void *address, size_t bytes);
+int open(const char *path, int flags, ...);
+int close(int file);
+int64_t lseek(int file, int64_t offset, int whence);
+int getpid(void);
+int sched_yield(void);
+int pthread_create(void **thread, const void *attributes, void *(*entry)(void *), void *argument);
+int pthread_join(void *thread, void **result);
+int pthread_mutex_init(tf_mutex *mutex, const void *attributes);
+int pthread_mutex_destroy(tf_mutex *mutex);
+int pthread_mutex_lock(tf_mutex *mutex);
+int pthread_mutex_unlock(tf_mutex *mutex);
+int pthread_cond_init(tf_condition *condition, const void *attributes);
+int pthread_cond_destroy(tf_condition *condition);
+int pthread_cond_wait(tf_condition *condition, tf_mutex *mutex);
+int pthread_cond_broadcast(tf_condition *condition);
+
+void *tf_os_allocate(size_t bytes) {
+    void *memory = mmap(NULL, bytes ? bytes : 1, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    return memory == MAP_FAILED ? NULL : memory;
+}
+
+void tf_os_release(void *memory, size_t bytes) {
+    if (memory) munmap(memory, bytes ? bytes : 1);
+}
+
+void tf_os_mutex_init(tf_mutex *mutex) {
+    pthread_mutex_init(mutex, NULL);
+}
+void tf_os_mutex_destroy(tf_mutex *mutex) {
+    pthread_mutex_destroy(mutex);
+}
+void tf_os_lock(tf_mutex *mutex) {
+    pthread_mutex_lock(mutex);
+}
+void tf_os_unlock(tf_mutex *mutex) {
+    pthread_mutex_unlock(mutex);
+}
+void tf_os_condition_init(tf_condition *condition) {
+    pthread_cond_init(condition, NULL);
+}
+void tf_os_condition_destroy(tf_condition *condition) {
+    pthread_cond_destroy(condition);
+}
+void tf_os_wait(tf_condition *condition, tf_mutex *mutex) {
+    pthread_cond_wait(condition, mutex);
+}
+void tf_os_wake_all(tf_condition *condition) {
+    pthread_cond_broadcast(condition);
+}
+
+static void *enter_thread(void *argument) {
+    tf_thread *thread = argument;
+    thread->entry(thread->argument);
+    return NULL;
+}
+
+int tf_os_thread_start(tf_thread *thread) {
+    return pthread_create(&thread->handle, NULL, enter_thread, thread);
+}
+
+void tf_os_thread_join(tf_thread *thread) {
+    pthread_join(thread->handle, NULL);
+}
+void tf_os_yield(void) {
+    sched_yield();
+}
+int64_t tf_os_process_id(void) {
+    return getpid();
+}
+
+#ifdef __APPLE__
+enum { SC_NPROCESSORS_ONLN = 58 };
+long sysconf(int name);
+
+int tf_os_processor_count(void) {
+    long count = sysconf(SC_NPROCESSORS_ONLN);
+    return count > 0 ? (int)count : 1;
+}
+#else
+int sched_getaffinity(int process, size_t bytes, uint64_t *mask);
+
+/* Counts the processors that this process may use, which a container or Android may limit. */
+int tf_os_processor_count(void) {
+    enum { MASK_WORDS = 128 };
+    uint64_t mask[MASK_WORDS] = {0};
+    int count = 0;
+    if (sched_getaffinity(0, sizeof mask, mask) == 0)
+        for (int word = 0; word < MASK_WORDS; word++)
+            for (uint64_t bits = mask[word]; bits; bits &= bits - 1) count++;
+    return count > 0 ? count : 1;
+}
+#endif
+
+int tf_os_open(const char *utf8_path, int64_t *file) {
+    /* Without O_NONBLOCK, the path of a named pipe would hang here instead of failing later. */
+    *file = open(utf8_path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    return *file < 0;
+}
+
+void tf_os_close(int64_t file) {
+    close((int)file);
+}
+
+/* By seeking, because the App Store asks for a privacy declaration from any caller of fstat. */
+int tf_os_file_length(int64_t file, uint64_t *length) {
+    if (file != (int)file) return 1;
+    int64_t position = lseek((int)file, 0, SEEK_CUR);
+    if (position < 0) return 1;
+    int64_t end = lseek((int)file, 0, SEEK_END);
+    if (lseek((int)file, position, SEEK_SET) < 0 || end < 0) return 1;
+    *length = (uint64_t)end;
+    return 0;
+}
+
+int tf_os_map(int64_t file, uint64_t offset, size_t bytes, tf_mapping *mapping) {
+    size_t lead = offset % MAPPING_GRANULE;
+    if (file != (int)file || offset > INT64_MAX || bytes > SIZE_MAX - lead) return 1;
+    void *base = mmap(NULL, lead + bytes, PROT_READ, MAP_PRIVATE, (int)file, offset - lead);
+    if (base == MAP_FAILED) return 1;
+    *mapping = (tf_mapping){.data = (char *)base + lead, .base = base, .bytes = lead + bytes};
+    return 0;
+}
+
+void tf_os_unmap(tf_mapping *mapping) {
+    if (mapping->base) munmap(mapping->base, mapping->bytes);
+    *mapping = (tf_mapping){0};
+}
+
+#endif
