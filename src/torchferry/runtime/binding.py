@@ -1,0 +1,322 @@
+"""The C interface of torchferry.h, for Python.
+
+This file ships in every wheel: it keeps to the standard library of Python 3.9. It makes no ctypes
+callback, which needs executable memory, and does not use `ctypes.pythonapi`.
+"""
+
+# ruff: noqa: B905 (Python 3.9 has no strict zip)
+from __future__ import annotations
+
+import ctypes
+import json
+import operator
+import os
+from collections.abc import Callable, Sequence
+from ctypes import CFUNCTYPE, byref, c_char_p, c_int32, c_int64, c_uint32, c_uint64, c_void_p
+from typing import Any, NamedTuple
+
+from .tensor import DTYPES, MAX_RANK, Tensor, View, adopt, view_of, writable_address
+
+__all__ = [
+    "ArgumentsError",
+    "Error",
+    "InputError",
+    "NativeLibrary",
+    "NativeModel",
+    "NativeSession",
+    "Tensor",
+]
+
+ABI_VERSION = 1
+MAX_THREADS = 256
+BAD_ARGUMENT, BAD_VALUE, BAD_WEIGHTS, NO_RESOURCES = 1, 2, 3, 4
+_WEIGHTS_PATH = 1
+_SESSION_PORTABLE = 1
+_CACHED_LAYOUTS = 64
+
+
+class Error(Exception):
+    """A model cannot be loaded or run. `status` is the tf_status of the C interface."""
+
+    def __init__(self, message: str, status: int = BAD_ARGUMENT) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class InputError(Error, ValueError):
+    """An argument does not fit the model's signature. The session stays usable."""
+
+
+class ArgumentsError(InputError, TypeError):
+    """A call has too few, too many or unknown arguments."""
+
+
+class _Input(ctypes.Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        ("dtype", c_int32),
+        ("rank", c_int32),
+        ("shape", c_void_p),
+        ("strides", c_void_p),
+    )
+
+
+class _Output(ctypes.Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        ("bytes", c_uint64),
+        ("dtype", c_int32),
+        ("rank", c_int32),
+        ("shape", c_int64 * MAX_RANK),
+    )
+
+
+class _Weights(ctypes.Structure):
+    _fields_ = (
+        ("size", c_uint32),
+        ("kind", c_int32),
+        ("path", c_char_p),
+        ("memory", c_void_p),
+        ("descriptor", c_int64),
+        ("offset", c_uint64),
+        ("length", c_uint64),
+    )
+
+
+class _SessionOptions(ctypes.Structure):
+    _fields_ = (("size", c_uint32), ("threads", c_int32), ("flags", c_uint32))
+
+
+_Message = ctypes.c_char * 1024
+_CALL = (c_char_p, c_void_p, c_int32, c_void_p, c_int32, c_void_p)
+# In the order of tf_api. A call through CFUNCTYPE releases the GIL.
+_FUNCTIONS = {
+    "describe": CFUNCTYPE(c_char_p),
+    "model_open": CFUNCTYPE(c_int32, c_void_p, c_void_p, c_void_p),
+    "model_close": CFUNCTYPE(None, c_void_p),
+    "session_open": CFUNCTYPE(c_int32, c_void_p, c_void_p, c_void_p, c_void_p),
+    "session_close": CFUNCTYPE(None, c_void_p),
+    "session_reset": CFUNCTYPE(None, c_void_p),
+    "session_isa": CFUNCTYPE(c_char_p, c_void_p),
+    "measure": CFUNCTYPE(c_int32, *_CALL),
+    "run": CFUNCTYPE(c_int32, c_void_p, *_CALL),
+}
+
+
+class _Api(ctypes.Structure):
+    _fields_ = (("version", c_uint32), ("size", c_uint32), *_FUNCTIONS.items())
+
+
+def _failure(status: int, message: ctypes.Array[ctypes.c_char]) -> Error:
+    kind = InputError if status in (BAD_ARGUMENT, BAD_VALUE) else Error
+    return kind(message.value.decode(errors="replace"), status)
+
+
+def _whole_number(name: str, value: Any, limit: int) -> int:
+    """Check a range here, because ctypes wraps integers around in silence."""
+    if not hasattr(value, "__index__") or not 0 <= operator.index(value) <= limit:
+        raise InputError(f"{name} must be an integer from 0 to {limit}, not {value!r}")
+    return operator.index(value)
+
+
+class _Handle(c_void_p):
+    """A C object that is closed with its last reference.
+
+    A running C call holds its arguments, so dropping a handle is safe from any thread, signal
+    handler or finalizer, and needs no lock.
+    """
+
+    def __init__(self, close: Callable[[int], None]) -> None:
+        self._close = close
+
+    def __del__(self) -> None:
+        if self.value:
+            self._close(self.value)
+
+
+class _Layout(NamedTuple):
+    """The C structures for one combination of shapes and strides, without data pointers."""
+
+    inputs: ctypes.Array[_Input]
+    outputs: ctypes.Array[_Output]
+    sizes: list[ctypes.Array[c_int64]]  # what `inputs` points to
+
+
+class _Method:
+    """Turns Python arguments into one method's C arguments."""
+
+    def __init__(self, api: _Api, description: dict[str, Any]) -> None:
+        self._name: str = description["name"]
+        self._c_name = self._name.encode()
+        self._inputs = [(i["name"], i["dtype"], tuple(i["shape"])) for i in description["inputs"]]
+        self._output_dtypes = [output["dtype"] for output in description["outputs"]]
+        self._input_array = _Input * len(self._inputs)
+        self._output_array = _Output * len(self._output_dtypes)
+        self._measure, self._run = api.measure, api.run
+        self._layouts: dict[object, _Layout] = {}
+
+    def run(self, session: NativeSession, values: Sequence[object]) -> list[Tensor]:
+        views = self._views(values)
+        key = tuple([view[2:4] for view in views])
+        layout = self._layouts.get(key) or self._new_layout(key, views)
+
+        # Each call fills in its own copies, so that threads share nothing that changes.
+        inputs = self._input_array.from_buffer_copy(layout.inputs)
+        for index, view in enumerate(views):
+            inputs[index].data = view[0]
+        outputs = self._output_array.from_buffer_copy(layout.outputs)
+        results = []
+        for index, dtype in enumerate(self._output_dtypes):
+            output = outputs[index]
+            memory = bytearray(output.bytes or 1)
+            output.data = address = writable_address(memory)
+            results.append((output, memory, address, dtype))
+
+        message = _Message()
+        status = self._run(
+            session._live(), self._c_name, inputs, len(views), outputs, len(results), message
+        )
+        if status:
+            raise _failure(status, message)
+        return [
+            adopt(memory, address, tuple(output.shape[: output.rank]), dtype)
+            for output, memory, address, dtype in results
+        ]
+
+    def _views(self, values: Sequence[object]) -> list[View]:
+        if len(values) != len(self._inputs):
+            count, names = len(self._inputs), ", ".join(name for name, _, _ in self._inputs)
+            raise ArgumentsError(
+                f"{self._name}({names}) takes {count} input{'s' * (count != 1)}, not {len(values)}"
+            )
+        views = []
+        for value, (name, dtype, shape) in zip(values, self._inputs):
+            try:
+                view = view_of(value, dtype, shape)
+            except ValueError as error:
+                raise InputError(f"{self._name}: input '{name}' {error}") from None
+            if view[1] != dtype or len(view[2]) != len(shape):
+                raise InputError(f"{self._name}: input '{name}' {_mismatch(view, dtype, shape)}")
+            views.append(view)
+        return views
+
+    def _new_layout(self, key: object, views: list[View]) -> _Layout:
+        layout = _Layout(self._input_array(), self._output_array(), [])
+        for entry, (address, dtype, shape, strides, _) in zip(layout.inputs, views):
+            sizes = (c_int64 * (2 * MAX_RANK))(*shape, *(strides or ()))
+            layout.sizes.append(sizes)
+            entry.data, entry.dtype, entry.rank = address, DTYPES[dtype].code, len(shape)
+            entry.shape = ctypes.addressof(sizes)
+            if strides:
+                entry.strides = entry.shape + len(shape) * ctypes.sizeof(c_int64)
+        message = _Message()
+        status = self._measure(
+            self._c_name, layout.inputs, len(views), layout.outputs, len(layout.outputs), message
+        )
+        if status:
+            raise _failure(status, message)
+        if len(self._layouts) >= _CACHED_LAYOUTS:
+            self._layouts = {}
+        self._layouts[key] = layout
+        return layout
+
+
+def _mismatch(view: View, dtype: str, shape: Sequence[int | str]) -> str:
+    _, found_dtype, found_shape, _, _ = view
+    sizes = f"[{', '.join(map(str, shape))}]"
+    text = f"must be {dtype}{sizes}, not {found_dtype}{list(found_shape)}"
+    if len(found_shape) == 1 and found_dtype in (dtype, "uint8"):
+        text += f'; to give flat data or raw bytes a shape, pass Tensor(data, {sizes}, "{dtype}")'
+    return text
+
+
+class NativeLibrary:
+    """A loaded library. Raises OSError if the system cannot load `path`."""
+
+    def __init__(self, path: str, name: str) -> None:
+        self._library = ctypes.CDLL(os.fspath(path))
+        try:
+            entry = self._library[f"{name}_api"]
+        except AttributeError:
+            raise Error(f"{path} is not the model '{name}': it has no {name}_api") from None
+        entry.argtypes, entry.restype = (), c_void_p
+        self._api = api = _Api.from_address(entry())
+        if api.version < ABI_VERSION or api.size < ctypes.sizeof(_Api):
+            raise Error(f"{path} has interface version {api.version}, not {ABI_VERSION}")
+        self.description: dict[str, Any] = json.loads(api.describe())
+        self._methods = {
+            entry["name"]: _Method(api, entry) for entry in self.description["methods"]
+        }
+
+    def open_model(
+        self, weights_path: str | None = None, offset: int = 0, length: int = 0
+    ) -> NativeModel:
+        """Map the weights from a file or a part of one; with no path, use the embedded ones."""
+        weights = None
+        if weights_path is not None:
+            path = os.fsencode(weights_path)
+            if b"\0" in path:
+                raise InputError(f"the weights path {weights_path!r} holds a null character")
+            weights = byref(
+                _Weights(
+                    size=ctypes.sizeof(_Weights),
+                    kind=_WEIGHTS_PATH,
+                    path=path,
+                    offset=_whole_number("offset", offset, 2**63 - 1),
+                    length=_whole_number("length", length, 2**63 - 1),
+                )
+            )
+        handle, message = _Handle(self._api.model_close), _Message()
+        status = self._api.model_open(weights, byref(handle), message)
+        if status:
+            raise _failure(status, message)
+        return NativeModel(self, handle)
+
+
+class NativeModel:
+    """Mapped weights, which last as long as this object or any of its sessions."""
+
+    def __init__(self, library: NativeLibrary, handle: _Handle) -> None:
+        self._library, self._handle = library, handle
+
+    def session(self, threads: int = 1, portable: bool = False) -> NativeSession:
+        """Open a session. Zero threads means one per processor, four at most."""
+        api = self._library._api
+        options = _SessionOptions(
+            size=ctypes.sizeof(_SessionOptions),
+            threads=_whole_number("threads", threads, MAX_THREADS),
+            flags=_SESSION_PORTABLE if portable else 0,
+        )
+        handle, message = _Handle(api.session_close), _Message()
+        status = api.session_open(self._handle, byref(options), byref(handle), message)
+        if status:
+            raise _failure(status, message)
+        return NativeSession(self._library, handle)
+
+
+class NativeSession:
+    """Working memory, state and threads. Calls from several threads take turns."""
+
+    def __init__(self, library: NativeLibrary, handle: _Handle) -> None:
+        self._api, self._methods = library._api, library._methods
+        self._handle: _Handle | None = handle
+        self.isa: str = self._api.session_isa(handle).decode()
+
+    def run(self, method: str, inputs: Sequence[object]) -> list[Tensor]:
+        if method not in self._methods:
+            raise InputError(f"no method is named {method!r}; there are {', '.join(self._methods)}")
+        return self._methods[method].run(self, inputs)
+
+    def reset(self) -> None:
+        """Put the state back as it was at compile time."""
+        self._api.session_reset(self._live())
+
+    def close(self) -> None:
+        """Free the session: now, or when the calls that have already begun return."""
+        self._handle = None
+
+    def _live(self) -> _Handle:
+        handle = self._handle
+        if handle is None:
+            raise Error("the model is closed")
+        return handle

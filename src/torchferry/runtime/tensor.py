@@ -1,0 +1,304 @@
+"""Tensors, and reading Python's many kinds of array as one.
+
+This file ships in every wheel: it keeps to the standard library of Python 3.9.
+"""
+
+from __future__ import annotations
+
+import array
+import ctypes
+import math
+import numbers
+import operator
+import struct
+import sys
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+MAX_RANK = 16
+
+
+class DType(NamedTuple):
+    code: int  # tf_dtype
+    format: str  # as in `struct`
+    typestr: str  # as in NumPy's array interface
+    size: int
+
+
+DTYPES = {
+    "float32": DType(1, "f", "<f4", 4),
+    "float64": DType(2, "d", "<f8", 8),
+    "int8": DType(3, "b", "|i1", 1),
+    "int16": DType(4, "h", "<i2", 2),
+    "int32": DType(5, "i", "<i4", 4),
+    "int64": DType(6, "q", "<i8", 8),
+    "uint8": DType(7, "B", "|u1", 1),
+    "bool": DType(8, "?", "|b1", 1),
+}
+_BY_TYPESTR = {dtype.typestr: name for name, dtype in DTYPES.items()}
+_TYPESTR_KINDS = {"f": "float", "i": "int", "u": "uint", "c": "complex"}
+_FORMAT_KINDS = {
+    **dict.fromkeys("efdg", "float"),
+    **dict.fromkeys("bhilqn", "int"),
+    **dict.fromkeys("BHILQNc", "uint"),
+}
+_LISTS = (list, tuple, range)
+
+# Where an argument's elements lie: address, dtype, shape, strides in bytes (None is row-major),
+# and the object that keeps the address valid. A plain tuple, as one is made per input and call.
+View = tuple[int, str, tuple[int, ...], "tuple[int, ...] | None", object]
+
+
+class Tensor:
+    """A row-major array of numbers. `numpy.asarray` reads it without a copy."""
+
+    __slots__ = ("_address", "_dtype", "_memory", "_shape")
+    _address: int
+    _dtype: str
+    _memory: bytearray
+    _shape: tuple[int, ...]
+
+    def __init__(self, data: object, shape: Sequence[int], dtype: str) -> None:
+        """Copy a list, a buffer of `dtype` or raw little-endian bytes, and give it a shape."""
+        if not isinstance(dtype, str) or dtype not in DTYPES:
+            raise ValueError(f"dtype must be one of {', '.join(DTYPES)}, not {dtype!r}")
+        shape = tuple(map(operator.index, shape))
+        if len(shape) > MAX_RANK or not all(0 <= size < 2**63 for size in shape):
+            raise ValueError(f"shape must be at most {MAX_RANK} sizes, none negative: {shape}")
+        try:
+            memory = _copy_elements(data, dtype)
+        except ValueError as error:
+            raise ValueError(f"data {error}") from None
+        count, size = math.prod(shape), DTYPES[dtype].size
+        if len(memory) != count * size:
+            raise ValueError(
+                f"{dtype}{list(shape)} takes {count} elements ({count * size} bytes), "
+                f"but data holds {len(memory) / size:.15g} ({len(memory)} bytes)"
+            )
+        self._memory, self._shape, self._dtype = memory or bytearray(1), shape, dtype
+        self._address = writable_address(self._memory)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def dtype(self) -> str:
+        return self._dtype
+
+    @property
+    def data(self) -> memoryview[Any]:
+        """The elements as a flat, typed and writable view."""
+        dtype = DTYPES[self._dtype]
+        used: Any = memoryview(self._memory)[: math.prod(self._shape) * dtype.size]
+        typed: memoryview[Any] = used.cast(dtype.format)
+        return typed
+
+    def tolist(self) -> Any:
+        """The elements as nested lists, or as one number if the shape is ()."""
+        rows: list[Any] = self.data.tolist()
+        for axis in reversed(range(len(self._shape))):
+            size, count = self._shape[axis], math.prod(self._shape[:axis])
+            rows = [rows[row * size : (row + 1) * size] for row in range(count)]
+        return rows[0]
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        return {
+            "version": 3,
+            "shape": self._shape,
+            "typestr": DTYPES[self._dtype].typestr,
+            "data": (self._address, False),
+        }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tensor, (self.data.tobytes(), self._shape, self._dtype)
+
+    def __repr__(self) -> str:
+        values = f" {self.tolist()}" if 0 < math.prod(self._shape) <= 16 else ""
+        return f"<Tensor {self._dtype}{list(self._shape)}{values}>"
+
+
+def adopt(memory: bytearray, address: int, shape: tuple[int, ...], dtype: str) -> Tensor:
+    """Make a tensor that owns `memory`, which lies at `address`, with no copy and no checks."""
+    tensor = Tensor.__new__(Tensor)
+    tensor._memory, tensor._address, tensor._shape, tensor._dtype = memory, address, shape, dtype
+    return tensor
+
+
+def writable_address(memory: bytearray | memoryview) -> int:
+    return ctypes.addressof(ctypes.c_char.from_buffer(memory))
+
+
+def view_of(value: Any, dtype: str, shape: Sequence[int | str]) -> View:
+    """Find the elements of an argument that is meant to have this dtype and shape.
+
+    Lists and numbers are converted to `dtype`; arrays keep their own. The text of a ValueError
+    reads on from the argument's name.
+    """
+    if isinstance(value, Tensor):
+        return value._address, value._dtype, value._shape, None, value
+    if isinstance(value, (*_LISTS, int, float)):
+        return _view_of_numbers(value, dtype, shape)
+    interface = getattr(value, "__array_interface__", None)
+    if isinstance(interface, dict):
+        if not interface["shape"] and isinstance(value, numbers.Real):
+            return _view_of_numbers(value, dtype, shape)
+        if isinstance(interface.get("data"), (tuple, bytes)):
+            return _view_of_interface(value, interface)
+    if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+        return _view_of_torch(value)
+    return _view_of_buffer(_buffer(value))
+
+
+def _view_of_interface(value: object, interface: dict[str, Any]) -> View:
+    typestr, shape, data = interface["typestr"], tuple(interface["shape"]), interface["data"]
+    dtype = _BY_TYPESTR.get(typestr) or _describe_typestr(typestr)
+    strides = interface.get("strides")
+    if isinstance(data, tuple):
+        # A NumPy scalar's memory belongs to the interface, not to the value.
+        return data[0], dtype, shape, strides and tuple(strides), (value, interface)
+    # Pillow hands over a picture's pixels as bytes.
+    if dtype in DTYPES and (strides or len(data) != math.prod(shape) * DTYPES[dtype].size):
+        raise ValueError("has an array interface whose bytes are not its elements in order")
+    return _bytes_address(data), dtype, shape, None, data
+
+
+def _describe_typestr(typestr: str) -> str:
+    if typestr[1] not in _TYPESTR_KINDS:
+        return f"elements of type {typestr!r}"
+    order = "big-endian " if typestr[0] == ">" else ""
+    return f"{order}{_TYPESTR_KINDS[typestr[1]]}{8 * int(typestr[2:])}"
+
+
+def _view_of_torch(tensor: Any) -> View:
+    if not tensor.is_cpu:
+        raise ValueError(f"must be on the CPU, not on {tensor.device}")
+    if tensor.is_nested or str(tensor.layout) != "torch.strided":
+        raise ValueError("must be a dense tensor, not a sparse or nested one")
+    tensor = tensor.resolve_neg()
+    try:
+        address = tensor.data_ptr()
+    except RuntimeError:
+        address = 0
+    if not address and tensor.numel():
+        raise ValueError(f"is a {type(tensor).__name__} with no memory of its own")
+    size = tensor.element_size()
+    strides = tuple([stride * size for stride in tensor.stride()])
+    return address, str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape), strides, tensor
+
+
+def _buffer(value: Any) -> memoryview:
+    try:
+        return memoryview(value)
+    except TypeError:
+        raise ValueError(
+            f"must be an array, a buffer, a nested list or a number, not {type(value).__name__}"
+        ) from None
+    except (ValueError, BufferError) as error:
+        raise ValueError(f"cannot be read: {error}") from None
+
+
+def _buffer_dtype(buffer: memoryview) -> str:
+    code = buffer.format.lstrip("@=<>!")
+    if code == "?":
+        return "bool"
+    if code not in _FORMAT_KINDS:
+        return f"elements of format {buffer.format!r}"
+    order = "big-endian " if buffer.format[0] in ">!" and buffer.itemsize > 1 else ""
+    return f"{order}{_FORMAT_KINDS[code]}{8 * buffer.itemsize}"
+
+
+def _view_of_buffer(buffer: memoryview) -> View:
+    dtype, shape = _buffer_dtype(buffer), buffer.shape or ()
+    contiguous = buffer.c_contiguous
+    if contiguous and buffer.nbytes and not buffer.readonly:
+        # Holding the view also stops another thread from resizing the buffer.
+        return writable_address(buffer), dtype, shape, None, buffer
+    # Of read-only objects, ctypes gives the address of `bytes` alone; the others are copied.
+    whole: object = buffer.obj
+    if not (contiguous and type(whole) is bytes and len(whole) == buffer.nbytes):
+        whole = buffer.tobytes()
+    return _bytes_address(whole), dtype, shape, None, whole
+
+
+def _bytes_address(data: bytes) -> int:
+    return ctypes.c_size_t.from_buffer(ctypes.c_char_p(data)).value
+
+
+def _view_of_numbers(value: object, dtype: str, expected: Sequence[int | str]) -> View:
+    elements, shape = _flatten(value)
+    if not elements:
+        # An empty list cannot spell the sizes that follow its zero.
+        shape += tuple(size if isinstance(size, int) else 0 for size in expected[len(shape) :])
+    data = _pack(elements, dtype)
+    return _bytes_address(data), dtype, shape, None, data
+
+
+def _flatten(value: object) -> tuple[list[Any], tuple[int, ...]]:
+    shape: list[int] = []
+    first = value
+    while isinstance(first, _LISTS):
+        if len(shape) == MAX_RANK:
+            raise ValueError(f"is nested more than {MAX_RANK} deep")
+        shape.append(len(first))
+        first = first[0] if first else None
+    level: list[Any] = [value]
+    for axis, size in enumerate(shape):
+        if not all(isinstance(row, _LISTS) and len(row) == size for row in level):
+            raise ValueError(f"is ragged: not every list along axis {axis} has length {size}")
+        level = list(chain.from_iterable(level))
+    return level, tuple(shape)
+
+
+def _pack(elements: list[Any], dtype: str) -> bytes:
+    real = dtype.startswith("float")
+    for kind in dict.fromkeys(map(type, elements)):
+        if issubclass(kind, _LISTS):
+            raise ValueError("is ragged: it has numbers and lists side by side")
+        if kind.__name__ in ("bool", "bool_") and kind is not bool:  # NumPy's is no Number
+            elements = [bool(item) if type(item) is kind else item for item in elements]
+        elif not issubclass(kind, numbers.Real if real else numbers.Integral):
+            wanted = "numbers" if real else "booleans" if dtype == "bool" else "integers"
+            raise ValueError(f"must hold {wanted} ({dtype}), not {kind.__name__}")
+    try:
+        return _pack_in_range(elements, dtype)
+    except (struct.error, OverflowError):
+        index = next(index for index, item in enumerate(elements) if not _fits(item, dtype))
+        item = elements[index]
+        shown = "an integer" if isinstance(item, int) and item.bit_length() > 128 else item
+        raise ValueError(f"holds {shown} at flat index {index}, out of range for {dtype}") from None
+
+
+def _pack_in_range(elements: list[Any], dtype: str) -> bytes:
+    if dtype == "bool" and not set(elements) <= {0, 1}:
+        raise OverflowError
+    # With an explicit byte order, `struct` refuses a float that would overflow to infinity.
+    return struct.pack(f"<{len(elements)}{DTYPES[dtype].format}", *elements)
+
+
+def _fits(item: object, dtype: str) -> bool:
+    try:
+        _pack_in_range([item], dtype)
+    except (struct.error, OverflowError):
+        return False
+    return True
+
+
+def _copy_elements(data: Any, dtype: str) -> bytearray:
+    if isinstance(data, (*_LISTS, numbers.Real)):
+        return bytearray(_pack(_flatten(data)[0], dtype))
+    buffer = data.data if isinstance(data, Tensor) else _buffer(data)
+    found = _buffer_dtype(buffer)
+    if found != dtype and (found != "uint8" or _is_typed(data) or _is_typed(buffer.obj)):
+        raise ValueError(f"must be {dtype} or raw bytes, not {found}")
+    memory = bytearray(buffer)
+    if dtype == "bool" and memory.translate(None, b"\0\1"):
+        raise ValueError("must hold only the bytes 0 and 1 (bool)")
+    return memory
+
+
+def _is_typed(owner: object) -> bool:
+    """Whether the bytes that an object exports are its elements, rather than raw memory."""
+    return isinstance(owner, array.array) or hasattr(owner, "dtype")
