@@ -1,0 +1,123 @@
+#include "blocks.h"
+
+/* A slice of a panel this deep stays in the first-level cache while every row passes over it. */
+#ifndef SLICE_DEPTH
+#define SLICE_DEPTH 384
+#endif
+
+static const float no_bias[TF_PANEL];
+
+void tf_point_at_rows(const tf_product *product, const float *input, int64_t first, int64_t count,
+                      const float **rows) {
+    const tf_window *window = product->window;
+    if (!window) {
+        for (int64_t row = 0; row < count; row++)
+            rows[row] = input + (first + row) * product->row_stride;
+        return;
+    }
+    const int64_t step = window->step_across, pixel_stride = window->pixel_stride;
+    const float *zeros = product->zeros;
+    for (int64_t done = 0, run; done < count; done += run) {
+        int64_t line = (first + done) / window->out_width, x = (first + done) % window->out_width;
+        const float *image = input + line / window->out_height * window->image_stride;
+        int64_t top = line % window->out_height * window->step_down - window->pad_top;
+        run = least(count - done, window->out_width - x);
+        const float **to = rows + done;
+        for (int64_t down = 0; down < window->taps_down; down++) {
+            int64_t y = top + down * window->dilation_down;
+            uint64_t width = y >= 0 && y < window->height ? (uint64_t)window->width : 0;
+            const float *pixels = width ? image + y * window->line_stride : image;
+            for (int64_t across = 0; across < window->taps_across; across++, to += count) {
+                int64_t left = x * step + across * window->dilation_across - window->pad_left;
+                for (int64_t at = 0; at < run; at++, left += step)
+                    to[at] = (uint64_t)left < width ? pixels + left * pixel_stride : zeros;
+            }
+        }
+    }
+}
+
+static void copy_tile(float *to, int64_t to_stride, const float *from, int64_t from_stride,
+                      int64_t rows, int64_t columns) {
+    for (int64_t row = 0; row < rows; row++, to += to_stride, from += from_stride) {
+        int64_t at = 0;
+        for (; at + 4 <= columns; at += 4) __builtin_memcpy(to + at, from + at, 4 * sizeof(float));
+        for (; at < columns; at++) to[at] = from[at];
+    }
+}
+
+/* Microkernels write whole panels, so the last few columns go through a tile on the stack. */
+static void run_narrow(tf_tile_kernel kernel, const tf_tile *tile, int64_t rows, int64_t columns) {
+    float out[TF_MOST_TILE_ROWS * TF_PANEL] = {0}, residual[TF_MOST_TILE_ROWS * TF_PANEL] = {0};
+    tf_tile wide = *tile;
+    wide.out = out;
+    wide.out_stride = TF_PANEL;
+    if (tile->initial_stride) {
+        copy_tile(out, TF_PANEL, tile->initial, tile->initial_stride, rows, columns);
+        wide.initial = out;
+        wide.initial_stride = TF_PANEL;
+    }
+    if (tile->residual) {
+        copy_tile(residual, TF_PANEL, tile->residual, tile->out_stride, rows, columns);
+        wide.residual = residual;
+    }
+    kernel(&wide);
+    copy_tile(tile->out, tile->out_stride, out, TF_PANEL, rows, columns);
+}
+
+/* Adds the products from `start` on, as many as `tile` spans, to every tile of the block. */
+static void multiply_slice(const tf_microkernels *microkernels, const tf_block *block,
+                           tf_tile *tile, int64_t start) {
+    const int64_t total = block->taps * block->depth, span = tile->taps * tile->depth;
+    const int is_first = start == 0, is_last = start + span == total;
+    const float *const *rows = block->rows + start / block->depth * block->row_count;
+    tile->row_offset = start % block->depth;
+    tile->initial_stride = is_first ? 0 : block->out_stride;
+    tile->low = is_last ? block->low : -__builtin_inff();
+    tile->high = is_last ? block->high : __builtin_inff();
+    /* Tiles of nearly equal height, since one of a row or two would stall on its sums. */
+    const int64_t tiles = parts(block->row_count, microkernels->product_rows);
+    const int64_t short_height = block->row_count / tiles, tall_tiles = block->row_count % tiles;
+
+    for (int64_t column = 0; column < block->columns; column += TF_PANEL) {
+        int64_t columns = block->columns - column;
+        tile->weights = block->weights + column * total + start * TF_PANEL;
+        int64_t next =
+            columns > TF_PANEL || is_last
+                ? (column + TF_PANEL) * total + (columns > TF_PANEL ? start : 0) * TF_PANEL
+                : (start + span) * TF_PANEL;
+        const float *bias = block->bias ? block->bias + column : no_bias;
+        for (int64_t index = 0, row = 0; index < tiles; index++) {
+            int64_t height = short_height + (index < tall_tiles);
+            int64_t corner = row * block->out_stride + column;
+            tile->rows = rows + row;
+            /* Only ever prefetched, so it may point past the weights' end. */
+            tile->upcoming = (const float *)((uintptr_t)block->weights +
+                                             sizeof(float) * (next + index % 4 * span * 4));
+            tile->out = block->out + corner;
+            tile->initial = is_first ? bias : tile->out;
+            tile->residual = is_last && block->residual ? block->residual + corner : NULL;
+            if (columns >= TF_PANEL)
+                microkernels->product[height - 1](tile);
+            else
+                run_narrow(microkernels->product[height - 1], tile, height, columns);
+            row += height;
+        }
+    }
+}
+
+/* Sums carry over between slices through memory, so no blocking changes a result's bits. */
+void tf_multiply_block(const tf_microkernels *microkernels, const tf_block *block) {
+    tf_tile tile = {.tap_stride = block->row_count, .out_stride = block->out_stride};
+    /* With one tile of rows nothing is read twice, and whole panels stream best. */
+    int64_t limit = block->row_count > microkernels->product_rows ? SLICE_DEPTH : INT32_MAX;
+    int64_t slices_per_tap = parts(block->depth, limit);
+    int64_t slice_depth = parts(parts(block->depth, slices_per_tap), 4) * 4;
+    int64_t taps_per_slice = slices_per_tap > 1 ? 1 : limit / block->depth;
+    for (int64_t tap = 0; tap < block->taps; tap += taps_per_slice) {
+        tile.taps = least(taps_per_slice, block->taps - tap);
+        for (int64_t done = 0; done < block->depth; done += slice_depth) {
+            tile.depth = least(slice_depth, block->depth - done);
+            multiply_slice(microkernels, block, &tile, tap * block->depth + done);
+        }
+    }
+}

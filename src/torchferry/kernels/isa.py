@@ -1,0 +1,100 @@
+"""The kernel table: one row per instruction set."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Isa:
+    """Tile sizes, and C templates for the few vector operations that microkernels need.
+
+    `at_least` and `at_most` take the bound first, and must keep a NaN in the value.
+    """
+
+    name: str
+    condition: str
+    attributes: str
+    includes: str
+    scalar_fma: str
+    lanes: int
+    product_rows: int
+    depthwise_rows: int
+    vector: str
+    load: str
+    store: str
+    splat: str
+    add: str
+    fma: str
+    at_least: str
+    at_most: str
+    fma_by_lane: str | None = None
+
+    def unit(self, body: str) -> str:
+        """A C file of code for this instruction set, empty on other processors."""
+        return (
+            f'#include "kernels.h"\n#if {self.condition}\n'
+            f"#define TF_TARGET {self.attributes}\n"
+            f"#define TF_LANES {self.lanes}\n"
+            f"#define TF_FMA(a, b, c) {self.scalar_fma}\n"
+            f"{body}#endif\n"
+        )
+
+
+AVX2 = Isa(
+    name="avx2",
+    condition="defined(__x86_64__)",
+    attributes='__attribute__((target("avx2,fma")))',
+    includes="#include <immintrin.h>\n",
+    scalar_fma="__builtin_fmaf(a, b, c)",
+    lanes=8,
+    product_rows=6,  # 12 sums, 2 weights and a broadcast, of 16 registers
+    depthwise_rows=4,
+    vector="__m256",
+    load="_mm256_loadu_ps({0})",
+    store="_mm256_storeu_ps({0}, {1})",
+    splat="_mm256_set1_ps({0})",
+    add="_mm256_add_ps({0}, {1})",
+    fma="_mm256_fmadd_ps({0}, {1}, {2})",
+    at_least="_mm256_max_ps({0}, {1})",
+    at_most="_mm256_min_ps({0}, {1})",
+)
+
+NEON = Isa(
+    name="neon",
+    condition="defined(__aarch64__)",
+    attributes="",
+    includes="#include <arm_neon.h>\n",
+    scalar_fma="__builtin_fmaf(a, b, c)",
+    lanes=4,
+    product_rows=5,  # 20 sums, 4 weights and 5 rows, of 32 registers
+    depthwise_rows=4,
+    vector="float32x4_t",
+    load="vld1q_f32({0})",
+    store="vst1q_f32({0}, {1})",
+    splat="vdupq_n_f32({0})",
+    add="vaddq_f32({0}, {1})",
+    fma="vfmaq_f32({2}, {0}, {1})",
+    at_least="vmaxq_f32({0}, {1})",
+    at_most="vminq_f32({0}, {1})",
+    fma_by_lane="vfmaq_laneq_f32({2}, {1}, {0}, {3})",
+)
+
+PORTABLE = Isa(
+    name="portable",
+    condition="!defined(__aarch64__)",
+    attributes="",
+    includes="",
+    scalar_fma="((a) * (b) + (c))",
+    lanes=4,
+    product_rows=2,
+    depthwise_rows=2,
+    vector="floats",
+    load="*(const floats *)({0})",
+    store="*(floats *)({0}) = {1}",
+    splat="(floats){{{0}, {0}, {0}, {0}}}",
+    add="{0} + {1}",
+    fma="{0} * {1} + {2}",
+    at_least="CHOOSE({0} > {1}, {0}, {1})",
+    at_most="CHOOSE({0} < {1}, {0}, {1})",
+)
+
+ISAS = (AVX2, NEON, PORTABLE)

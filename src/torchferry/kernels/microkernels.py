@@ -1,0 +1,155 @@
+"""Generates the register-tile microkernels of an instruction set."""
+
+from collections.abc import Iterator
+
+from torchferry.kernels.isa import Isa
+from torchferry.kernels.tiling import PANEL
+
+UNROLL = 4
+Lines = Iterator[str]
+
+
+class _Tile:
+    """The C of one tile: `rows` by PANEL sums, each vector of them in a variable of its own."""
+
+    def __init__(self, isa: Isa, rows: int) -> None:
+        self.isa = isa
+        self.rows = range(rows)
+        self.vectors = range(PANEL // isa.lanes)
+
+    def product(self) -> Lines:
+        yield f"static TF_TARGET void product_{len(self.rows)}(const tf_tile *tile) {{"
+        yield "const float *weights = tile->weights, *upcoming = tile->upcoming;"
+        yield "const float *const *rows = tile->rows;"
+        yield from self._start("tile->initial + {row} * tile->initial_stride")
+        yield "for (int64_t taps = tile->taps; taps; taps--, rows += tile->tap_stride) {"
+        for row in self.rows:
+            yield f"const float *row{row} = rows[{row}];"
+        yield "int64_t at = tile->row_offset, end = at + tile->depth;"
+        yield "ONE_STEP_AT_A_TIME"
+        yield f"for (; at + {UNROLL} <= end; at += {UNROLL}, weights += {UNROLL * PANEL}) {{"
+        yield "__builtin_prefetch(upcoming, 0, 2);"
+        yield f"upcoming += {PANEL};"
+        yield from self._steps_by_lane() if self.isa.fma_by_lane else self._steps(UNROLL)
+        yield "}"
+        yield "ONE_STEP_AT_A_TIME"
+        yield f"for (; at < end; at++, weights += {PANEL}) {{"
+        yield from self._steps(1)
+        yield "}"
+        yield "}"
+        yield from self._finish("0")
+        yield "}"
+
+    def depthwise(self) -> Lines:
+        yield f"static TF_TARGET void depthwise_{len(self.rows)}(const tf_tile *tile) {{"
+        yield "const int64_t channels = tile->depth, tap_stride = tile->tap_stride;"
+        yield f"for (int64_t next = 0; next < channels; next += {PANEL}) {{"
+        yield "/* The last panel overlaps the one before it, so that it is whole. */"
+        yield f"int64_t at = tf_min(next, channels - {PANEL});"
+        yield "const float *weights = tile->weights + at;"
+        yield "const float *const *rows = tile->rows;"
+        yield from self._start("tile->initial + at")
+        yield "ONE_STEP_AT_A_TIME"
+        yield "for (int64_t taps = tile->taps; taps; taps--, rows += tap_stride) {"
+        yield from self._load_weights(0)
+        for row in self.rows:
+            for vector in self.vectors:
+                value = self._load(f"rows[{row}] + at", vector)
+                yield self._accumulate(self.isa.fma, value, row, vector)
+        yield "weights += channels;"
+        yield "}"
+        yield from self._finish("at")
+        yield "}"
+        yield "}"
+
+    def _load(self, pointer: str, vector: int) -> str:
+        return self.isa.load.format(f"{pointer} + {vector * self.isa.lanes}")
+
+    def _accumulate(self, fma: str, value: str, row: int, vector: int, lane: int = 0) -> str:
+        total = f"sum{row}_{vector}"
+        return f"{total} = {fma.format(value, f'weight{vector}', total, lane)};"
+
+    def _start(self, pointer: str) -> Lines:
+        for row in self.rows:
+            for vector in self.vectors:
+                value = self._load(pointer.format(row=row), vector)
+                yield f"{self.isa.vector} sum{row}_{vector} = {value};"
+
+    def _load_weights(self, step: int) -> Lines:
+        for vector in self.vectors:
+            value = self._load(f"weights + {step * PANEL}", vector)
+            yield f"{self.isa.vector} weight{vector} = {value};"
+
+    def _steps(self, count: int) -> Lines:
+        for step in range(count):
+            yield "{"
+            yield from self._load_weights(step)
+            for row in self.rows:
+                value = self.isa.splat.format(f"row{row}[at + {step}]")
+                yield f"{self.isa.vector} value{row} = {value};"
+                for vector in self.vectors:
+                    yield self._accumulate(self.isa.fma, f"value{row}", row, vector)
+            yield "}"
+
+    def _steps_by_lane(self) -> Lines:
+        assert self.isa.fma_by_lane
+        assert self.isa.lanes == UNROLL
+        for row in self.rows:
+            yield f"{self.isa.vector} values{row} = {self._load(f'row{row} + at', 0)};"
+        for lane in range(UNROLL):
+            yield "{"
+            yield from self._load_weights(lane)
+            for vector in self.vectors:
+                for row in self.rows:
+                    yield self._accumulate(self.isa.fma_by_lane, f"values{row}", row, vector, lane)
+            yield "}"
+
+    def _finish(self, column: str) -> Lines:
+        isa = self.isa
+        yield "const int64_t stride = tile->out_stride;"
+        yield "if (tile->residual) {"
+        for row in self.rows:
+            for vector in self.vectors:
+                value = self._load(f"tile->residual + {row} * stride + {column}", vector)
+                yield f"sum{row}_{vector} = {isa.add.format(f'sum{row}_{vector}', value)};"
+        yield "}"
+        yield f"float *out = tile->out + {column};"
+        yield f"{isa.vector} low = {isa.splat.format('tile->low')};"
+        yield f"{isa.vector} high = {isa.splat.format('tile->high')};"
+        for row in self.rows:
+            for vector in self.vectors:
+                total = f"sum{row}_{vector}"
+                yield f"{total} = {isa.at_least.format('low', total)};"
+                place = f"out + {row} * stride + {vector * isa.lanes}"
+                yield isa.store.format(place, isa.at_most.format("high", total)) + ";"
+
+
+def indented(lines: Lines | list[str]) -> str:
+    """Lay out C that has one statement or brace per line."""
+    text, depth = [], 0
+    for line in lines:
+        depth -= line.startswith("}")
+        text.append(f"{'    ' * depth}{line}\n")
+        depth += line.endswith("{")
+    return "".join(text)
+
+
+def microkernel_unit(isa: Isa) -> str:
+    products = range(1, isa.product_rows + 1)
+    depthwises = range(1, isa.depthwise_rows + 1)
+    lines = [
+        '#include "rows.h"',
+        '#define ONE_STEP_AT_A_TIME _Pragma("GCC unroll 1")',
+        *(line for rows in products for line in _Tile(isa, rows).product()),
+        *(line for rows in depthwises for line in _Tile(isa, rows).depthwise()),
+        f"const tf_microkernels tf_microkernels_{isa.name} = {{",
+        f".product_rows = {isa.product_rows},",
+        f".depthwise_rows = {isa.depthwise_rows},",
+        f".product = {{{', '.join(f'product_{rows}' for rows in products)}}},",
+        f".depthwise = {{{', '.join(f'depthwise_{rows}' for rows in depthwises)}}},",
+        ".scale_and_mask = scale_and_mask,",
+        ".softmax = softmax,",
+        ".layer_norm = layer_norm,",
+        "};",
+    ]
+    return isa.unit(isa.includes + indented(lines))

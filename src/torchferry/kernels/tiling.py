@@ -1,0 +1,41 @@
+"""Sizes that the compiler and the C drivers must agree on, and the packing that follows them."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+PANEL = 16
+MOST_TILE_ROWS = 6
+BLOCK_ROWS = 204
+BLOCK_QUERIES = 48
+PANEL_LAYOUT = f"panels{PANEL}"
+
+
+def header() -> str:
+    sizes = {
+        "PANEL": PANEL,
+        "MOST_TILE_ROWS": MOST_TILE_ROWS,
+        "BLOCK_ROWS": BLOCK_ROWS,
+        "BLOCK_QUERIES": BLOCK_QUERIES,
+    }
+    return "".join(f"#define TF_{name} {size}\n" for name, size in sizes.items())
+
+
+def pack_panels(matrices: NDArray[np.generic]) -> NDArray[np.generic]:
+    """Turn [..., depth, columns] into [..., panel, depth, PANEL], the order that tiles read."""
+    *groups, depth, columns = matrices.shape
+    panels = -(-columns // PANEL)
+    packed = np.zeros((*groups, panels, depth, PANEL), matrices.dtype)
+    for panel in range(panels):
+        part = matrices[..., panel * PANEL : (panel + 1) * PANEL]
+        packed[..., panel, :, : part.shape[-1]] = part
+    return packed
+
+
+def product_scratch_bytes(taps: int) -> int:
+    """Room for one block's row pointers."""
+    return taps * BLOCK_ROWS * 8
+
+
+def attention_scratch_bytes(keys: int) -> int:
+    """Room for one block's scores."""
+    return BLOCK_QUERIES * (keys + PANEL) * 4

@@ -1,0 +1,22 @@
+/* Checking a call against a method's signature. */
+#ifndef TF_ARGUMENTS_H
+#define TF_ARGUMENTS_H
+
+#include "program.h"
+
+typedef struct tf_call {
+    const tf_method *method;
+    int64_t sizes[TF_MAX_SIZES];
+} tf_call;
+
+/* Finds the method, checks the inputs and reads the dynamic sizes from them. */
+int32_t tf_check_call(tf_call *call, const char *method, const tf_input *inputs,
+                      int32_t input_count, const tf_output *outputs, int32_t output_count,
+                      tf_error *error);
+/* Sets an output's type and shape, and returns its size in bytes. */
+uint64_t tf_shape_output(const tf_call *call, int32_t index, tf_output *output);
+int32_t tf_check_outputs(const tf_call *call, tf_output *outputs, tf_error *error);
+/* The input's elements, aligned and row-major: where they are, or else copied to `staging`. */
+const void *tf_dense_input(const tf_input *input, void *staging);
+
+#endif

@@ -1,0 +1,126 @@
+/* Scalar functions for generated loops. The float ones have no branches and call nothing, so the
+ * compiler turns a loop over them into vector code. Their polynomials are minimax fits.
+ * The including file defines TF_TARGET (function attributes) and TF_FMA. */
+#ifndef TF_MATHS_H
+#define TF_MATHS_H
+
+#include <stdint.h>
+
+#include "libm.h"
+
+#define TF_INLINE static inline __attribute__((always_inline, unused)) TF_TARGET
+#define TF_INFINITY __builtin_inff()
+#define TF_NAN __builtin_nanf("")
+
+TF_INLINE uint32_t tf_bits(float value) {
+    uint32_t bits;
+    __builtin_memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+TF_INLINE float tf_from_bits(uint32_t bits) {
+    float value;
+    __builtin_memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+TF_INLINE float tf_expf(float x) {
+    const float rounder = 12582912.0f; /* adding 1.5 * 2^23 rounds to a whole number */
+    int vanishes = x < -104.0f;        /* masked scores: spare them the slow subnormal path */
+    x = vanishes ? 0.0f : x;
+    x = x > 89.0f ? 89.0f : x;
+    float shifted = TF_FMA(x, 1.44269504f, rounder);
+    float n = shifted - rounder;
+    float r = TF_FMA(n, 2.12194440e-4f, TF_FMA(n, -0.693359375f, x));
+    float p = TF_FMA(r, 0.00138146018f, 0.00836871522f);
+    p = TF_FMA(p, r, 0.0416683879f);
+    p = TF_FMA(p, r, 0.166665206f);
+    p = TF_FMA(p, r, 0.499999934f);
+    p = TF_FMA(TF_FMA(p, r, 1.0f), r, 1.0f);
+    /* Two factors, since 2^n itself may be out of range when the result is not. */
+    int32_t power = (int32_t)(tf_bits(shifted) - tf_bits(rounder)), half = power >> 1;
+    p *= tf_from_bits((uint32_t)(half + 127) << 23);
+    p *= tf_from_bits((uint32_t)(power - half + 127) << 23);
+    return vanishes ? 0.0f : p;
+}
+
+TF_INLINE float tf_logf(float x) {
+    const uint32_t root_half = 0x3F3504F3;
+    int is_subnormal = x < 1.17549435e-38f;
+    uint32_t bits = tf_bits(x * (is_subnormal ? 8388608.0f : 1.0f)) - root_half;
+    float n = (float)((int32_t)bits >> 23) - (is_subnormal ? 23.0f : 0.0f);
+    float mantissa = tf_from_bits((bits & 0x7FFFFF) + root_half);
+    float s = (mantissa - 1.0f) / (mantissa + 1.0f), z = s * s;
+    float p = TF_FMA(TF_FMA(z, 0.298721529f, 0.39977527f), z, 0.666667765f);
+    float result = TF_FMA(n, 0.693359375f, TF_FMA(n, -2.12194440e-4f, TF_FMA(p * z, s, s + s)));
+    result = x < TF_INFINITY ? result : x;
+    result = x == 0.0f ? -TF_INFINITY : result;
+    return x < 0.0f ? TF_NAN : result;
+}
+
+TF_INLINE float tf_tanhf(float x) {
+    float magnitude = __builtin_fabsf(x), z = x * x;
+    float p = TF_FMA(z, -0.00627424003f, 0.0210716794f);
+    p = TF_FMA(p, z, -0.05385231f);
+    p = TF_FMA(p, z, 0.133325861f);
+    p = TF_FMA(p, z, -0.333333176f);
+    float small = TF_FMA(p * z, magnitude, magnitude);
+    float large = 1.0f - 2.0f / (tf_expf(magnitude + magnitude) + 1.0f);
+    return __builtin_copysignf(magnitude < 0.55f ? small : large, x);
+}
+
+TF_INLINE float tf_erff(float x) {
+    float z = x * x;
+    float p = TF_FMA(z, 2.04602348e-06f, 0.000284844755f);
+    p = TF_FMA(p, z, 0.00377259288f);
+    p = TF_FMA(p, z, 0.052769431f);
+    p = TF_FMA(p, z, 0.190594718f);
+    p = TF_FMA(p, z, 1.12837915f);
+    float q = TF_FMA(z, 3.80477978e-05f, 0.00116386862f);
+    q = TF_FMA(q, z, 0.0149832833f);
+    q = TF_FMA(q, z, 0.114183125f);
+    q = TF_FMA(q, z, 0.502242901f);
+    q = TF_FMA(q, z, 1.0f);
+    float ratio = __builtin_fabsf(x) * p / q;
+    ratio = ratio > 1.0f ? 1.0f : ratio;
+    return __builtin_copysignf(z > 15.4f ? 1.0f : ratio, x);
+}
+
+TF_INLINE int64_t tf_min(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+TF_INLINE int64_t tf_max(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+TF_INLINE int64_t tf_ceil_div(int64_t a, int64_t b) {
+    return (a + b - 1) / b;
+}
+
+/* Integer division that cannot trap. A check before the kernel reports a zero divisor. */
+TF_INLINE int64_t tf_trunc_div(int64_t a, int64_t b) {
+    return b == 0 ? 0 : b == -1 ? (int64_t)(0 - (uint64_t)a) : a / b;
+}
+TF_INLINE int64_t tf_trunc_mod(int64_t a, int64_t b) {
+    return b == 0 || b == -1 ? 0 : a % b;
+}
+TF_INLINE int64_t tf_floor_div(int64_t a, int64_t b) {
+    return tf_trunc_div(a, b) - (tf_trunc_mod(a, b) != 0 && (a < 0) != (b < 0));
+}
+
+TF_INLINE int64_t tf_integer_power(int64_t base, int64_t exponent) {
+    if (exponent < 0) return base == 1 ? 1 : base != -1 ? 0 : exponent & 1 ? -1 : 1;
+    uint64_t result = 1;
+    for (uint64_t factor = (uint64_t)base; exponent; exponent >>= 1, factor *= factor)
+        if (exponent & 1) result *= factor;
+    return (int64_t)result;
+}
+
+/* C leaves a float out of range undefined; these give what PyTorch gives on x86-64. */
+TF_INLINE int64_t tf_to_int64(double x) {
+    return x >= -0x1p63 && x < 0x1p63 ? (int64_t)x : INT64_MIN;
+}
+TF_INLINE int32_t tf_to_int32(double x) {
+    return x > -0x1p31 - 1 && x < 0x1p31 ? (int32_t)x : INT32_MIN;
+}
+
+#endif

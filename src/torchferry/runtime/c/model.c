@@ -1,0 +1,117 @@
+#include "model.h"
+#include "message.h"
+
+/* The header's first bytes name the format; the rest holds the length and a hash. */
+#define MAGIC_BYTES 8
+#define WIDEST_ELEMENT 8
+
+static int32_t bad_weights(const tf_weights *weights, const char *why, int64_t first,
+                           int64_t second, tf_error *error) {
+    tf_say(error, "weights of ");
+    tf_say(error, tf_the_program.name);
+    if (weights->kind == TF_WEIGHTS_PATH && weights->path) {
+        tf_say(error, " at ");
+        tf_say(error, weights->path);
+    }
+    tf_say(error, ": ");
+    tf_say_with(error, why, first, second);
+    return TF_BAD_WEIGHTS;
+}
+
+static int32_t check_contents(const tf_weights *weights, const unsigned char *data, uint64_t length,
+                              tf_error *error) {
+    const tf_program *program = &tf_the_program;
+    for (uint64_t at = 0; at < TF_WEIGHTS_HEADER_BYTES && at < length; at++) {
+        if (data[at] == program->weights_header[at]) continue;
+        return bad_weights(weights,
+                           at < MAGIC_BYTES
+                               ? "expected a torchferry weights file, got some other file"
+                               : "expected the file built with this library, got that of another "
+                                 "model or build",
+                           0, 0, error);
+    }
+    if (length == program->weights_bytes) return TF_OK;
+    return bad_weights(weights,
+                       length < program->weights_bytes ? "truncated: expected \1 bytes, got \2"
+                                                       : "too long: expected \1 bytes, got \2",
+                       (int64_t)program->weights_bytes, (int64_t)length, error);
+}
+
+static int32_t map_file(tf_model *model, const tf_weights *weights, int64_t file, tf_error *error) {
+    uint64_t file_length, expected = tf_the_program.weights_bytes;
+    if (tf_os_file_length(file, &file_length))
+        return bad_weights(weights, "expected a file that can be read", 0, 0, error);
+    uint64_t length = file_length > weights->offset ? file_length - weights->offset : 0;
+    /* Inside an archive, other members follow. */
+    uint64_t limit = weights->length ? weights->length : weights->offset ? expected : length;
+    if (length > limit) length = limit;
+    size_t mapped = (size_t)(length < expected ? length : expected);
+    if (mapped && tf_os_map(file, weights->offset, mapped, &model->mapping))
+        return bad_weights(weights, "expected a file that can be mapped into memory", 0, 0, error);
+    model->weights = model->mapping.data;
+    return check_contents(weights, model->weights, length, error);
+}
+
+static int32_t locate(tf_model *model, const tf_weights *weights, tf_error *error) {
+    if (!weights) {
+        model->weights = tf_the_program.embedded_weights;
+        if (model->weights) return TF_OK;
+        tf_say(error, tf_the_program.name);
+        return tf_fail(error, TF_BAD_WEIGHTS, " keeps its weights in a file, and none was given");
+    }
+    if (weights->size < sizeof *weights)
+        return tf_fail(error, TF_BAD_ARGUMENT, "weights.size: expected sizeof(tf_weights)");
+    if (weights->kind == TF_WEIGHTS_MEMORY) {
+        model->weights = weights->memory;
+        return check_contents(weights, model->weights, model->weights ? weights->length : 0, error);
+    }
+    if (weights->kind == TF_WEIGHTS_DESCRIPTOR)
+        return map_file(model, weights, weights->descriptor, error);
+    if (weights->kind != TF_WEIGHTS_PATH)
+        return tf_fail(error, TF_BAD_ARGUMENT, "weights.kind: expected a tf_weights_kind");
+    int64_t file;
+    if (!weights->path || tf_os_open(weights->path, &file))
+        return bad_weights(weights, "the file is missing or cannot be opened", 0, 0, error);
+    int32_t status = map_file(model, weights, file, error);
+    tf_os_close(file);
+    return status;
+}
+
+/* A member of a zip archive can start at any byte. */
+static int32_t align(tf_model *model, tf_error *error) {
+    if ((uintptr_t)model->weights % WIDEST_ELEMENT == 0) return TF_OK;
+    size_t bytes = (size_t)tf_the_program.weights_bytes;
+    model->copy = tf_os_allocate(bytes);
+    if (!model->copy) return tf_fail(error, TF_NO_RESOURCES, "no memory for unaligned weights");
+    model->weights = memcpy(model->copy, model->weights, bytes);
+    if (model->mapping.base) tf_os_unmap(&model->mapping);
+    model->mapping.base = NULL;
+    return TF_OK;
+}
+
+int32_t tf_model_open(const tf_weights *weights, tf_model **opened, tf_error *error) {
+    tf_clear(error);
+    if (!opened) return tf_fail(error, TF_BAD_ARGUMENT, "model: expected a place for the result");
+    *opened = NULL;
+    tf_model *model = tf_os_allocate(sizeof *model);
+    if (!model) return tf_fail(error, TF_NO_RESOURCES, "no memory for a model");
+    model->owners = 1;
+    int32_t status = locate(model, weights, error);
+    if (!status) status = align(model, error);
+    if (status)
+        tf_model_release(model);
+    else
+        *opened = model;
+    return status;
+}
+
+void tf_model_retain(tf_model *model) {
+    __atomic_add_fetch(&model->owners, 1, __ATOMIC_RELAXED);
+}
+
+void tf_model_release(tf_model *model) {
+    if (!model || __atomic_sub_fetch(&model->owners, 1, __ATOMIC_ACQ_REL)) return;
+    if (model->mapping.base) tf_os_unmap(&model->mapping);
+    if (model->copy) tf_os_release(model->copy, (size_t)tf_the_program.weights_bytes);
+    tf_os_release(model, sizeof *model);
+}

@@ -1,0 +1,93 @@
+/* What the compiler generates for one model, and what its kernels may use. */
+#ifndef TF_PROGRAM_H
+#define TF_PROGRAM_H
+
+#include "os.h"
+#include "pool.h"
+#include "torchferry.h"
+
+#define TF_WEIGHTS_HEADER_BYTES 64
+
+/* Buffers in the order that operands number them. A method's inputs follow, then its outputs. */
+enum { TF_BUFFER_WEIGHTS, TF_BUFFER_ARENA, TF_BUFFER_STATE, TF_FIRST_ARGUMENT };
+
+struct tf_microkernels;
+
+typedef struct tf_launch {
+    void **operands;
+    const int64_t *sizes; /* the method's dynamic sizes in this call */
+    const struct tf_microkernels *microkernels;
+    tf_pool *pool; /* null with one thread */
+    int threads;
+    char *scratch; /* thread t owns `scratch_bytes` from scratch + t * scratch_bytes */
+    size_t scratch_bytes;
+    int64_t evidence[2]; /* the numbers in a failed check's message */
+} tf_launch;
+
+/* Returns 0, or 1 if it is a check and fails. */
+typedef int (*tf_kernel)(tf_launch *launch);
+
+/* All the kernels, compiled for one instruction set. */
+typedef struct tf_variant {
+    const char *isa;
+    const tf_kernel *kernels;
+    const struct tf_microkernels *microkernels;
+} tf_variant;
+
+#define TF_OPERAND(buffer, offset) ((uint64_t)(buffer) << 48 | (uint64_t)(offset))
+
+typedef struct tf_step {
+    uint32_t kernel;
+    uint32_t operand_count; /* taken in turn from the method's operands */
+    const char *failure;    /* a check's message; bytes 1 and 2 stand for its evidence */
+} tf_step;
+
+typedef struct tf_size {
+    const char *name;
+    int64_t least, most;
+} tf_size;
+
+/* An input's extent: scale * sizes[size] + offset, or the offset alone if scale is 0. */
+typedef struct tf_extent {
+    int32_t size;
+    int64_t scale, offset;
+} tf_extent;
+
+typedef struct tf_argument {
+    const char *name;
+    const char *signature; /* such as int64[1, n] */
+    int32_t dtype, rank;
+    const tf_extent *extents; /* inputs only */
+    uint64_t staging;         /* inputs only: where in the arena a strided one is copied to */
+} tf_argument;
+
+typedef struct tf_method {
+    const char *name;
+    int32_t input_count, output_count, size_count, step_count;
+    const tf_argument *inputs, *outputs;
+    const tf_size *sizes;
+    void (*output_shape)(const int64_t *sizes, int32_t output, int64_t *shape);
+    const tf_step *steps;
+    const uint64_t *operands;
+} tf_method;
+
+#define TF_MAX_SIZES 64
+
+typedef struct tf_program {
+    const char *name;
+    const char *description;
+    int32_t method_count;
+    const tf_method *methods;
+    int32_t most_buffers, most_operands;
+    uint64_t arena_bytes, scratch_bytes;
+    uint64_t state_bytes, initial_state; /* the second is an offset into the weights */
+    uint64_t weights_bytes;
+    const unsigned char *embedded_weights; /* null if they are a file */
+    unsigned char weights_header[TF_WEIGHTS_HEADER_BYTES];
+} tf_program;
+
+extern const tf_program tf_the_program;
+extern const tf_variant tf_variant_avx2, tf_variant_neon, tf_variant_portable;
+extern const tf_api tf_the_api;
+
+#endif

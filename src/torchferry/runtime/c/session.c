@@ -1,0 +1,185 @@
+/* Sessions, the loop that runs a launch plan, and the function table. */
+#include "arguments.h"
+#include "cpu.h"
+#include "message.h"
+#include "model.h"
+
+/* More threads than a phone has fast cores would slow it down. */
+#define MOST_AUTOMATIC_THREADS 4
+#define ALIGNMENT 128
+
+/* One allocation holds this, the two tables, the state, the scratch and the arena. */
+struct tf_session {
+    tf_mutex mutex;
+    tf_model *model;
+    const tf_variant *variant;
+    tf_pool *pool;
+    int threads;
+    size_t bytes;
+    char **buffers;
+    void **operands;
+    char *scratch;
+};
+
+static uint64_t reserve(uint64_t *total, uint64_t bytes) {
+    uint64_t start = *total;
+    *total += (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+    return start;
+}
+
+static tf_session *allocate_session(int threads, tf_error *error) {
+    const tf_program *program = &tf_the_program;
+    uint64_t bytes = 0;
+    reserve(&bytes, sizeof(tf_session));
+    uint64_t buffers = reserve(&bytes, program->most_buffers * sizeof(char *));
+    uint64_t operands = reserve(&bytes, program->most_operands * sizeof(void *));
+    uint64_t state = reserve(&bytes, program->state_bytes);
+    uint64_t scratch = reserve(&bytes, program->scratch_bytes * threads);
+    uint64_t arena = reserve(&bytes, program->arena_bytes);
+    char *memory = bytes == (size_t)bytes ? tf_os_allocate((size_t)bytes) : NULL;
+    if (!memory) {
+        tf_say_with(error, "the system refused \1 bytes for a session", (int64_t)bytes, 0);
+        return NULL;
+    }
+    tf_session *session = (tf_session *)memory;
+    session->bytes = (size_t)bytes;
+    session->threads = threads;
+    session->buffers = (char **)(memory + buffers);
+    session->operands = (void **)(memory + operands);
+    session->scratch = memory + scratch;
+    session->buffers[TF_BUFFER_STATE] = memory + state;
+    session->buffers[TF_BUFFER_ARENA] = memory + arena;
+    return session;
+}
+
+static void session_reset(tf_session *session) {
+    if (!session) return;
+    tf_os_lock(&session->mutex);
+    memcpy(session->buffers[TF_BUFFER_STATE],
+           session->model->weights + tf_the_program.initial_state,
+           (size_t)tf_the_program.state_bytes);
+    tf_os_unlock(&session->mutex);
+}
+
+static void session_close(tf_session *session) {
+    if (!session) return;
+    if (session->pool) tf_pool_close(session->pool);
+    tf_model_release(session->model);
+    tf_os_mutex_destroy(&session->mutex);
+    tf_os_release(session, session->bytes);
+}
+
+static int32_t session_open(tf_model *model, const tf_session_options *options, tf_session **opened,
+                            tf_error *error) {
+    tf_clear(error);
+    if (!opened) return tf_fail(error, TF_BAD_ARGUMENT, "session: expected a place for the result");
+    *opened = NULL;
+    if (!model) return tf_fail(error, TF_BAD_ARGUMENT, "model: expected an open model");
+    if (options && options->size < sizeof *options)
+        return tf_fail(error, TF_BAD_ARGUMENT, "options.size: expected sizeof(tf_session_options)");
+    int threads = options ? options->threads : 1;
+    if (threads < 0 || threads > TF_MAX_THREADS) {
+        tf_say_with(error, "threads: expected 0 to \1, got \2", TF_MAX_THREADS, threads);
+        return TF_BAD_ARGUMENT;
+    }
+    if (!threads) {
+        threads = tf_os_processor_count();
+        if (threads > MOST_AUTOMATIC_THREADS) threads = MOST_AUTOMATIC_THREADS;
+        if (threads < 1) threads = 1;
+    }
+
+    tf_session *session = allocate_session(threads, error);
+    if (!session) return TF_NO_RESOURCES;
+    tf_os_mutex_init(&session->mutex);
+    tf_model_retain(model);
+    session->model = model;
+    session->buffers[TF_BUFFER_WEIGHTS] = (char *)model->weights;
+    session->variant = tf_choose_variant(options && options->flags & TF_SESSION_PORTABLE);
+    if (threads > 1 && !(session->pool = tf_pool_open(threads))) {
+        session_close(session);
+        tf_say_with(error, "the system refused to start \1 threads", threads, 0);
+        return TF_NO_RESOURCES;
+    }
+    session_reset(session);
+    *opened = session;
+    return TF_OK;
+}
+
+static const char *session_isa(const tf_session *session) {
+    return session ? session->variant->isa : "";
+}
+
+static int32_t run_steps(tf_session *session, const tf_call *call, tf_error *error) {
+    int has_workers = session->pool && !tf_pool_is_orphaned(session->pool);
+    tf_launch launch = {
+        .operands = session->operands,
+        .sizes = call->sizes,
+        .microkernels = session->variant->microkernels,
+        .pool = has_workers ? session->pool : NULL,
+        .threads = has_workers ? session->threads : 1,
+        .scratch = session->scratch,
+        .scratch_bytes = (size_t)tf_the_program.scratch_bytes,
+    };
+    const uint64_t *operand = call->method->operands;
+    for (int32_t index = 0; index < call->method->step_count; index++) {
+        const tf_step *step = &call->method->steps[index];
+        for (uint32_t at = 0; at < step->operand_count; at++, operand++)
+            launch.operands[at] = session->buffers[*operand >> 48] + (*operand << 16 >> 16);
+        if (session->variant->kernels[step->kernel](&launch)) {
+            tf_say_with(error, step->failure, launch.evidence[0], launch.evidence[1]);
+            return TF_BAD_VALUE;
+        }
+    }
+    return TF_OK;
+}
+
+static int32_t run(tf_session *session, const char *method, const tf_input *inputs,
+                   int32_t input_count, tf_output *outputs, int32_t output_count, tf_error *error) {
+    tf_clear(error);
+    if (!session) return tf_fail(error, TF_BAD_ARGUMENT, "session: expected an open session");
+    tf_call call;
+    int32_t status =
+        tf_check_call(&call, method, inputs, input_count, outputs, output_count, error);
+    if (!status) status = tf_check_outputs(&call, outputs, error);
+    if (status) return status;
+
+    tf_os_lock(&session->mutex);
+    char *arena = session->buffers[TF_BUFFER_ARENA];
+    char **buffer = session->buffers + TF_FIRST_ARGUMENT;
+    for (int32_t at = 0; at < call.method->input_count; at++)
+        *buffer++ = (char *)tf_dense_input(&inputs[at], arena + call.method->inputs[at].staging);
+    for (int32_t at = 0; at < call.method->output_count; at++)
+        *buffer++ = outputs[at].data ? outputs[at].data : arena; /* null only when empty */
+    status = run_steps(session, &call, error);
+    tf_os_unlock(&session->mutex);
+    return status;
+}
+
+static int32_t measure(const char *method, const tf_input *inputs, int32_t input_count,
+                       tf_output *outputs, int32_t output_count, tf_error *error) {
+    tf_clear(error);
+    tf_call call;
+    int32_t status =
+        tf_check_call(&call, method, inputs, input_count, outputs, output_count, error);
+    for (int32_t at = 0; !status && at < call.method->output_count; at++)
+        outputs[at].bytes = tf_shape_output(&call, at, &outputs[at]);
+    return status;
+}
+
+static const char *describe(void) {
+    return tf_the_program.description;
+}
+
+const tf_api tf_the_api = {
+    .version = TF_ABI_VERSION,
+    .size = sizeof(tf_api),
+    .describe = describe,
+    .model_open = tf_model_open,
+    .model_close = tf_model_release,
+    .session_open = session_open,
+    .session_close = session_close,
+    .session_reset = session_reset,
+    .session_isa = session_isa,
+    .measure = measure,
+    .run = run,
+};
