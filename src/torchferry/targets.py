@@ -292,3 +292,10 @@ def symbol_version(target: Target, function: str) -> str:
     if function.startswith("pthread_cond_"):
         return "GLIBC_2.3.2"
     return {"memcpy": "GLIBC_2.14", "sched_getaffinity": "GLIBC_2.3.4"}.get(function, "GLIBC_2.2.5")
+
+
+def apple_platform(target: Target) -> int:
+    """The number by which a Mach-O header tells macOS, iOS and the iOS simulator apart."""
+    if target.os == "macos":
+        return 1
+    return 7 if target.simulator else 2

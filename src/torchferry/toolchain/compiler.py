@@ -1,0 +1,106 @@
+"""C and assembly to object files."""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from torchferry.targets import Target
+from torchferry.toolchain import cache, zig
+
+_C_FLAGS = (
+    *("-O3", "-std=gnu11", "-ffreestanding", "-g0", "-fno-ident"),
+    *("-ffp-contract=off", "-fno-math-errno", "-fwrapv", "-fno-strict-aliasing"),
+    *("-fvisibility=hidden", "-ffunction-sections", "-fdata-sections", "-fno-stack-protector"),
+)
+_INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
+
+# The section, symbol prefix, directive that hides a symbol, and alignment as a power of two.
+# A PE section cannot be aligned beyond the page.
+_READ_ONLY_DATA = {
+    "macho": ("__TEXT,__weights", "_", ".private_extern", 14),
+    "elf": ('.rodata.weights,"a"', "", ".hidden", 14),
+    "pe": ('.weights,"dr"', "", ".globl", 12),
+}
+
+
+def compile_units(sources: Mapping[str, str], target: Target, folder: Path) -> list[str]:
+    """Compile each C file of `sources` in `folder`, and return the objects' names."""
+    for name, text in sources.items():
+        (folder / name).write_bytes(text.encode())
+    units = sorted(name for name in sources if name.endswith(".c"))
+    pool = ThreadPoolExecutor(os.cpu_count())
+    try:
+        longest_first = sorted(units, key=lambda unit: -len(sources[unit]))
+        jobs = {
+            unit: pool.submit(_compile, unit, sources, target, folder) for unit in longest_first
+        }
+        return [jobs[unit].result() for unit in units]
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def assemble(stem: str, text: str, target: Target, folder: Path) -> str:
+    (folder / f"{stem}.s").write_bytes(text.encode())
+    zig.run(*_clang(target), "-c", f"{stem}.s", "-o", f"{stem}.s.o", folder=folder)
+    return f"{stem}.s.o"
+
+
+def embed_weights(weights: Path, target: Target, folder: Path) -> str:
+    """Make an object that holds the file as `tf_embedded_weights`, and return its name."""
+    # Under a plain name, so that the user's path never has to be quoted for the assembler.
+    alias = folder / "weights.bin"
+    try:
+        alias.symlink_to(weights.resolve(strict=True))
+    except OSError:
+        shutil.copyfile(weights, alias)
+    section, prefix, hide, alignment = _READ_ONLY_DATA[target.format]
+    symbol = f"{prefix}tf_embedded_weights"
+    lines = [
+        f".section {section}",
+        f".globl {symbol}",
+        f"{hide} {symbol}",
+        f".p2align {alignment}",
+        f"{symbol}:",
+        f'.incbin "{alias.name}"',
+        ".byte 0",  # Linkers drop an empty section, and the symbol with it.
+    ]
+    return assemble("weights", "\n".join(lines) + "\n", target, folder)
+
+
+def _clang(target: Target) -> list[str]:
+    # `zig cc` would turn -O3 into -O2 and ignore some flags; `zig clang` is the plain driver.
+    return ["clang", "--no-default-config", f"--target={target.triple}"]
+
+
+def _flags(target: Target) -> list[str]:
+    flags = [*_clang(target), *_C_FLAGS]
+    if target.arch == "arm64":
+        # Outlined atomics live in a compiler runtime, and none is linked.
+        flags += [f"-mcpu={target.cpu}", "-mno-outline-atomics"]
+    else:
+        flags += [f"-march={target.cpu}", "-mtune=generic"]
+    return flags if target.format == "pe" else [*flags, "-fPIC"]
+
+
+def _compile(unit: str, sources: Mapping[str, str], target: Target, folder: Path) -> str:
+    output = f"{unit}.o"
+    command = [*_flags(target), "-c", unit, "-o", output]
+    headers = ["-nostdinc", "-isystem", str(zig.FOLDER / "lib" / "include")]
+    recipe = [command, _with_includes(unit, sources)]
+    cache.provide(folder / output, recipe, lambda: zig.run(*command, *headers, folder=folder))
+    return output
+
+
+def _with_includes(unit: str, sources: Mapping[str, str]) -> dict[str, str]:
+    """The unit and every file that it may include, however indirectly."""
+    found: dict[str, str] = {}
+    pending = [unit]
+    while pending:
+        name = pending.pop()
+        if name in sources and name not in found:
+            found[name] = sources[name]
+            pending += _INCLUDE.findall(sources[name])
+    return found

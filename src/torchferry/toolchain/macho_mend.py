@@ -1,0 +1,197 @@
+"""Gives a library from zig's Mach-O linker the form that Apple's linker would.
+
+zig adds a dynamic-linker command, exports two of its own symbols, names itself with a tool number
+that Apple has not assigned, and ends segments and the encrypted range in the middle of a page.
+Code and data stay where they are; the load commands and the last segment are written anew.
+"""
+
+import struct
+from enum import IntEnum
+
+from torchferry.errors import BuildError
+from torchferry.targets import Target, apple_platform
+from torchferry.toolchain import macho_sign
+
+SDK_VERSIONS = {"ios": (18, 0), "macos": (15, 0)}
+
+
+class _Command(IntEnum):
+    SYMTAB = 0x2
+    DYSYMTAB = 0xB
+    LOAD_DYLINKER = 0xE
+    SEGMENT = 0x19
+    CODE_SIGNATURE = 0x1D
+    VERSION_MIN_MACOSX = 0x24
+    VERSION_MIN_IPHONEOS = 0x25
+    FUNCTION_STARTS = 0x26
+    DATA_IN_CODE = 0x29
+    ENCRYPTION_INFO = 0x2C
+    BUILD_VERSION = 0x32
+    DYLD_INFO_ONLY = 0x80000022
+
+
+_DROPPED = {
+    _Command.LOAD_DYLINKER,
+    _Command.CODE_SIGNATURE,
+    _Command.VERSION_MIN_MACOSX,
+    _Command.VERSION_MIN_IPHONEOS,
+    _Command.BUILD_VERSION,
+}
+_HEADER_BYTES = 32
+_COMMAND_COUNT_OFFSET = 16
+_SEGMENT_EXTENT = struct.Struct("<4Q")  # address, size in memory, file offset, size in the file
+_SEGMENT_EXTENT_OFFSET = 24
+_SYMBOL = struct.Struct("<IBBHQ")  # name, type, section, flags, address
+_UNDEFINED_EXTERNAL = 0x01
+_INDIRECT_LOCAL = 0x80000000
+
+
+def mend(image: bytearray, target: Target, export: str, identifier: str) -> None:
+    """Rewrite `image` in place. `export` is its one symbol; `identifier` goes in its signature."""
+    count, old_size = struct.unpack_from("<II", image, _COMMAND_COUNT_OFFSET)
+    commands = [each for each in _split_commands(image, count) if _kind(each) not in _DROPPED]
+    commands.append(_build_version(target))
+    by_kind = {_kind(command): command for command in commands}
+    text, *data, linkedit = [each for each in commands if _kind(each) == _Command.SEGMENT]
+
+    for segment in (text, *data):
+        address, memory_bytes, offset, file_bytes = _extent(segment)
+        memory_bytes, file_bytes = (_round(n, target.page_size) for n in (memory_bytes, file_bytes))
+        _set_extent(segment, address, memory_bytes, offset, file_bytes)
+    text_bytes = _extent(text)[3]
+    if encryption := by_kind.get(_Command.ENCRYPTION_INFO):
+        start = _fields(encryption)[0]
+        _set_fields(encryption, start, text_bytes - start)
+
+    address, _, offset, _ = _extent(linkedit)
+    image[offset:] = _linkedit(image, offset, by_kind, export)
+    signature_bytes = 0
+    if target.needs_signature:
+        image += bytes(-len(image) % 16)
+        signature_bytes = macho_sign.size(len(image), identifier)
+        commands.append(_command(_Command.CODE_SIGNATURE, len(image), signature_bytes))
+    file_bytes = len(image) + signature_bytes - offset
+    _set_extent(linkedit, address, _round(file_bytes, target.page_size), offset, file_bytes)
+
+    table = b"".join(commands)
+    struct.pack_into("<II", image, _COMMAND_COUNT_OFFSET, len(commands), len(table))
+    table = table.ljust(old_size, b"\0")
+    image[_HEADER_BYTES : _HEADER_BYTES + len(table)] = table
+    if target.needs_signature:
+        image += macho_sign.signature(image, identifier, text_bytes)
+
+
+def _linkedit(image: bytearray, start: int, commands: dict[int, bytearray], export: str) -> bytes:
+    """The loader's tables, in the order that codesign insists on. Updates their commands."""
+    content = bytearray()
+
+    def place(table: bytes | bytearray) -> tuple[int, int]:
+        offset = start + len(content)
+        content.extend(table + bytes(-len(table) % 8))
+        return offset, start + len(content) - offset
+
+    symtab, dysymtab = commands[_Command.SYMTAB], commands[_Command.DYSYMTAB]
+    symbols, names, renumbered, export_address = _public_symbols(image, symtab, export)
+    indirect_offset, indirect_count = _fields(dysymtab)[12:14]
+    indirect = b"".join(
+        struct.pack("<I", renumbered.get(index, _INDIRECT_LOCAL))
+        for index in struct.unpack_from(f"<{indirect_count}I", image, indirect_offset)
+    )
+
+    info = commands[_Command.DYLD_INFO_ONLY]
+    fixups: list[int] = []
+    for offset, size in struct.iter_unpack("<II", info[8:40]):  # rebase, bind, weak, lazy
+        fixups += place(image[offset : offset + size]) if size else (0, 0)
+    _set_fields(info, *fixups, *place(_export_trie(export, export_address)))
+    for kind in (_Command.FUNCTION_STARTS, _Command.DATA_IN_CODE):
+        offset, size = _fields(commands[kind])
+        _set_fields(commands[kind], *place(image[offset : offset + size]))
+
+    symbols_offset, _ = place(symbols)
+    indirect_offset, _ = place(indirect)
+    _set_fields(symtab, symbols_offset, len(renumbered), *place(names))
+    groups = (0, 0, 0, 1, 1, len(renumbered) - 1)  # first and count of locals, exports, imports
+    _set_fields(dysymtab, *groups, *[0] * 6, indirect_offset if indirect else 0, indirect_count)
+    return bytes(content)
+
+
+def _public_symbols(
+    image: bytearray, symtab: bytearray, export: str
+) -> tuple[bytes, bytes, dict[int, int], int]:
+    """The export and the imports: their table, their names, new by old index, export's address."""
+    table_offset, count, names_offset, _ = _fields(symtab)
+    table, names = b"", b" \0"
+    renumbered: dict[int, int] = {}
+    export_address = None
+    for index in range(count):
+        name_at, *rest = _SYMBOL.unpack_from(image, table_offset + index * _SYMBOL.size)
+        name = bytes(image[names_offset + name_at : image.index(0, names_offset + name_at)])
+        if name == export.encode():
+            export_address = rest[-1]
+        elif rest[0] != _UNDEFINED_EXTERNAL:
+            continue
+        renumbered[index] = len(renumbered)
+        table += _SYMBOL.pack(len(names), *rest)
+        names += name + b"\0"
+    if export_address is None:
+        raise BuildError(f"the library does not define {export.removeprefix('_')}")
+    return table, names, renumbered, export_address
+
+
+def _export_trie(name: str, address: int) -> bytes:
+    """A root with one edge, to a leaf that holds flags and the address."""
+    root = b"\0\1" + name.encode() + b"\0"
+    leaf_offset = len(root) + 1
+    while len(root) + len(_uleb(leaf_offset)) != leaf_offset:
+        leaf_offset += 1
+    leaf = b"\0" + _uleb(address)
+    return root + _uleb(leaf_offset) + _uleb(len(leaf)) + leaf + b"\0"
+
+
+def _build_version(target: Target) -> bytearray:
+    """Lists no build tool: Apple has no number for zig, and its linker did not make this file."""
+    versions = (target.minimum_os, SDK_VERSIONS[target.os])
+    packed = [major << 16 | minor << 8 for major, minor in versions]
+    return _command(_Command.BUILD_VERSION, apple_platform(target), *packed, 0)
+
+
+def _split_commands(image: bytearray, count: int) -> list[bytearray]:
+    commands, offset = [], _HEADER_BYTES
+    for _ in range(count):
+        (size,) = struct.unpack_from("<I", image, offset + 4)
+        commands.append(image[offset : offset + size])
+        offset += size
+    return commands
+
+
+def _command(kind: int, *fields: int) -> bytearray:
+    return bytearray(struct.pack(f"<{2 + len(fields)}I", kind, 8 + 4 * len(fields), *fields))
+
+
+def _kind(command: bytearray) -> int:
+    return int.from_bytes(command[:4], "little")
+
+
+def _fields(command: bytearray) -> tuple[int, ...]:
+    """The 32-bit words after a command's kind and size."""
+    return struct.unpack_from(f"<{len(command) // 4 - 2}I", command, 8)
+
+
+def _set_fields(command: bytearray, *leading: int) -> None:
+    struct.pack_into(f"<{len(leading)}I", command, 8, *leading)
+
+
+def _extent(segment: bytearray) -> tuple[int, ...]:
+    return _SEGMENT_EXTENT.unpack_from(segment, _SEGMENT_EXTENT_OFFSET)
+
+
+def _set_extent(segment: bytearray, *extent: int) -> None:
+    _SEGMENT_EXTENT.pack_into(segment, _SEGMENT_EXTENT_OFFSET, *extent)
+
+
+def _round(value: int, multiple: int) -> int:
+    return value + -value % multiple
+
+
+def _uleb(value: int) -> bytes:
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _uleb(value >> 7)
