@@ -13,7 +13,7 @@ import operator
 import os
 from collections.abc import Callable, Sequence
 from ctypes import CFUNCTYPE, byref, c_char_p, c_int32, c_int64, c_uint32, c_uint64, c_void_p
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from .tensor import DTYPES, MAX_RANK, Tensor, View, adopt, view_of, writable_address
 
@@ -314,6 +314,9 @@ class NativeSession:
     def close(self) -> None:
         """Free the session: now, or when the calls that have already begun return."""
         self._handle = None
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a loaded model cannot be copied or pickled; load it again instead")
 
     def _live(self) -> _Handle:
         handle = self._handle

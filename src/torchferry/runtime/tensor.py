@@ -149,7 +149,7 @@ def view_of(value: Any, dtype: str, shape: Sequence[int | str]) -> View:
             return _view_of_interface(value, interface)
     if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
         return _view_of_torch(value)
-    return _view_of_buffer(_buffer(value))
+    return _view_of_buffer(_buffer(value, "an array, a buffer, a nested list or a number"))
 
 
 def _view_of_interface(value: object, interface: dict[str, Any]) -> View:
@@ -189,13 +189,11 @@ def _view_of_torch(tensor: Any) -> View:
     return address, str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape), strides, tensor
 
 
-def _buffer(value: Any) -> memoryview:
+def _buffer(value: Any, wanted: str) -> memoryview:
     try:
         return memoryview(value)
     except TypeError:
-        raise ValueError(
-            f"must be an array, a buffer, a nested list or a number, not {type(value).__name__}"
-        ) from None
+        raise ValueError(f"must be {wanted}, not {type(value).__name__}") from None
     except (ValueError, BufferError) as error:
         raise ValueError(f"cannot be read: {error}") from None
 
@@ -289,7 +287,7 @@ def _fits(item: object, dtype: str) -> bool:
 def _copy_elements(data: Any, dtype: str) -> bytearray:
     if isinstance(data, (*_LISTS, numbers.Real)):
         return bytearray(_pack(_flatten(data)[0], dtype))
-    buffer = data.data if isinstance(data, Tensor) else _buffer(data)
+    buffer = data.data if isinstance(data, Tensor) else _buffer(data, "a buffer or a list")
     found = _buffer_dtype(buffer)
     if found != dtype and (found != "uint8" or _is_typed(data) or _is_typed(buffer.obj)):
         raise ValueError(f"must be {dtype} or raw bytes, not {found}")

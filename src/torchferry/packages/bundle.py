@@ -1,0 +1,19 @@
+"""What a package is made from."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torchferry.targets import Target
+
+
+@dataclass(frozen=True)
+class Bundle:
+    name: str
+    description: Mapping[str, Any]
+    """The JSON that the library's `describe` returns."""
+    weights_file: Path | None
+    """None when the weights are embedded."""
+    library: Callable[[Target], Path]
+    """Builds a target's library on first use."""

@@ -1,0 +1,57 @@
+"""Filling in package templates, with filters that keep the user's text as text."""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from typing import Any
+
+import jinja2
+
+
+def render(template: str, **values: object) -> str:
+    """Render `templates/TEMPLATE.jinja`."""
+    return _ENVIRONMENT.get_template(f"{template}.jinja").render(values)
+
+
+def _signature(method: Mapping[str, Any]) -> str:
+    def tensor(entry: Mapping[str, Any]) -> str:
+        return f"{entry['name']}: {entry['dtype']}[{', '.join(map(str, entry['shape']))}]"
+
+    lines = [f"{method['name']}({', '.join(map(tensor, method['inputs']))})"]
+    lines += [f"    -> {tensor(output)}" for output in method["outputs"]]
+    lines += [
+        f"    where {bounds['min']} <= {size} <= {bounds['max']}"
+        for size, bounds in method["sizes"].items()
+    ]
+    return "\n".join(lines)
+
+
+def _visible(text: str) -> str:
+    """Spell out control characters, and the lone surrogates that UTF-8 cannot hold."""
+    return "".join(
+        ascii(character)[1:-1]
+        if character not in "\n\t" and unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp")
+        else character
+        for character in text
+    )
+
+
+def _fenced(text: str) -> str:
+    """A Markdown code block that nothing in `text` can close."""
+    fence = "`" * (1 + max([2, *map(len, re.findall("`+", text))]))
+    return f"{fence}text\n{_visible(text)}\n{fence}"
+
+
+def _docstring(text: str) -> str:
+    """A Python string literal whose value is `text`."""
+    return '"""' + _visible(text.replace("\\", "\\\\").replace('"', '\\"')) + '"""'
+
+
+_ENVIRONMENT = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
+_ENVIRONMENT.filters.update(signature=_signature, fenced=_fenced, docstring=_docstring)

@@ -1,0 +1,97 @@
+"""The object that a package's `load` returns."""
+
+# ruff: noqa: B905 (Python 3.9 has no strict zip)
+from __future__ import annotations
+
+import copy
+from typing import Any, SupportsIndex, TypeVar, overload
+
+from torchferry.runtime.binding import ArgumentsError, NativeSession, Tensor
+
+_Self = TypeVar("_Self")
+
+
+class Outputs(tuple[Tensor, ...]):
+    """A method's outputs, by position, or by name as an attribute or a key."""
+
+    @overload
+    def __getitem__(self, key: SupportsIndex | str) -> Tensor: ...
+    @overload
+    def __getitem__(self, key: slice) -> tuple[Tensor, ...]: ...
+    def __getitem__(self, key: Any) -> Any:
+        if not isinstance(key, str):
+            return super().__getitem__(key)
+        if key not in vars(self):
+            raise KeyError(f"no output is named {key!r}; there are {', '.join(vars(self))}")
+        return vars(self)[key]
+
+    def __repr__(self) -> str:
+        return f"Outputs({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+
+
+class _Method:
+    # It refers to the session and not to the model, so that no cycle delays freeing them.
+    def __init__(self, session: NativeSession, description: dict[str, Any]) -> None:
+        self._session = session
+        self._name = description["name"]
+        self._inputs = [entry["name"] for entry in description["inputs"]]
+        self._outputs = [entry["name"] for entry in description["outputs"]]
+
+    def __call__(self, /, *args: object, **kwargs: object) -> Tensor | Outputs | None:
+        tensors = self._session.run(self._name, self._in_order(args, kwargs) if kwargs else args)
+        if len(tensors) < 2:
+            return tensors[0] if tensors else None
+        outputs = Outputs(tensors)
+        vars(outputs).update(zip(self._outputs, tensors))
+        return outputs
+
+    def _in_order(self, args: tuple[object, ...], kwargs: dict[str, object]) -> list[object]:
+        rest = self._inputs[len(args) :]
+        for name in kwargs:
+            if name not in self._inputs:
+                raise ArgumentsError(f"{self} has no input named {name!r}")
+            if name not in rest:
+                raise ArgumentsError(f"{self} was given input '{name}' twice")
+        for name in rest:
+            if name not in kwargs:
+                raise ArgumentsError(f"{self} was not given input '{name}'")
+        return [*args, *(kwargs[name] for name in rest)]
+
+    def __repr__(self) -> str:
+        return f"{self._name}({', '.join(self._inputs)})"
+
+
+class Model:
+    """A model with its own state and threads. Call it, or one of its named methods.
+
+    Calls release the GIL. Those from several threads take turns; load again to run in parallel.
+    """
+
+    labels: tuple[str, ...]
+    """The names of the classes, by index. Empty if the model has none."""
+    signature: dict[str, Any]
+    """The methods, with the names, dtypes, shapes and bounds of their inputs and outputs."""
+
+    def __init__(self, session: NativeSession, description: dict[str, Any]) -> None:
+        self.labels = tuple(description["labels"])
+        self.signature = copy.deepcopy(description)
+        methods = {entry["name"]: _Method(session, entry) for entry in description["methods"]}
+        vars(self).update(methods)
+        self._session, self._default = session, next(iter(methods.values()))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._default(*args, **kwargs)
+
+    def reset(self) -> None:
+        """Put the state back as it was at compile time."""
+        self._session.reset()
+
+    def close(self) -> None:
+        """Free memory and threads: now, or when the calls that have already begun return."""
+        self._session.close()
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
