@@ -57,6 +57,9 @@ class Target:
         return self.format == "macho" and self.arch == "arm64" and not self.is_apple_device
 
     def library_file(self, name: str) -> str:
+        if self.os == "android":
+            # Its loader knows a library by this name alone, and "libm.so" or "liblog.so" is taken.
+            return f"lib{name.removesuffix('_torchferry')}_torchferry.so"
         files = {"macho": f"lib{name}.dylib", "elf": f"lib{name}.so", "pe": f"{name}.dll"}
         return files[self.format]
 
