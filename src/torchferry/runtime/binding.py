@@ -115,7 +115,7 @@ def _failure(status: int, message: ctypes.Array[ctypes.c_char]) -> Error:
 def _whole_number(name: str, value: Any, limit: int) -> int:
     """Check a range here, because ctypes wraps integers around in silence."""
     if not hasattr(value, "__index__") or not 0 <= operator.index(value) <= limit:
-        raise InputError(f"{name} must be an integer from 0 to {limit}, not {value!r}")
+        raise InputError(f"{name}: expected an integer from 0 to {limit}, got {value!r}")
     return operator.index(value)
 
 
@@ -126,8 +126,8 @@ class _Handle(c_void_p):
     handler or finalizer, and needs no lock.
     """
 
-    def __init__(self, close: Callable[[int], None]) -> None:
-        self._close = close
+    def __init__(self, close: Callable[[int], None], parent: object = None) -> None:
+        self._close, self._parent = close, parent
 
     def __del__(self) -> None:
         if self.value:
@@ -185,18 +185,17 @@ class _Method:
 
     def _views(self, values: Sequence[object]) -> list[View]:
         if len(values) != len(self._inputs):
-            count, names = len(self._inputs), ", ".join(name for name, _, _ in self._inputs)
-            raise ArgumentsError(
-                f"{self._name}({names}) takes {count} input{'s' * (count != 1)}, not {len(values)}"
-            )
+            names = [name for name, _, _ in self._inputs]
+            expected = f"{len(names)} input{'s' * (len(names) != 1)} ({', '.join(names)})"
+            raise ArgumentsError(f"{self._name}: expected {expected}, got {len(values)}")
         views = []
         for value, (name, dtype, shape) in zip(values, self._inputs):
             try:
                 view = view_of(value, dtype, shape)
             except ValueError as error:
-                raise InputError(f"{self._name}: input '{name}' {error}") from None
+                raise InputError(f"{name}: {error}") from None
             if view[1] != dtype or len(view[2]) != len(shape):
-                raise InputError(f"{self._name}: input '{name}' {_mismatch(view, dtype, shape)}")
+                raise InputError(f"{name}: {_mismatch(view, dtype, shape)}")
             views.append(view)
         return views
 
@@ -224,7 +223,7 @@ class _Method:
 def _mismatch(view: View, dtype: str, shape: Sequence[int | str]) -> str:
     _, found_dtype, found_shape, _, _ = view
     sizes = f"[{', '.join(map(str, shape))}]"
-    text = f"must be {dtype}{sizes}, not {found_dtype}{list(found_shape)}"
+    text = f"expected {dtype}{sizes}, got {found_dtype}{list(found_shape)}"
     if len(found_shape) == 1 and found_dtype in (dtype, "uint8"):
         text += f'; to give flat data or raw bytes a shape, pass Tensor(data, {sizes}, "{dtype}")'
     return text
@@ -256,7 +255,9 @@ class NativeLibrary:
         if weights_path is not None:
             path = os.fsencode(weights_path)
             if b"\0" in path:
-                raise InputError(f"the weights path {weights_path!r} holds a null character")
+                raise InputError(
+                    f"weights: expected a path with no null character, got {weights_path!r}"
+                )
             weights = byref(
                 _Weights(
                     size=ctypes.sizeof(_Weights),
@@ -287,7 +288,7 @@ class NativeModel:
             threads=_whole_number("threads", threads, MAX_THREADS),
             flags=_SESSION_PORTABLE if portable else 0,
         )
-        handle, message = _Handle(api.session_close), _Message()
+        handle, message = _Handle(api.session_close, self), _Message()
         status = api.session_open(self._handle, byref(options), byref(handle), message)
         if status:
             raise _failure(status, message)

@@ -62,19 +62,19 @@ class Tensor:
     def __init__(self, data: object, shape: Sequence[int], dtype: str) -> None:
         """Copy a list, a buffer of `dtype` or raw little-endian bytes, and give it a shape."""
         if not isinstance(dtype, str) or dtype not in DTYPES:
-            raise ValueError(f"dtype must be one of {', '.join(DTYPES)}, not {dtype!r}")
+            raise ValueError(f"dtype: expected one of {', '.join(DTYPES)}, got {dtype!r}")
         shape = tuple(map(operator.index, shape))
         if len(shape) > MAX_RANK or not all(0 <= size < 2**63 for size in shape):
-            raise ValueError(f"shape must be at most {MAX_RANK} sizes, none negative: {shape}")
+            raise ValueError(f"shape: expected up to {MAX_RANK} sizes, none negative, got {shape}")
         try:
             memory = _copy_elements(data, dtype)
         except ValueError as error:
-            raise ValueError(f"data {error}") from None
+            raise ValueError(f"data: {error}") from None
         count, size = math.prod(shape), DTYPES[dtype].size
         if len(memory) != count * size:
             raise ValueError(
-                f"{dtype}{list(shape)} takes {count} elements ({count * size} bytes), "
-                f"but data holds {len(memory) / size:.15g} ({len(memory)} bytes)"
+                f"data: expected {count} elements ({count * size} bytes) for {dtype}{list(shape)}, "
+                f"got {len(memory) / size:.15g} ({len(memory)} bytes)"
             )
         self._memory, self._shape, self._dtype = memory or bytearray(1), shape, dtype
         self._address = writable_address(self._memory)
@@ -134,8 +134,8 @@ def writable_address(memory: bytearray | memoryview) -> int:
 def view_of(value: Any, dtype: str, shape: Sequence[int | str]) -> View:
     """Find the elements of an argument that is meant to have this dtype and shape.
 
-    Lists and numbers are converted to `dtype`; arrays keep their own. The text of a ValueError
-    reads on from the argument's name.
+    Lists and numbers are converted to `dtype`; arrays keep their own. A ValueError leaves it to
+    the caller to name the argument.
     """
     if isinstance(value, Tensor):
         return value._address, value._dtype, value._shape, None, value
@@ -161,7 +161,7 @@ def _view_of_interface(value: object, interface: dict[str, Any]) -> View:
         return data[0], dtype, shape, strides and tuple(strides), (value, interface)
     # Pillow hands over a picture's pixels as bytes.
     if dtype in DTYPES and (strides or len(data) != math.prod(shape) * DTYPES[dtype].size):
-        raise ValueError("has an array interface whose bytes are not its elements in order")
+        raise ValueError("expected the array interface's bytes to be its elements, in order")
     return _bytes_address(data), dtype, shape, None, data
 
 
@@ -174,16 +174,16 @@ def _describe_typestr(typestr: str) -> str:
 
 def _view_of_torch(tensor: Any) -> View:
     if not tensor.is_cpu:
-        raise ValueError(f"must be on the CPU, not on {tensor.device}")
+        raise ValueError(f"expected a tensor on the CPU, got one on {tensor.device}")
     if tensor.is_nested or str(tensor.layout) != "torch.strided":
-        raise ValueError("must be a dense tensor, not a sparse or nested one")
+        raise ValueError("expected a dense tensor, got a sparse or nested one")
     tensor = tensor.resolve_neg()
     try:
         address = tensor.data_ptr()
     except RuntimeError:
         address = 0
     if not address and tensor.numel():
-        raise ValueError(f"is a {type(tensor).__name__} with no memory of its own")
+        raise ValueError(f"expected data, got a {type(tensor).__name__} with no memory of its own")
     size = tensor.element_size()
     strides = tuple([stride * size for stride in tensor.stride()])
     return address, str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape), strides, tensor
@@ -193,9 +193,9 @@ def _buffer(value: Any, wanted: str) -> memoryview:
     try:
         return memoryview(value)
     except TypeError:
-        raise ValueError(f"must be {wanted}, not {type(value).__name__}") from None
+        raise ValueError(f"expected {wanted}, got {type(value).__name__}") from None
     except (ValueError, BufferError) as error:
-        raise ValueError(f"cannot be read: {error}") from None
+        raise ValueError(f"expected a buffer that can be read: {error}") from None
 
 
 def _buffer_dtype(buffer: memoryview) -> str:
@@ -239,13 +239,13 @@ def _flatten(value: object) -> tuple[list[Any], tuple[int, ...]]:
     first = value
     while isinstance(first, _LISTS):
         if len(shape) == MAX_RANK:
-            raise ValueError(f"is nested more than {MAX_RANK} deep")
+            raise ValueError(f"expected lists nested at most {MAX_RANK} deep")
         shape.append(len(first))
         first = first[0] if first else None
     level: list[Any] = [value]
     for axis, size in enumerate(shape):
         if not all(isinstance(row, _LISTS) and len(row) == size for row in level):
-            raise ValueError(f"is ragged: not every list along axis {axis} has length {size}")
+            raise ValueError(f"ragged: expected every list along axis {axis} to have length {size}")
         level = list(chain.from_iterable(level))
     return level, tuple(shape)
 
@@ -254,19 +254,21 @@ def _pack(elements: list[Any], dtype: str) -> bytes:
     real = dtype.startswith("float")
     for kind in dict.fromkeys(map(type, elements)):
         if issubclass(kind, _LISTS):
-            raise ValueError("is ragged: it has numbers and lists side by side")
+            raise ValueError("ragged: expected a number, got a list beside one")
         if kind.__name__ in ("bool", "bool_") and kind is not bool:  # NumPy's is no Number
             elements = [bool(item) if type(item) is kind else item for item in elements]
         elif not issubclass(kind, numbers.Real if real else numbers.Integral):
             wanted = "numbers" if real else "booleans" if dtype == "bool" else "integers"
-            raise ValueError(f"must hold {wanted} ({dtype}), not {kind.__name__}")
+            raise ValueError(f"expected {wanted} ({dtype}), got {kind.__name__}")
     try:
         return _pack_in_range(elements, dtype)
     except (struct.error, OverflowError):
         index = next(index for index, item in enumerate(elements) if not _fits(item, dtype))
         item = elements[index]
-        shown = "an integer" if isinstance(item, int) and item.bit_length() > 128 else item
-        raise ValueError(f"holds {shown} at flat index {index}, out of range for {dtype}") from None
+        shown = "a huge integer" if isinstance(item, int) and item.bit_length() > 128 else item
+        raise ValueError(
+            f"expected values in the range of {dtype}, got {shown} at flat index {index}"
+        ) from None
 
 
 def _pack_in_range(elements: list[Any], dtype: str) -> bytes:
@@ -290,10 +292,10 @@ def _copy_elements(data: Any, dtype: str) -> bytearray:
     buffer = data.data if isinstance(data, Tensor) else _buffer(data, "a buffer or a list")
     found = _buffer_dtype(buffer)
     if found != dtype and (found != "uint8" or _is_typed(data) or _is_typed(buffer.obj)):
-        raise ValueError(f"must be {dtype} or raw bytes, not {found}")
+        raise ValueError(f"expected {dtype} or raw bytes, got {found}")
     memory = bytearray(buffer)
     if dtype == "bool" and memory.translate(None, b"\0\1"):
-        raise ValueError("must hold only the bytes 0 and 1 (bool)")
+        raise ValueError("expected only the bytes 0 and 1 for bool")
     return memory
 
 

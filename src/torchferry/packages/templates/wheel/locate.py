@@ -6,6 +6,7 @@ import functools
 import os
 import struct
 import sys
+import weakref
 
 from torchferry.runtime.binding import (
     BAD_WEIGHTS,
@@ -18,6 +19,8 @@ from torchferry.runtime.binding import (
 
 # A zip member's header, of which only the lengths of the name and the extra field matter here.
 _LOCAL_HEADER = struct.Struct("<26xHH")
+# Sessions share the packaged weights, which are a copy when they lie unaligned in an archive.
+_OPEN_WEIGHTS: weakref.WeakValueDictionary[str, NativeModel] = weakref.WeakValueDictionary()
 
 
 @functools.cache
@@ -54,16 +57,18 @@ def open_weights(
     """Open the file that the user chose, else the packaged file, else the embedded weights."""
     if packaged is None:
         if chosen is not None:
-            raise InputError("weights cannot be given: this model's are embedded in its library")
+            raise InputError("weights: expected no path, as this model's are embedded")
         return library.open_model()
     if chosen is not None:
         if not isinstance(chosen, (str, os.PathLike)):
-            raise InputError(f"weights must be a path, not {type(chosen).__name__}")
+            raise InputError(f"weights: expected a path, got {type(chosen).__name__}")
         return library.open_model(os.fspath(chosen))
     path = os.path.join(folder, packaged)
-    if os.path.isfile(path):
-        return library.open_model(path)
-    return library.open_model(*_find_in_archive(path))
+    model = _OPEN_WEIGHTS.get(path)
+    if model is None:
+        place = (path, 0, 0) if os.path.isfile(path) else _find_in_archive(path)
+        model = _OPEN_WEIGHTS[path] = library.open_model(*place)
+    return model
 
 
 def _find_in_archive(path: str) -> tuple[str, int, int]:
