@@ -1,0 +1,6 @@
+"""Runs a library for any target on this machine: the very bytes that ship, in a subprocess."""
+
+from torchferry.emulate.protocol import Call, Result
+from torchferry.emulate.runners import Runner, runner
+
+__all__ = ["Call", "Result", "Runner", "runner"]

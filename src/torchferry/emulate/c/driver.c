@@ -1,0 +1,129 @@
+/* Runs a library through its C ABI. protocol.py writes the request and reads the reply.
+ *
+ * Both are sequences of 64-bit words and blobs. A blob is its length, then its bytes, padded to a
+ * whole word. */
+#include "driver.h"
+#include "torchferry.h"
+
+enum { STARTED = 0x74666472, NOT_LOADED = -1 };
+
+static const int64_t *request;
+
+static int64_t take_word(void) {
+    return *request++;
+}
+
+static const void *take_blob(void) {
+    int64_t bytes = take_word();
+    const void *data = request;
+    request += (bytes + 7) / 8;
+    return data;
+}
+
+static void put_word(int64_t word) {
+    write_reply(&word, sizeof word);
+}
+
+static void put_blob(const void *data, uint64_t bytes) {
+    static const char padding[8];
+    put_word(bytes);
+    write_reply(data, bytes);
+    write_reply(padding, -bytes % 8);
+}
+
+static void put_text(const char *text) {
+    size_t bytes = 0;
+    while (text[bytes]) bytes++;
+    put_blob(text, bytes);
+}
+
+/* Reports a step's status, and its message if it failed. Returns whether to go on. */
+static int report(int32_t status, const char *message) {
+    put_word(status);
+    if (status != TF_OK) put_text(message);
+    return status == TF_OK;
+}
+
+const uint8_t *map_file(const char *path, uint64_t *bytes) {
+    int64_t file;
+    tf_mapping mapping;
+    if (tf_os_open(path, &file)) return NULL;
+    int failed = tf_os_file_length(file, bytes) || tf_os_map(file, 0, *bytes, &mapping);
+    tf_os_close(file);
+    return failed ? NULL : mapping.data;
+}
+
+static void take_input(tf_input *input) {
+    input->dtype = take_word();
+    input->rank = take_word();
+    input->shape = request;
+    request += input->rank;
+    input->data = take_blob();
+}
+
+static void put_output(const tf_output *output) {
+    put_word(output->dtype);
+    put_blob(output->shape, output->rank * sizeof(int64_t));
+    put_blob(output->data, output->bytes);
+}
+
+/* The process is short-lived, so only the outputs' memory, which can be large, is given back. */
+static int call(const tf_api *api, tf_session *session) {
+    static const char no_memory[] = "there is not enough memory for the outputs";
+    const char *method = take_blob();
+    int32_t input_count = take_word(), output_count = take_word();
+    tf_input *inputs = tf_os_allocate(input_count * sizeof *inputs);
+    tf_output *outputs = tf_os_allocate(output_count * sizeof *outputs);
+    if (!inputs || !outputs) return report(TF_NO_RESOURCES, no_memory);
+    for (int i = 0; i < input_count; i++) take_input(&inputs[i]);
+
+    tf_error error;
+    int32_t status = api->measure(method, inputs, input_count, outputs, output_count, &error);
+    if (status != TF_OK) return report(status, error.message);
+    for (int i = 0; i < output_count; i++) {
+        outputs[i].data = tf_os_allocate(outputs[i].bytes);
+        if (!outputs[i].data) return report(TF_NO_RESOURCES, no_memory);
+        /* Fresh memory is zero, which would hide an output that the library fails to write. */
+        memset(outputs[i].data, 0xa5, outputs[i].bytes);
+    }
+    status = api->run(session, method, inputs, input_count, outputs, output_count, &error);
+    if (!report(status, error.message)) return 0;
+    for (int i = 0; i < output_count; i++) {
+        put_output(&outputs[i]);
+        tf_os_release(outputs[i].data, outputs[i].bytes);
+    }
+    return 1;
+}
+
+static void run_session(const tf_api *api) {
+    tf_weights weights = {.size = sizeof weights, .kind = TF_WEIGHTS_PATH, .path = take_blob()};
+    tf_session_options options = {.size = sizeof options, .threads = take_word()};
+    tf_model *model;
+    tf_session *session;
+    tf_error error;
+    if (!report(api->model_open(*weights.path ? &weights : NULL, &model, &error), error.message))
+        return;
+    if (report(api->session_open(model, &options, &session, &error), error.message)) {
+        put_text(api->session_isa(session));
+        for (int64_t left = take_word(); left > 0 && call(api, session);) left--;
+        api->session_close(session);
+    }
+    api->model_close(model);
+}
+
+int drive(void) {
+    uint64_t bytes;
+    request = (const int64_t *)map_file("request", &bytes);
+    if (!request) return 1;
+    put_word(STARTED);
+
+    const char *path = take_blob(), *name = take_blob(), *why = "";
+    const tf_api *(*get_api)(void) = load_function(path, name, &why);
+    if (!report(get_api ? TF_OK : NOT_LOADED, why)) return 0;
+    const tf_api *api = get_api();
+    if (take_word())
+        run_session(api);
+    else
+        put_text(api->describe());
+    return 0;
+}

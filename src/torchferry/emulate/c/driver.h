@@ -1,0 +1,19 @@
+/* What the driver needs beyond the runtime's OS layer. */
+#ifndef DRIVER_H
+#define DRIVER_H
+
+#include "os.h"
+
+/* Serves the request in the working folder, and returns the exit status. */
+int drive(void);
+
+/* Appends to the reply, which is standard output. */
+void write_reply(const void *data, size_t bytes);
+
+/* Loads a library and finds a function in it. On failure, returns null and says why. */
+void *load_function(const char *path, const char *name, const char **why);
+
+/* For our own loaders: a whole file, mapped read-only, or null. */
+const uint8_t *map_file(const char *path, uint64_t *bytes);
+
+#endif

@@ -1,0 +1,42 @@
+/* Apple's system functions, where glibc's of the same name would not do. They refuse what they do
+ * not know, so that a constant meant for Linux does not pass unnoticed. */
+#include "foreign.h"
+
+int open(const char *path, int flags, ...);
+
+static void *apple_mmap(void *address, size_t bytes, int protection, int flags, int file,
+                        int64_t offset) {
+    enum { APPLE_MAP_ANON = 0x1000, APPLE_PAGE = 16384, MAP_NORESERVE = 0x4000 };
+    if ((flags & ~APPLE_MAP_ANON) != MAP_PRIVATE || offset % APPLE_PAGE) return MAP_FAILED;
+    flags = MAP_PRIVATE | (flags & APPLE_MAP_ANON ? MAP_ANONYMOUS | MAP_NORESERVE : 0);
+    return mmap(address, bytes, protection, flags, file, offset);
+}
+
+static int apple_open(const char *path, int flags) {
+    enum { APPLE_O_NONBLOCK = 0x4, APPLE_O_CLOEXEC = 0x1000000, O_NONBLOCK = 0x800 };
+    if (flags & ~(APPLE_O_NONBLOCK | APPLE_O_CLOEXEC)) return -1;
+    return open(path, flags & APPLE_O_NONBLOCK ? O_NONBLOCK : 0);
+}
+
+static long apple_sysconf(int name) {
+    enum { APPLE_SC_NPROCESSORS_ONLN = 58 };
+    return name == APPLE_SC_NPROCESSORS_ONLN ? tf_os_processor_count() : -1;
+}
+
+static void zero(void *memory, size_t bytes) {
+    memset(memory, 0, bytes);
+}
+
+/* Never called, because the loader binds lazy imports at once. */
+static void stub_binder(void) {
+    __builtin_trap();
+}
+
+const stand_in stand_ins[] = {
+    {"mmap", apple_mmap},
+    {"open", apple_open},
+    {"sysconf", apple_sysconf},
+    {"__bzero", zero},
+    {"dyld_stub_binder", stub_binder},
+    {NULL, NULL},
+};

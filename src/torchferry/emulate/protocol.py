@@ -1,0 +1,131 @@
+"""The request that c/driver.c reads, and the reply that it writes."""
+
+import json
+import math
+import os
+import struct
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchferry.errors import BuildError, Error, InputError, UsageError
+
+STARTED = struct.pack("<q", 0x74666472)
+"""How every reply begins. Without it, the emulator never reached the driver."""
+
+# In the order of tf_dtype, which counts from 1.
+_DTYPES = ("float32", "float64", "int8", "int16", "int32", "int64", "uint8", "bool")
+_NOT_LOADED = -1
+_ERRORS = {1: InputError, 2: InputError, 3: UsageError}
+
+
+@dataclass(frozen=True)
+class Call:
+    method: str
+    inputs: Sequence[NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Result:
+    outputs: list[list[NDArray[Any]]]
+    """Each call's outputs."""
+    isa: str
+
+
+def description_request(library: str, name: str) -> bytes:
+    return _text(library) + _text(f"{name}_api") + _words(0)
+
+
+def output_counts(reply: bytes) -> dict[str, int]:
+    """How many outputs each method has, from the reply to a description request."""
+    description = json.loads(bytes(_Reader(reply).blob()))
+    return {method["name"]: len(method["outputs"]) for method in description["methods"]}
+
+
+def session_request(
+    library: str,
+    name: str,
+    weights: str,
+    threads: int,
+    calls: Sequence[Call],
+    counts: Mapping[str, int],
+) -> bytes:
+    parts = [_text(library), _text(f"{name}_api"), _words(1)]
+    parts += [_text(weights), _words(threads, len(calls))]
+    for call in calls:
+        # The library itself refuses a method that it does not have.
+        parts += [_text(call.method), _words(len(call.inputs), counts.get(call.method, 0))]
+        parts += [_input(call.method, index, array) for index, array in enumerate(call.inputs)]
+    return b"".join(parts)
+
+
+def session_result(reply: bytes, calls: Sequence[Call], counts: Mapping[str, int]) -> Result:
+    reader = _Reader(reply)
+    reader.check_status()  # of opening the model
+    reader.check_status()  # of opening the session
+    isa = reader.text()
+    outputs = []
+    for call in calls:
+        reader.check_status()
+        outputs.append([reader.array() for _ in range(counts[call.method])])
+    return Result(outputs, isa)
+
+
+def _words(*values: int) -> bytes:
+    return struct.pack(f"<{len(values)}q", *values)
+
+
+def _blob(data: bytes) -> bytes:
+    return _words(len(data)) + data + bytes(-len(data) % 8)
+
+
+def _text(text: str) -> bytes:
+    return _blob(os.fsencode(text) + b"\0")
+
+
+def _input(method: str, index: int, array: NDArray[Any]) -> bytes:
+    dtype = array.dtype.name
+    if dtype not in _DTYPES:
+        raise InputError(f"input {index} of {method} is {dtype}, not one of {', '.join(_DTYPES)}")
+    data = array.astype(dtype, copy=False).tobytes()  # in the machine's byte order, row-major
+    return _words(_DTYPES.index(dtype) + 1, array.ndim, *array.shape) + _blob(data)
+
+
+class _Reader:
+    """Takes a reply apart, from the status of loading the library on."""
+
+    def __init__(self, reply: bytes) -> None:
+        self._rest = memoryview(reply)[len(STARTED) :]
+        self.check_status()
+
+    def word(self) -> int:
+        return int.from_bytes(self._take(8), "little", signed=True)
+
+    def blob(self) -> memoryview:
+        size = self.word()
+        return self._take(size + -size % 8)[:size]
+
+    def text(self) -> str:
+        return bytes(self.blob()).decode(errors="replace")
+
+    def array(self) -> NDArray[Any]:
+        dtype = _DTYPES[self.word() - 1]
+        shape = np.frombuffer(self.blob(), np.int64).tolist()
+        # An output whose size depends on the data fills only the start of its buffer.
+        return np.frombuffer(self.blob(), dtype, math.prod(shape)).reshape(shape).copy()
+
+    def check_status(self) -> None:
+        status = self.word()
+        if status == _NOT_LOADED:
+            raise BuildError(f"the library cannot be loaded: {self.text()}")
+        if status != 0:
+            raise _ERRORS.get(status, Error)(self.text())
+
+    def _take(self, size: int) -> memoryview:
+        if size > len(self._rest):
+            raise BuildError("the library ended its process before it had answered")
+        taken, self._rest = self._rest[:size], self._rest[size:]
+        return taken

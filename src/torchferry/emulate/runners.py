@@ -1,0 +1,153 @@
+"""Chooses how this machine runs a target, and runs a library that way."""
+
+import os
+import re
+import signal
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchferry.emulate import protocol, qemu, wine
+from torchferry.emulate.driver import build_driver
+from torchferry.emulate.protocol import Call, Result
+from torchferry.errors import BuildError, EmulatorError, UsageError
+from torchferry.formats import read_library
+from torchferry.targets import TARGETS, Target, host
+
+# Floating-point operations per second; docs/targets.md says how they were measured.
+_EMULATED_RATE = 0.15e9
+_NATIVE_RATE = 50e9
+_START_SECONDS = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Runner:
+    target: Target
+    system: Target
+    """What the driver, the program that loads the library, is built for."""
+    how: str
+    emulated: bool = False
+    """Whether the instructions are emulated, which is hundreds of times slower."""
+    launcher: tuple[str, ...] = ()
+
+    def estimate_seconds(self, flops: float) -> float:
+        return _START_SECONDS + flops / (_EMULATED_RATE if self.emulated else _NATIVE_RATE)
+
+    def run(
+        self,
+        library: Path,
+        name: str,
+        calls: Sequence[Call],
+        weights: Path | None = None,
+        threads: int = 2,
+    ) -> Result:
+        """Make `calls`, in order, on one session of the library called `name`."""
+        facts = read_library(library)
+        if (facts.format, facts.arch) != (self.target.format, self.target.arch):
+            raise UsageError(
+                f"{library} is {facts.format} for {facts.arch}: not {self.target.name}"
+            )
+        with tempfile.TemporaryDirectory(prefix="torchferry-") as scratch:
+            folder = Path(scratch)
+            driver = build_driver(self.target, self.system, folder)
+            library_path = self._reachable(library, folder / "library")
+            weights_path = self._reachable(weights, folder / "weights") if weights else ""
+            request = protocol.description_request(library_path, name)
+            counts = protocol.output_counts(self._exchange(driver, request))
+            request = protocol.session_request(
+                library_path, name, weights_path, threads, calls, counts
+            )
+            return protocol.session_result(self._exchange(driver, request), calls, counts)
+
+    @property
+    def _under_wine(self) -> bool:
+        return self.system.os == "windows" and bool(self.launcher)
+
+    def _reachable(self, path: Path, spare_folder: Path) -> str:
+        """A path by which the driver can open the file."""
+        if not self._under_wine:
+            return str(path.absolute())
+        alias = spare_folder / re.sub(r'[\x00-\x1f"*:<>?\\|]|[. ]$', "_", path.name)
+        spare_folder.mkdir()
+        alias.symlink_to(path.absolute())
+        return f".\\{spare_folder.name}\\{alias.name}"
+
+    def _environment(self) -> dict[str, str]:
+        if self._under_wine:
+            return wine.environment(self.launcher[0])
+        if self.target.os == "android":
+            return {"LD_LIBRARY_PATH": "."}
+        return {key: os.environ[key] for key in ("SYSTEMROOT",) if key in os.environ}
+
+    def _exchange(self, driver: Path, request: bytes) -> bytes:
+        folder = driver.parent
+        (folder / "request").write_bytes(request)
+        command = [*self.launcher, f"./{driver.name}" if self.launcher else str(driver)]
+        environment = self._environment()
+        # Files, because wine's server would hold a pipe open after the driver has ended.
+        with (folder / "reply").open("wb") as out, (folder / "log").open("wb") as log:
+            try:
+                status = subprocess.run(
+                    command,
+                    cwd=folder,
+                    env=environment,
+                    stdin=subprocess.DEVNULL,
+                    stdout=out,
+                    stderr=log,
+                ).returncode
+            except OSError as error:
+                raise EmulatorError(f"cannot start {command[0]}: {error.strerror}") from error
+        reply = (folder / "reply").read_bytes()
+        said = (folder / "log").read_text("utf-8", errors="replace").strip()
+        ending = _ending(status) + (f": {said}" if said else "")
+        if not reply.startswith(protocol.STARTED):
+            raise EmulatorError(f"no {self.target.name} program starts {self.how} ({ending})")
+        if status != 0:
+            raise BuildError(f"the {self.target.name} library crashed, run {self.how} ({ending})")
+        return reply
+
+
+def runner(target: Target, cpu: str | None = None) -> Runner:
+    """The way to run `target` here. `cpu` asks for qemu, and names its model of processor."""
+    machine = host()
+    if target == machine and cpu is None:
+        return Runner(target=target, system=target, how="natively")
+    if machine.os != "linux":
+        what = target.name if cpu is None else f"{target.name} on another CPU"
+        raise EmulatorError(f"running {what} needs qemu-user or wine on a Linux machine")
+    if target.name == "windows-x86_64":
+        if machine.arch != target.arch:
+            raise EmulatorError(f"running {target.name} needs wine on an x86-64 machine")
+        if cpu is not None:
+            raise UsageError(
+                f"{target.name} runs under wine, on this machine's own CPU; "
+                f"use linux-x86_64 to test the same kernels on {cpu}"
+            )
+        return Runner(target=target, system=target, how="under wine", launcher=wine.command(target))
+
+    system = TARGETS[f"linux-{target.arch}"]
+    if cpu is None and target.arch == machine.arch:
+        return Runner(target=target, system=system, how="natively" + _surroundings(target))
+    cpu = cpu or qemu.default_cpu(target)
+    return Runner(
+        target=target,
+        system=system,
+        how=f"under qemu ({cpu})" + _surroundings(target),
+        emulated=True,
+        launcher=qemu.command(target, cpu),
+    )
+
+
+def _surroundings(target: Target) -> str:
+    if target.os == "android":
+        return ", with glibc in place of bionic"
+    loaders = {"macho": ", in our Mach-O loader", "pe": ", in our PE loader", "elf": ""}
+    return loaders[target.format]
+
+
+def _ending(status: int) -> str:
+    if status >= 0:
+        return f"exit status {status}"
+    return signal.strsignal(-status) or f"signal {-status}"

@@ -1,0 +1,41 @@
+"""What the platform tests share."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from torchferry.emulate import Runner, runner
+from torchferry.errors import EmulatorError
+from torchferry.runtime import c_sources
+from torchferry.targets import TARGETS, Target
+from torchferry.toolchain import build_library
+
+ONE_PER_FORMAT = ["ios-arm64", "android-x86_64", "windows-x86_64"]
+AWKWARD_NAME = "a 'b\" é 模型 $x, @y"
+PROBE_WEIGHTS = np.random.default_rng(0).bytes(200_001)
+
+
+def probe_sources() -> dict[str, str]:
+    wanted = ("torchferry.h", "libm.h", "os.h", "os_posix.c", "os_windows.c")
+    sources = {name: text for name, text in c_sources().items() if name in wanted}
+    return {**sources, "probe.c": Path(__file__).with_name("probe.c").read_text("utf-8")}
+
+
+def build_probe(target_name: str, folder: Path, **more_sources: str) -> Path:
+    """Build probe.c, and a further C file for each keyword. Leaves `weights` beside the library."""
+    target = TARGETS[target_name]
+    folder.mkdir(parents=True, exist_ok=True)
+    weights = folder / "weights"
+    weights.write_bytes(PROBE_WEIGHTS)
+    sources = probe_sources() | {f"{stem}.c": text for stem, text in more_sources.items()}
+    library = folder / target.library_file("probe")
+    build_library("probe", sources, target, library, weights)
+    return library
+
+
+def runner_or_skip(target: Target, cpu: str | None = None) -> Runner:
+    try:
+        return runner(target, cpu)
+    except EmulatorError as error:
+        pytest.skip(str(error))
