@@ -95,7 +95,7 @@ def _reading(label: str) -> Iterator[None]:
     except Error:
         raise
     except Exception as error:
-        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        reason = " ".join(str(error).strip().splitlines()[:2]) or type(error).__name__
         raise UsageError(f"{label} cannot be loaded: {reason}") from error
 
 
@@ -110,18 +110,30 @@ def _read_config(transformers: Any, location: str, label: str) -> Any:
             "hub. Check the spelling and the connection; a private or gated model needs "
             "`hf auth login`"
         ) from error
+    # Even where transformers knows the kind, its own class need not compute the same thing.
+    if any(key.startswith("AutoModel") for key in fields.get("auto_map", ())):
+        raise UnsupportedError(
+            f"{label} brings its own Python code, which torchferry never runs. If you trust "
+            "it, load the model in a file.py:factory"
+        )
     kind = fields.get("model_type")
     if kind not in transformers.CONFIG_MAPPING:
-        if "auto_map" in fields:
-            raise UnsupportedError(
-                f"{label} brings its own Python code, which torchferry never runs. If you trust "
-                "it, load the model in a file.py:factory"
-            )
         raise UnsupportedError(
             f"{label} is of a kind ({kind or 'unstated'}) that transformers "
             f"{transformers.__version__} does not know. {_SUPPORTED}"
         )
-    return transformers.AutoConfig.from_pretrained(location, trust_remote_code=False)
+    if fields.get("quantization_config"):
+        raise UnsupportedError(f"{label} is quantized; use the checkpoint with float weights")
+    return transformers.CONFIG_MAPPING[kind].from_dict(_without_kernel_choices(fields))
+
+
+def _without_kernel_choices(fields: dict[str, Any]) -> dict[str, Any]:
+    """attn_implementation and its like may name a hub repository, whose code would be run."""
+    return {
+        key: _without_kernel_choices(value) if isinstance(value, dict) else value
+        for key, value in fields.items()
+        if "_implementation" not in key
+    }
 
 
 def _task(transformers: Any, config: Any, label: str) -> str:
@@ -135,6 +147,7 @@ def _task(transformers: Any, config: Any, label: str) -> str:
         and hasattr(config, "vocab_size")
         and not getattr(config, "is_encoder_decoder", False)
         and not getattr(config, "is_decoder", False)
+        and "LMHead" not in architecture
     )
     if is_encoder and head in _TEXT_HEADS:
         return str(head)
