@@ -1,0 +1,217 @@
+"""The commands' arguments, and the exit status. Nothing slow is imported here."""
+
+import traceback
+import warnings
+from collections.abc import Sequence
+from enum import StrEnum
+from importlib import metadata
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from torchferry.cli import terminal
+from torchferry.errors import Error, UsageError
+from torchferry.targets import TARGETS, host
+
+_FAILED, _WRONG_USAGE, _INTERRUPTED = 1, 2, 130
+
+
+class Verify(StrEnum):
+    AUTO = "auto"
+    ALWAYS = "always"
+    NEVER = "never"
+
+
+class Weights(StrEnum):
+    EMBEDDED = "embedded"
+    FILE = "file"
+
+
+Model = Annotated[
+    str, typer.Argument(metavar="MODEL", help="hf:ID, hf:FOLDER, file.py:factory or a .pt2 file.")
+]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input",
+        metavar="SPEC",
+        help="An input's type and shape, such as 'float32[1,3,224,224]' or 'int64[1,n<=512]'. "
+        "Repeat it for each input. Replaces the model's own examples.",
+    ),
+]
+Targets = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--target",
+        metavar="TARGET",
+        help="A target, a group such as ios, host (the default) or all. Repeatable.",
+    ),
+]
+WeightsOption = Annotated[
+    Weights | None,
+    typer.Option(help="In the library, or in a file beside it. Default: embedded up to 256 MB."),
+]
+Trust = Annotated[bool, typer.Option("--trust", help="Let a .pt2 file run code while it loads.")]
+Debug = Annotated[bool, typer.Option("--debug", help="Show tracebacks and all warnings.")]
+
+app = typer.Typer(
+    add_completion=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        terminal.say(f"torchferry {metadata.version('torchferry')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+    debug: Debug = False,
+) -> None:
+    """Compile a PyTorch model into a small native library for iOS, Android and the desktops."""
+
+
+@app.command()
+def build(
+    model: Model,
+    inputs: Inputs = None,
+    name: Annotated[
+        str | None, typer.Option(help="The package's name. Default: made from MODEL.")
+    ] = None,
+    kind: Annotated[str, typer.Option("--as", metavar="KIND", help="Kind of package.")] = "wheel",
+    targets: Targets = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")] = Path("dist"),
+    version: Annotated[str, typer.Option(help="The package's version.")] = "1.0",
+    verify: Annotated[
+        Verify,
+        typer.Option(help="Run each library against PyTorch; auto does where that takes seconds."),
+    ] = Verify.AUTO,
+    weights: WeightsOption = None,
+    trust: Trust = False,
+    debug: Debug = False,
+) -> None:
+    """Compile MODEL, check it and write a package for each target."""
+    from torchferry.cli import commands
+
+    options = commands.ModelOptions(model, inputs or (), trust, name, weights and weights.value)
+    commands.build(options, kind, targets or (), out.expanduser(), version, verify.value)
+
+
+@app.command()
+def run(
+    model: Model,
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="[FILE]...",
+            help="A .npy or JSON file for each input, or one .npz or JSON object with all of "
+            "them by name. Default: the example inputs.",
+        ),
+    ] = None,
+    inputs: Inputs = None,
+    method: Annotated[str | None, typer.Option(help="Default: the first method.")] = None,
+    threads: Annotated[int, typer.Option(min=1, metavar="N", help="Threads to run on.")] = 1,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the outputs: .npy, .npz or .json.")
+    ] = None,
+    trust: Trust = False,
+    debug: Debug = False,
+) -> None:
+    """Compile MODEL and run it on this machine."""
+    from torchferry.cli import commands
+
+    options = commands.ModelOptions(model, inputs or (), trust)
+    commands.run(options, files or (), method, threads, save and save.expanduser())
+
+
+@app.command()
+def verify(
+    model: Model,
+    inputs: Inputs = None,
+    targets: Targets = None,
+    cpu: Annotated[
+        str | None, typer.Option(help="Emulate this processor, such as cortex-a53 or Nehalem.")
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="The library's name, as given to build.")] = None,
+    weights: WeightsOption = None,
+    trust: Trust = False,
+    debug: Debug = False,
+) -> None:
+    """Run each target's library and compare it with PyTorch."""
+    from torchferry.cli import commands
+
+    options = commands.ModelOptions(model, inputs or (), trust, name, weights and weights.value)
+    commands.verify(options, targets or (), cpu)
+
+
+@app.command()
+def inspect(
+    model: Model,
+    inputs: Inputs = None,
+    weights: WeightsOption = None,
+    trust: Trust = False,
+    debug: Debug = False,
+) -> None:
+    """Show MODEL's signature, kernels and memory."""
+    from torchferry.cli import commands
+
+    storage = weights and weights.value
+    commands.inspect(commands.ModelOptions(model, inputs or (), trust, weights=storage))
+
+
+@app.command()
+def targets() -> None:
+    """List the platforms, and how each one is tested."""
+    terminal.table(
+        ("target", "group", "oldest system", "wheel tag", "tested on x86-64 Linux"),
+        [(t.name, t.group, t.floor, t.wheel_tag, t.evidence) for t in TARGETS.values()],
+    )
+    terminal.say(f"\nhost is {host().name}. No target has been run on a physical phone.")
+
+
+def run_command(arguments: Sequence[str]) -> int:
+    """Run one command line and return its exit status."""
+    # Read here, since it may stand before or after the command's name.
+    debug = "--debug" in arguments
+    try:
+        with warnings.catch_warnings():
+            if not debug:
+                _show_warnings_briefly()
+            status = typer.main.get_command(app).main(
+                list(arguments) or ["--help"], prog_name="torchferry", standalone_mode=False
+            )
+    except (KeyboardInterrupt, typer.Abort):
+        status = _INTERRUPTED
+    except Exception as error:
+        if debug:
+            terminal.complain("debug", traceback.format_exc())
+        return _report(error)
+    if status == _INTERRUPTED:
+        terminal.complain("error", "interrupted")
+    return int(status or 0) if arguments else _WRONG_USAGE
+
+
+def _report(error: Exception) -> int:
+    if isinstance(error, typer.TyperException):
+        terminal.complain("error", f"{error.format_message()}\nSee `torchferry COMMAND --help`.")
+        return _WRONG_USAGE
+    if isinstance(error, Error | OSError):
+        terminal.complain("error", str(error))
+        return _WRONG_USAGE if isinstance(error, UsageError) else _FAILED
+    terminal.complain("error", f"{type(error).__name__}: {error}\n--debug shows the traceback.")
+    return _FAILED
+
+
+def _show_warnings_briefly() -> None:
+    """Deprecations inside torch and transformers are nothing that the user can act on."""
+    for category in (DeprecationWarning, FutureWarning):
+        warnings.simplefilter("ignore", category)
+    warnings.showwarning = lambda message, *_, **__: terminal.complain("warning", str(message))

@@ -1,0 +1,115 @@
+"""The files that `run` reads its inputs from and saves its outputs to."""
+
+import io
+import json
+import zipfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchferry.errors import InputError, UsageError
+from torchferry.files import atomic_path
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class InputFile:
+    path: Path
+    content: Any
+    """An array, a JSON list or number, or a dictionary of those by input name."""
+
+
+def read(path: Path) -> InputFile:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}") from error
+    is_numpy = data.startswith((b"\x93NUMPY", b"PK"))
+    try:
+        content = _read_numpy(data) if is_numpy else json.loads(data, object_pairs_hook=_unique)
+    except (ValueError, EOFError, MemoryError, RecursionError, zipfile.BadZipFile) as error:
+        what = "a readable NumPy file" if is_numpy else "a .npy, .npz or JSON file"
+        raise UsageError(f"{path} is not {what}: {error}") from error
+    return InputFile(path, content)
+
+
+def _read_numpy(data: bytes) -> Any:
+    loaded = np.load(io.BytesIO(data), allow_pickle=False)
+    return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    named = dict(pairs)
+    if len(named) < len(pairs):
+        raise ValueError("a name appears twice")
+    return named
+
+
+def arrange(files: Sequence[InputFile], inputs: Sequence[Mapping[str, Any]]) -> list[Array]:
+    """One array for each input: from a file each, in order, or from one file, by name."""
+    names = [entry["name"] for entry in inputs]
+    wanted = ", ".join(names) or "no inputs"
+    if len(files) == 1 and isinstance(files[0].content, dict):
+        path, content = files[0].path, files[0].content
+        if set(content) != set(names):
+            held = ", ".join(content) or "nothing"
+            raise InputError(f"{path} holds {held}, but the model takes {wanted}")
+        files = [InputFile(path, content[name]) for name in names]
+    if len(files) != len(names):
+        raise InputError(
+            f"the model takes {wanted}, but {len(files)} file(s) were given: give a file for "
+            "each input, or one .npz or JSON object with these names"
+        )
+    return [_to_array(file, entry) for file, entry in zip(files, inputs, strict=True)]
+
+
+def _to_array(file: InputFile, entry: Mapping[str, Any]) -> Array:
+    if isinstance(file.content, np.ndarray):
+        return file.content.astype(file.content.dtype.newbyteorder("="), copy=False)
+    where, dtype = f"{file.path}: {entry['name']}", np.dtype(entry["dtype"])
+    cells = np.array(file.content, dtype=object)
+    for value in cells.reshape(-1):
+        if isinstance(value, list):
+            raise InputError(f"{where} has rows of different lengths")
+        if not _fits(value, dtype):
+            raise InputError(f"{where} must hold {dtype.name} values, not {value!r:.60}")
+    return cells.astype(dtype)
+
+
+def _fits(value: object, dtype: np.dtype[Any]) -> bool:
+    if not isinstance(value, int | float):
+        return False
+    if dtype.kind == "f":
+        return not float(np.finfo(dtype).max) < abs(value) < float("inf")
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return low <= value <= high and value == int(value)
+
+
+def check_save_path(path: Path) -> None:
+    if path.suffix.lower() not in (".npy", ".npz", ".json"):
+        raise UsageError(f"--save {path}: the name must end in .npy, .npz or .json")
+    if path.is_dir():
+        raise UsageError(f"--save {path} is a folder")
+
+
+def save(path: Path, outputs: Mapping[str, Array]) -> None:
+    suffix = path.suffix.lower()
+    if suffix == ".npy" and len(outputs) != 1:
+        raise UsageError(f"--save {path}: there are {len(outputs)} outputs; use .npz or .json")
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        if suffix == ".npy":
+            np.save(file, next(iter(outputs.values())))
+        elif suffix == ".json":
+            lists = {name: array.tolist() for name, array in outputs.items()}
+            file.write(json.dumps(lists).encode() + b"\n")
+        else:
+            # Not np.savez, which mistakes an output named "file" for its own parameter.
+            with zipfile.ZipFile(file, "w") as archive:
+                for name, array in outputs.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        np.save(member, array)

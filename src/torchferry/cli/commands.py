@@ -1,0 +1,169 @@
+"""What the commands do. Each checks its options first, and only then imports torch."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from torchferry import emulate, packages, targets
+from torchferry.cli import arrays, input_specs, summaries, terminal
+from torchferry.errors import EmulatorError, MismatchError, UsageError
+from torchferry.targets import Target
+
+if TYPE_CHECKING:
+    from torchferry.api.library import Library
+
+Step = Callable[[str], None]
+
+_AUTO_VERIFY_SECONDS = 5.0
+_NOT_RUN = "headers and imports only"
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    model: str
+    inputs: Sequence[str]
+    trust: bool
+    name: str | None = None
+    weights: str | None = None
+    check_name: Callable[[str], None] = field(default=lambda name: None)
+
+
+def build(
+    options: ModelOptions, kind: str, names: Sequence[str], out: Path, version: str, verify: str
+) -> None:
+    chosen = _resolve(names)
+    packages.check_request(kind, "model" if options.name is None else options.name, version)
+    _check_folder("--out", out)
+    if verify == "always":
+        for target in chosen:
+            emulate.runner(target)
+
+    options = replace(options, check_name=lambda name: packages.check_request(kind, name, version))
+    with terminal.progress() as step:
+        library = _compile(options, step)
+        # Every check comes before the first package, so that a failure leaves none.
+        checks = [_check(library, target, verify) for target in chosen]
+        files = library.package(kind, [target.name for target in chosen], out, version)
+    terminal.table(
+        ("file", "size", "checked"),
+        [
+            (str(file), terminal.format_size(file.stat().st_size), check)
+            for file, check in zip(files, checks, strict=True)
+        ],
+    )
+
+
+def _check(library: "Library", target: Target, verify: str) -> str:
+    """Build the target's library, run it if `verify` says so, and say what was done."""
+    library.build(target.name)
+    if verify == "never":
+        return f"{_NOT_RUN} (--verify never)"
+    if verify == "auto":
+        try:
+            seconds = library.estimate_verify_seconds(target.name)
+        except EmulatorError as error:
+            return f"{_NOT_RUN} ({error})"
+        if seconds > _AUTO_VERIFY_SECONDS:
+            return f"{_NOT_RUN} (--verify always: about {terminal.format_duration(seconds)})"
+    report = library.verify(target.name)
+    return f"matches PyTorch {report.how} (error {report.error:.1e})"
+
+
+def verify(options: ModelOptions, names: Sequence[str], cpu: str | None) -> None:
+    chosen = _resolve(names)
+    for target in chosen:
+        emulate.runner(target, cpu)
+
+    results, failures = [], []
+    try:
+        with terminal.progress() as step:
+            library = _compile(options, step)
+            for target in chosen:
+                try:
+                    results.append(str(library.verify(target.name, cpu)))
+                except MismatchError as error:
+                    failures.append(str(error))
+    finally:
+        for line in results:
+            terminal.say(line)
+    if failures:
+        raise MismatchError("\n".join(failures))
+
+
+def run(
+    options: ModelOptions,
+    paths: Sequence[Path],
+    method: str | None,
+    threads: int,
+    save: Path | None,
+) -> None:
+    if save:
+        arrays.check_save_path(save)
+        _check_folder("--save", save.parent)
+    files = [arrays.read(path) for path in paths]
+    with terminal.progress() as step:
+        library = _compile(options, step)
+        methods = {entry["name"]: entry for entry in library.signature["methods"]}
+        name = next(iter(methods)) if method is None else method
+        if name not in methods:
+            raise UsageError(f"--method {name!r}: the model's methods are {', '.join(methods)}")
+        step(f"running {name} on {', '.join(map(str, paths)) or 'the example inputs'}")
+        inputs = (
+            arrays.arrange(files, methods[name]["inputs"])
+            if files
+            else library.example_inputs(name)
+        )
+        results = library.session(threads=threads).run_flat(name, inputs)
+    outputs = {e["name"]: array for e, array in zip(methods[name]["outputs"], results, strict=True)}
+    summaries.print_outputs(outputs, library.signature["labels"])
+    if save:
+        arrays.save(save, outputs)
+
+
+def inspect(options: ModelOptions) -> None:
+    with terminal.progress() as step:
+        library = _compile(options, step)
+    summaries.print_signature(library.signature)
+    terminal.say()
+    terminal.say(library.explain())
+
+
+def _compile(options: ModelOptions, step: Step) -> "Library":
+    specs = input_specs.parse(options.inputs)
+    step(f"loading {options.model}")
+    import torchferry
+    from torchferry.capture import sources
+
+    source = sources.load(options.model, options.trust)
+    if options.name is None:
+        try:
+            options.check_name(source.name)
+        except UsageError as error:
+            raise UsageError(f"{error} (--name)") from error
+    if specs.inputs:
+        args, dynamic_shapes = input_specs.make_examples(specs, source.args or ())
+        source = replace(source, args=args, kwargs=None, dynamic_shapes=dynamic_shapes)
+    elif source.args is None:
+        raise UsageError(
+            f"{options.model} has no example inputs; describe each input, as in "
+            "--input 'float32[1,3,224,224]'"
+        )
+    return torchferry.compile(source, name=options.name, weights=options.weights, progress=step)
+
+
+def _resolve(names: Sequence[str]) -> list[Target]:
+    return targets.resolve(
+        [name.strip().lower() for text in names for name in text.split(",")] or "host"
+    )
+
+
+def _check_folder(option: str, folder: Path) -> None:
+    """`folder` need not exist yet, but it must be possible to make it and write there."""
+    folder = folder.absolute()
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not nearest.is_dir():
+        raise UsageError(f"{option}: {nearest} is not a folder")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise UsageError(f"{option}: {nearest} is not writable")

@@ -1,0 +1,75 @@
+"""Signatures and outputs, worded for people."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from torchferry.cli import terminal
+from torchferry.cli.arrays import Array
+
+_SHOWN_VALUES = 6
+_SHOWN_LABELS = 5
+_SHOWN_ROWS = 32
+
+
+def print_signature(signature: Mapping[str, Any]) -> None:
+    title = ": ".join(filter(None, (signature["name"], signature["description"])))
+    terminal.say(terminal.one_line(title))
+    for method in signature["methods"]:
+        terminal.say(f"{method['name']}({_tensors(method['inputs'])})")
+        terminal.say(f"  -> {_tensors(method['outputs']) or 'nothing'}")
+        for name, bounds in method["sizes"].items():
+            terminal.say(f"  {bounds['min']} <= {name} <= {bounds['max']}")
+    if labels := signature["labels"]:
+        first = "; ".join(labels[:3]) + ("; ..." if len(labels) > 3 else "")
+        terminal.say(f"{len(labels)} labels: {terminal.one_line(first)}")
+
+
+def print_outputs(outputs: Mapping[str, Array], labels: Sequence[str]) -> None:
+    terminal.table(
+        ("output", "type", "values"),
+        [(name, _type(a.dtype.name, a.shape), _values(a)) for name, a in outputs.items()],
+    )
+    scores = next(iter(outputs.values()), np.empty(0))
+    if len(labels) > 1 and scores.size and scores.shape[-1:] == (len(labels),):
+        terminal.say()
+        _print_labels(scores.astype(np.float64), labels)
+
+
+def _print_labels(scores: Array, labels: Sequence[str]) -> None:
+    """The best few labels of a single prediction, or the best one of each of several."""
+    rows = scores.reshape(-1, len(labels))
+    with np.errstate(invalid="ignore"):
+        weights = np.exp(rows - rows.max(axis=1, keepdims=True))
+    shares = weights / weights.sum(axis=1, keepdims=True)
+    best = np.argsort(-rows, axis=1, kind="stable")[:, : _SHOWN_LABELS if len(rows) == 1 else 1]
+    lines = [
+        (str(row), labels[index], f"{rows[row, index]:.4g}", f"{shares[row, index]:.1%}")
+        for row, indices in enumerate(best[:_SHOWN_ROWS])
+        for index in indices
+    ]
+    first = int(len(rows) == 1)
+    terminal.table(("row", "label", "score", "softmax")[first:], [line[first:] for line in lines])
+    if len(rows) > _SHOWN_ROWS:
+        terminal.say(f"and {len(rows) - _SHOWN_ROWS} more rows")
+
+
+def _tensors(entries: Iterable[Mapping[str, Any]]) -> str:
+    return ", ".join(f"{e['name']}: {_type(e['dtype'], e['shape'])}" for e in entries)
+
+
+def _type(dtype: str, shape: Iterable[object]) -> str:
+    return f"{dtype}[{','.join(map(str, shape))}]"
+
+
+def _values(array: Array) -> str:
+    if array.size <= _SHOWN_VALUES:
+        return ", ".join(map(_number, array.reshape(-1).tolist())) or "none"
+    with np.errstate(invalid="ignore", over="ignore"):
+        mean = float(array.mean(dtype=np.float64))
+    return f"min {_number(array.min().item())}, mean {mean:.5g}, max {_number(array.max().item())}"
+
+
+def _number(value: float) -> str:
+    return f"{value:.5g}" if isinstance(value, float) else str(value)
