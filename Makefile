@@ -1,0 +1,67 @@
+PYTHON ?= python3
+# Installed first and alone, so that pip takes a CPU build where one is on offer.
+TORCH := torch==2.13.0
+BIN := .venv/bin
+READY := .venv/.ready
+DEMO := build/demo
+C_FILES = $(shell find src tests -name '*.c' -o -name '*.h')
+
+.PHONY: help setup test lint format tools demo bench
+
+help:
+	@echo "make demo    compile ResNet-50, build wheels and classify a photograph with one"
+	@echo "make test    run the tests"
+	@echo "make lint    check formatting, types and import layers (make format mends the first)"
+	@echo "make tools   fetch the other Pythons that wheels are tested on (needs micromamba)"
+	@echo "make bench   measure latency beside ONNX Runtime"
+
+setup: $(READY)
+
+$(READY): pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install $(TORCH)
+	$(BIN)/python -m pip install -e '.[dev]'
+	touch $@
+
+test: $(READY)
+	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+
+format: $(READY)
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(C_FILES)
+
+tools: .tools/python3.9/bin/python .tools/python3.14/bin/python .tools/python3.14t/bin/python
+
+.tools/python3.9/bin/python: PACKAGES := python=3.9
+.tools/python3.14/bin/python: PACKAGES := python=3.14 python-gil
+.tools/python3.14t/bin/python: PACKAGES := python-freethreading=3.14
+.tools/python%/bin/python:
+	@command -v micromamba >/dev/null || { echo "make tools needs micromamba on PATH" >&2; exit 1; }
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.tools/python$*" \
+		--override-channels --channel conda-forge $(PACKAGES) pip
+
+demo: $(READY)
+	rm -rf $(DEMO)
+	$(BIN)/torchferry build hf:microsoft/resnet-50 --target ios --target host --out $(DEMO)/wheels
+	$(BIN)/python examples/demo/save_photograph.py $(DEMO)/cat.ppm
+	$(BIN)/python -m venv $(DEMO)/venv
+	$(DEMO)/venv/bin/python -m pip install --no-index --find-links $(DEMO)/wheels resnet_50
+	$(DEMO)/venv/bin/python -I examples/demo/classify.py $(DEMO)/cat.ppm
+
+# The peers live apart, so that nothing in .venv can come to depend on them.
+.tools/bench/.ready: pyproject.toml
+	test -x .tools/bench/bin/python || $(PYTHON) -m venv .tools/bench
+	.tools/bench/bin/python -m pip install $(TORCH)
+	.tools/bench/bin/python -m pip install -e '.[hub]' onnxruntime onnx onnxscript
+	touch $@
+
+bench: .tools/bench/.ready
+	.tools/bench/bin/python benchmarks/run.py
