@@ -76,7 +76,7 @@ class Runner:
 
     def _environment(self) -> dict[str, str]:
         if self._under_wine:
-            return wine.environment(self.launcher[0])
+            return wine.environment(under_qemu=self.emulated)
         if self.target.os == "android":
             return {"LD_LIBRARY_PATH": "."}
         return {key: os.environ[key] for key in ("SYSTEMROOT",) if key in os.environ}
@@ -120,12 +120,13 @@ def runner(target: Target, cpu: str | None = None) -> Runner:
     if target.name == "windows-x86_64":
         if machine.arch != target.arch:
             raise EmulatorError(f"running {target.name} needs wine on an x86-64 machine")
-        if cpu is not None:
-            raise UsageError(
-                f"{target.name} runs under wine, on this machine's own CPU; "
-                f"use linux-x86_64 to test the same kernels on {cpu}"
-            )
-        return Runner(target=target, system=target, how="under wine", launcher=wine.command(target))
+        return Runner(
+            target=target,
+            system=target,
+            how="under wine" if cpu is None else f"under qemu ({cpu}) and wine",
+            emulated=cpu is not None,
+            launcher=wine.command(target, cpu),
+        )
 
     system = TARGETS[f"linux-{target.arch}"]
     if cpu is None and target.arch == machine.arch:

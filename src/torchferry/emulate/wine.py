@@ -9,24 +9,36 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from torchferry.emulate import qemu
 from torchferry.errors import EmulatorError
 from torchferry.targets import Target
 from torchferry.toolchain import cache_folder
 
 _SET_UP_SECONDS = 600
+_INSTALL = "on Debian or Ubuntu: sudo apt-get install wine wine64"
+_LOADER_FOLDERS = "/usr/lib/wine:/usr/bin:/usr/local/bin"
 
 
-def command(target: Target) -> tuple[str, ...]:
+def command(target: Target, cpu: str | None) -> tuple[str, ...]:
+    """What to put before a Windows program; with `cpu`, wine itself runs under qemu."""
+    program = _program()
+    if cpu is None:
+        return (program,)
+    # qemu cannot follow the script that distributions install as `wine`.
+    loader = shutil.which("wine64", path=_LOADER_FOLDERS)
+    if loader is None:
+        raise EmulatorError(f"running {target.name} on another CPU needs wine64; {_INSTALL}")
+    return (*qemu.command(target, cpu), loader)
+
+
+def _program() -> str:
     program = shutil.which("wine") or shutil.which("wine64")
     if program is None:
-        raise EmulatorError(
-            f"running {target.name} on this machine needs wine; "
-            "on Debian or Ubuntu: sudo apt-get install wine wine64"
-        )
-    return (program,)
+        raise EmulatorError(f"running windows-x86_64 on this machine needs wine; {_INSTALL}")
+    return program
 
 
-def environment(program: str) -> dict[str, str]:
+def environment(under_qemu: bool) -> dict[str, str]:
     """The variables to run wine with. The first call sets its prefix up, which takes seconds."""
     home = cache_folder() / "wine"
     prefix, ready = home / "prefix", home / "prefix" / "torchferry-ready"
@@ -44,18 +56,19 @@ def environment(program: str) -> dict[str, str]:
         with _locked(home / "lock"):
             if not (ready.exists() and (prefix / "drive_c/windows/system32/kernel32.dll").exists()):
                 shutil.rmtree(prefix, ignore_errors=True)
-                _set_up(program, variables)
+                _set_up(variables)
                 ready.touch()
     except (OSError, subprocess.TimeoutExpired) as error:
         raise EmulatorError(f"cannot set wine up in {prefix}: {error}") from error
-    return variables
+    # Otherwise wine starts itself afresh, which takes it out of qemu and onto the real CPU.
+    return {**variables, "WINELOADERNOEXEC": "1"} if under_qemu else variables
 
 
-def _set_up(program: str, variables: dict[str, str]) -> None:
+def _set_up(variables: dict[str, str]) -> None:
     # A file, because wine's server would hold a pipe open after the command has ended.
     with tempfile.TemporaryFile() as log:
         done = subprocess.run(
-            [program, "wineboot", "--init"],
+            [_program(), "wineboot", "--init"],
             env=variables,
             stdin=subprocess.DEVNULL,
             stdout=log,

@@ -23,6 +23,7 @@ def read(path: Path) -> MachOFacts | None:
     header, version, encryption = binary.header, binary.build_version, binary.encryption_info
     own = MachO.LoadCommand.TYPE.ID_DYLIB
     dependencies = tuple(each.name for each in binary.libraries if each.command != own)
+    platform, build_tools = _platform_and_tools(version) if version else (None, ())
     sections = list(binary.sections)
     kinds = {section.type for section in sections}
     first_content = min((section.offset for section in sections if section.offset), default=0)
@@ -42,9 +43,9 @@ def read(path: Path) -> MachOFacts | None:
         has_initializers=bool(
             kinds & {_SECTION.MOD_INIT_FUNC_POINTERS, _SECTION.INIT_FUNC_OFFSETS}
         ),
-        platform=version.platform.value if version else None,
+        platform=platform,
         minimum_os=tuple(version.minos[:2]) if version else None,
-        build_tools=tuple(tool.tool.value for tool in version.tools) if version else (),
+        build_tools=build_tools,
         uuid=bytes(binary.uuid.uuid) if binary.uuid else None,
         header_padding=first_content - _HEADER_BYTES - header.sizeof_cmds,
         is_two_level=header.has(MachO.Header.FLAGS.TWOLEVEL),
@@ -61,6 +62,12 @@ def read(path: Path) -> MachOFacts | None:
             else None
         ),
     )
+
+
+def _platform_and_tools(version: MachO.BuildVersion) -> tuple[int, tuple[int, ...]]:
+    """From the command's bytes, because lief warns about numbers that it has no name for."""
+    _, _, platform, _, _, _, *tools = memoryview(bytes(version.data)).cast("I")
+    return platform, tuple(tools[::2])
 
 
 def _bindings(binary: MachO.Binary, dependencies: tuple[str, ...]) -> tuple[Binding, ...]:

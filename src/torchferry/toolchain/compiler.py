@@ -82,7 +82,12 @@ def _flags(target: Target) -> list[str]:
         flags += [f"-mcpu={target.cpu}", "-mno-outline-atomics"]
     else:
         flags += [f"-march={target.cpu}", "-mtune=generic"]
-    return flags if target.format == "pe" else [*flags, "-fPIC"]
+    if target.format != "pe":
+        flags.append("-fPIC")
+    if target.format != "macho":
+        # Windows requires these, and crash reports need them; Apple's follow the frame pointer.
+        flags.append("-fasynchronous-unwind-tables")
+    return flags
 
 
 def _compile(unit: str, sources: Mapping[str, str], target: Target, folder: Path) -> str:

@@ -36,6 +36,7 @@ _DROPPED = {
     _Command.VERSION_MIN_MACOSX,
     _Command.VERSION_MIN_IPHONEOS,
     _Command.BUILD_VERSION,
+    _Command.FUNCTION_STARTS,  # zig leaves the table empty, without even its terminator
 }
 _HEADER_BYTES = 32
 _COMMAND_COUNT_OFFSET = 16
@@ -103,9 +104,8 @@ def _linkedit(image: bytearray, start: int, commands: dict[int, bytearray], expo
     for offset, size in struct.iter_unpack("<II", info[8:40]):  # rebase, bind, weak, lazy
         fixups += place(image[offset : offset + size]) if size else (0, 0)
     _set_fields(info, *fixups, *place(_export_trie(export, export_address)))
-    for kind in (_Command.FUNCTION_STARTS, _Command.DATA_IN_CODE):
-        offset, size = _fields(commands[kind])
-        _set_fields(commands[kind], *place(image[offset : offset + size]))
+    offset, size = _fields(commands[_Command.DATA_IN_CODE])
+    _set_fields(commands[_Command.DATA_IN_CODE], *place(image[offset : offset + size]))
 
     symbols_offset, _ = place(symbols)
     indirect_offset, _ = place(indirect)
