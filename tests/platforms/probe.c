@@ -15,10 +15,27 @@ extern const unsigned char tf_embedded_weights[] __attribute__((visibility("hidd
 static int64_t weights_file = -1;
 
 /* Jumps far past the stack's guard page, lowest address first. */
-static void deep(const double *in, double *out) {
+__attribute__((noinline)) static void use_large_frame(const double *in, double *out) {
     volatile char frame[300000];
     frame[(int)in[0]] = 42;
     out[0] = frame[(int)in[0]];
+}
+
+#ifdef _WIN32
+__declspec(dllimport) void *VirtualAlloc(void *at, size_t bytes, uint32_t kind,
+                                         uint32_t protection);
+__declspec(dllimport) int VirtualFree(void *at, size_t bytes, uint32_t kind);
+#endif
+
+static void deep(const double *in, double *out) {
+#ifdef _WIN32
+    /* wine commits a whole stack at once. Make it as on Windows: a guard page, then nothing. */
+    enum { PAGE = 4096, MEM_COMMIT = 0x1000, MEM_DECOMMIT = 0x4000, GUARDED_READ_WRITE = 0x104 };
+    char *guard = (char *)((uintptr_t)__builtin_frame_address(0) & -PAGE) - 8 * PAGE;
+    VirtualFree(guard - 100 * PAGE, 100 * PAGE, MEM_DECOMMIT);
+    VirtualAlloc(guard, PAGE, MEM_COMMIT, GUARDED_READ_WRITE);
+#endif
+    use_large_frame(in, out);
 }
 
 static void crash(const double *in, double *out) {

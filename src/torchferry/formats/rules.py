@@ -123,7 +123,7 @@ def _apple_pages(facts: MachOFacts, target: Target) -> Iterator[str]:
         yield "it has no LC_ENCRYPTION_INFO_64, which the App Store requires"
     elif encryption.system:
         yield "it is marked as already encrypted"
-    elif (encryption.offset, encryption.offset + encryption.size) != (page, text_end):
+    elif encryption.size % page or (encryption.offset, encryption.size) != (page, text_end - page):
         yield "its range to encrypt is not the pages of __TEXT after the first"
 
 
