@@ -51,11 +51,9 @@ static void run_narrow(tf_tile_kernel kernel, const tf_tile *tile, int64_t rows,
     tf_tile wide = *tile;
     wide.out = out;
     wide.out_stride = TF_PANEL;
-    if (tile->initial_stride) {
-        copy_tile(out, TF_PANEL, tile->initial, tile->initial_stride, rows, columns);
-        wide.initial = out;
-        wide.initial_stride = TF_PANEL;
-    }
+    copy_tile(out, TF_PANEL, tile->initial, tile->initial_stride, rows, columns);
+    wide.initial = out;
+    wide.initial_stride = TF_PANEL;
     if (tile->residual) {
         copy_tile(residual, TF_PANEL, tile->residual, tile->out_stride, rows, columns);
         wide.residual = residual;
@@ -64,13 +62,13 @@ static void run_narrow(tf_tile_kernel kernel, const tf_tile *tile, int64_t rows,
     copy_tile(tile->out, tile->out_stride, out, TF_PANEL, rows, columns);
 }
 
-/* Adds the products from `start` on, as many as `tile` spans, to every tile of the block. */
+/* Adds the products that `tile` spans, from `first_tap` on, to every tile of the block. */
 static void multiply_slice(const tf_microkernels *microkernels, const tf_block *block,
-                           tf_tile *tile, int64_t start) {
+                           tf_tile *tile, int64_t first_tap) {
+    const int64_t start = first_tap * block->depth + tile->row_offset;
     const int64_t total = block->taps * block->depth, span = tile->taps * tile->depth;
     const int is_first = start == 0, is_last = start + span == total;
-    const float *const *rows = block->rows + start / block->depth * block->row_count;
-    tile->row_offset = start % block->depth;
+    const float *const *rows = block->rows + first_tap * block->row_count;
     tile->initial_stride = is_first ? 0 : block->out_stride;
     tile->low = is_last ? block->low : -__builtin_inff();
     tile->high = is_last ? block->high : __builtin_inff();
@@ -110,14 +108,16 @@ void tf_multiply_block(const tf_microkernels *microkernels, const tf_block *bloc
     tf_tile tile = {.tap_stride = block->row_count, .out_stride = block->out_stride};
     /* With one tile of rows nothing is read twice, and whole panels stream best. */
     int64_t limit = block->row_count > microkernels->product_rows ? SLICE_DEPTH : INT32_MAX;
-    int64_t slices_per_tap = parts(block->depth, limit);
+    int64_t slices_per_tap = block->depth > limit ? parts(block->depth, limit) : 1;
     int64_t slice_depth = parts(parts(block->depth, slices_per_tap), 4) * 4;
-    int64_t taps_per_slice = slices_per_tap > 1 ? 1 : limit / block->depth;
+    int64_t taps_per_slice = slices_per_tap > 1 || !block->depth ? 1 : limit / block->depth;
     for (int64_t tap = 0; tap < block->taps; tap += taps_per_slice) {
         tile.taps = least(taps_per_slice, block->taps - tap);
-        for (int64_t done = 0; done < block->depth; done += slice_depth) {
-            tile.depth = least(slice_depth, block->depth - done);
-            multiply_slice(microkernels, block, &tile, tap * block->depth + done);
-        }
+        tile.row_offset = 0;
+        do { /* once even for a depth of zero, which leaves the bias */
+            tile.depth = least(slice_depth, block->depth - tile.row_offset);
+            multiply_slice(microkernels, block, &tile, tap);
+            tile.row_offset += tile.depth;
+        } while (tile.row_offset < block->depth);
     }
 }

@@ -124,7 +124,16 @@ int32_t tf_check_call(tf_call *call, const char *name, const tf_input *inputs, i
             return tf_fail(error, TF_BAD_ARGUMENT, ": expected data, got a null pointer");
         }
     }
-    return TF_OK;
+    const char *objection = method->objection(call->sizes);
+    if (!objection) return TF_OK;
+    tf_say(error, objection);
+    for (int32_t size = 0; size < method->size_count; size++) {
+        tf_say(error, size ? ", " : "; got ");
+        tf_say(error, method->sizes[size].name);
+        tf_say_with(error, " = \1 in ", call->sizes[size], 0);
+        tf_say(error, origins[size]->name);
+    }
+    return TF_BAD_ARGUMENT;
 }
 
 uint64_t tf_shape_output(const tf_call *call, int32_t index, tf_output *output) {

@@ -92,9 +92,6 @@ TF_INLINE int64_t tf_min(int64_t a, int64_t b) {
 TF_INLINE int64_t tf_max(int64_t a, int64_t b) {
     return a > b ? a : b;
 }
-TF_INLINE int64_t tf_ceil_div(int64_t a, int64_t b) {
-    return (a + b - 1) / b;
-}
 
 /* Integer division that cannot trap. A check before the kernel reports a zero divisor. */
 TF_INLINE int64_t tf_trunc_div(int64_t a, int64_t b) {

@@ -7,6 +7,14 @@
 #include "torchferry.h"
 
 #define TF_WEIGHTS_HEADER_BYTES 64
+#define TF_UNUSED __attribute__((unused))
+#if defined(_WIN32)
+#define TF_EXPORT __declspec(dllexport)
+#define TF_HIDDEN
+#else
+#define TF_EXPORT __attribute__((visibility("default")))
+#define TF_HIDDEN __attribute__((visibility("hidden")))
+#endif
 
 /* Buffers in the order that operands number them. A method's inputs follow, then its outputs. */
 enum { TF_BUFFER_WEIGHTS, TF_BUFFER_ARENA, TF_BUFFER_STATE, TF_FIRST_ARGUMENT };
@@ -66,6 +74,8 @@ typedef struct tf_method {
     int32_t input_count, output_count, size_count, step_count;
     const tf_argument *inputs, *outputs;
     const tf_size *sizes;
+    /* Null if the method is valid for these sizes, else a message that says why not. */
+    const char *(*objection)(const int64_t *sizes);
     void (*output_shape)(const int64_t *sizes, int32_t output, int64_t *shape);
     const tf_step *steps;
     const uint64_t *operands;
@@ -88,6 +98,6 @@ typedef struct tf_program {
 
 extern const tf_program tf_the_program;
 extern const tf_variant tf_variant_avx2, tf_variant_neon, tf_variant_portable;
-extern const tf_api tf_the_api;
+extern const tf_api tf_function_table;
 
 #endif

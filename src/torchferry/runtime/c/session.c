@@ -170,7 +170,7 @@ static const char *describe(void) {
     return tf_the_program.description;
 }
 
-const tf_api tf_the_api = {
+const tf_api tf_function_table = {
     .version = TF_ABI_VERSION,
     .size = sizeof(tf_api),
     .describe = describe,

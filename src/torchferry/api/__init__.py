@@ -1,0 +1,1 @@
+"""The public interface: `compile`, and the library that it returns."""

@@ -1,0 +1,123 @@
+"""A plan in words: as JSON for bindings, and as a page for people."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torchferry.codegen import Generated
+from torchferry.codegen.tables import Step
+from torchferry.ir.graph import Graph
+from torchferry.ir.nodes import Node, Product
+from torchferry.ir.value import Value
+from torchferry.passes.plan import Plan
+
+FORMAT = 1
+
+
+def _tensors(values: Mapping[str, Value]) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": name,
+            "dtype": value.dtype.name,
+            "shape": [str(n) if n.constant is None else n.constant for n in value.shape],
+        }
+        for name, value in values.items()
+    ]
+
+
+def flops(graph: Graph, sizes: Mapping[str, int] | None = None) -> int:
+    """At the given sizes, or else at the largest."""
+    return sum(
+        max(node.flops.most if sizes is None else node.flops.evaluate(sizes), 0)
+        for node in graph.nodes
+    )
+
+
+def signature(
+    plan: Plan, name: str, description: str, labels: Sequence[str], storage: str
+) -> dict[str, Any]:
+    methods = [
+        {
+            "name": graph.name,
+            "inputs": _tensors(graph.inputs),
+            "outputs": _tensors(graph.outputs),
+            "sizes": {s.name: {"min": s.bounds[0], "max": s.bounds[1]} for s in graph.sizes},
+            "flops": flops(graph),
+        }
+        for graph in (method.graph for method in plan.methods)
+    ]
+    return {
+        "format": FORMAT,
+        "name": name,
+        "description": description,
+        "labels": list(labels),
+        "methods": methods,
+        "weights": {"storage": storage, "bytes": plan.weights.size},
+        "arena_bytes": plan.arena_bytes,
+        "state_bytes": plan.weights.state_bytes,
+    }
+
+
+def _amount(size: int) -> str:
+    for unit, factor in (("GB", 1e9), ("MB", 1e6), ("KB", 1e3)):
+        if size >= factor:
+            return f"{size / factor:.1f} {unit}"
+    return f"{size} bytes"
+
+
+def _heading(graph: Graph) -> str:
+    def listed(values: Mapping[str, Value]) -> str:
+        return ", ".join(f"{name}: {value.signature}" for name, value in values.items())
+
+    bounds = "".join(f", {s.bounds[0]} <= {s.name} <= {s.bounds[1]}" for s in graph.sizes)
+    return f"{graph.name}({listed(graph.inputs)}) -> ({listed(graph.outputs)}){bounds}"
+
+
+def _kernel_name(node: Node, step: Step) -> str:
+    if not isinstance(node, Product):
+        return step.kind
+    epilogue = node.epilogue
+    stages = {
+        "bias": node.bias,
+        "residual": epilogue.residual,
+        "clamp": math.isfinite(epilogue.low) or math.isfinite(epilogue.high),
+        "elementwise": epilogue.finish,
+    }
+    return " + ".join([step.kind, *(stage for stage, is_used in stages.items() if is_used)])
+
+
+def _operators(node: Node) -> str:
+    names = (origin.operator.removeprefix("aten.").split(".")[0] for origin in node.origins)
+    lines = [origin.line for origin in node.origins if origin.line]
+    return (", ".join(dict.fromkeys(names)) or "copy") + (f" ({lines[0]})" if lines else "")
+
+
+def _table(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def explanation(plan: Plan, generated: Generated, name: str, storage: str) -> str:
+    lines = [
+        f"{name}: {generated.kernel_count} distinct kernels, back end cpu",
+        f"weights {_amount(plan.weights.size)} ({storage}), arena {_amount(plan.arena_bytes)}, "
+        f"state {_amount(plan.weights.state_bytes)}, scratch {_amount(plan.scratch_bytes)} a thread",
+    ]
+    for graph in (method.graph for method in plan.methods):
+        steps = generated.steps[graph.name]
+        rows = [
+            (str(number), _kernel_name(node, step), node.output.signature, _operators(node))
+            for number, (node, step) in enumerate(zip(graph.nodes, steps, strict=False))
+        ]
+        kinds = Counter(step.kind for step in steps).most_common()
+        lines += [
+            "",
+            _heading(graph),
+            f"{flops(graph) / 1e9:.3g} GFLOP at most; "
+            + ", ".join(f"{count} x {kind}" for kind, count in kinds),
+            *_table([("step", "kernel", "result", "fused operators"), *rows]),
+        ]
+        if graph.updates:
+            lines.append(f"  then updates the state: {', '.join(graph.updates)}")
+    return "\n".join(lines)

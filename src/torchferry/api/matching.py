@@ -1,0 +1,58 @@
+"""What it means to match eager PyTorch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from torchferry.errors import MismatchError
+from torchferry.ir.value import Array
+
+TOLERANCE = 1e-4
+"""Of the largest magnitude in eager's output."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One call, and eager's answer."""
+
+    method: str
+    inputs: Sequence[Array]
+    outputs: dict[str, Array]
+
+
+def _first(flags: Array) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(np.argmax(flags), flags.shape)))
+
+
+def relative_error(name: str, got: Array, expected: Array) -> float:
+    """Raise MismatchError unless the arrays match."""
+    if (got.dtype, got.shape) != (expected.dtype, expected.shape):
+        raise MismatchError(
+            f"{name} is {got.dtype}{list(got.shape)}; "
+            f"eager gives {expected.dtype}{list(expected.shape)}"
+        )
+    wrong, error = np.asarray(got != expected), 0.0
+    if expected.dtype.kind == "f":
+        is_finite = np.isfinite(expected) & np.isfinite(got)
+        ours, eagers = (np.where(is_finite, side, 0).astype(np.float64) for side in (got, expected))
+        distance, largest = np.abs(ours - eagers), np.abs(eagers).max(initial=0)
+        error = float(distance.max(initial=0) / (largest or 1))
+        are_both_nan = np.isnan(got) & np.isnan(expected)
+        wrong = np.where(is_finite, distance > TOLERANCE * largest, wrong & ~are_both_nan)
+    if wrong.any():
+        at = _first(wrong)
+        size = f" by up to {error:.1e} of its largest magnitude" if error > TOLERANCE else ""
+        raise MismatchError(
+            f"{name} differs from eager{size} in {wrong.sum()} of {wrong.size} elements; "
+            f"at {list(at)} it is {got[at]} and eager gives {expected[at]}"
+        )
+    return error
+
+
+def largest_error(sample: Sample, outputs: Sequence[Array], context: str) -> float:
+    errors = (
+        relative_error(f"{context}: {sample.method}'s {name}", np.asarray(got), expected)
+        for got, (name, expected) in zip(outputs, sample.outputs.items(), strict=True)
+    )
+    return max(errors, default=0.0)

@@ -1,0 +1,61 @@
+"""Checks the options of `compile`, before any slow work."""
+
+import keyword
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchferry.capture.export import Method
+from torchferry.errors import UsageError
+
+LONGEST_NAME = 64
+MOST_EMBEDDED_BYTES = 256 * 2**20
+# Attributes of libraries and sessions, here and in generated packages.
+RESERVED_METHODS = frozenset(
+    ["benchmark", "build", "close", "describe", "estimate_verify_seconds", "example_inputs", "explain", "isa", "labels", "load", "name", "package", "reset", "run", "run_flat", "session", "signature", "sources", "threads", "verify", "weights_file"]
+)
+
+
+def check_name(what: str, name: object) -> None:
+    is_identifier = isinstance(name, str) and re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII)
+    if not is_identifier or keyword.iskeyword(str(name)) or len(str(name)) > LONGEST_NAME:
+        raise UsageError(
+            f"{what} {name!r} is not an identifier: use up to {LONGEST_NAME} ASCII letters, "
+            "digits and underscores, starting with a letter, and no Python keyword"
+        )
+
+
+def check_choice(option: str, value: object, choices: tuple[str | None, ...]) -> None:
+    if value not in choices:
+        raise UsageError(
+            f"{option}={value!r} is not supported; use {' or '.join(map(repr, choices))}"
+        )
+
+
+def as_labels(labels: Iterable[str]) -> list[str]:
+    listed = list(labels)
+    if isinstance(labels, str | Mapping) or not all(isinstance(label, str) for label in listed):
+        raise UsageError("labels must be a list of strings, one for each class")
+    return listed
+
+
+def as_arguments(args: Any) -> tuple[Any, ...]:
+    if isinstance(args, torch.Tensor | np.ndarray):
+        return (args,)
+    if not isinstance(args, tuple | list):
+        raise UsageError(f"example arguments must be a tuple, not {type(args).__name__}")
+    return tuple(args)
+
+
+def named_methods(methods: Mapping[str, Any] | None) -> dict[str, Method]:
+    named = {}
+    for name, call in (methods or {}).items():
+        check_name("the method name", name)
+        if name in RESERVED_METHODS:
+            raise UsageError(f"a method cannot be called {name!r}: libraries use that name")
+        call = call if isinstance(call, Method) else Method(call)
+        named[name] = Method(as_arguments(call.args), call.kwargs, call.dynamic_shapes)
+    return named

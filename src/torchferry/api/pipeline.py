@@ -1,0 +1,113 @@
+"""The whole compiler, on one page."""
+
+import json
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from torchferry.api import describing, options, oracle
+from torchferry.api.library import Compiled, Library, Progress
+from torchferry.capture import sources
+from torchferry.capture.export import Captured, Method, capture
+from torchferry.codegen import generate
+from torchferry.errors import UsageError
+from torchferry.lower import lower
+from torchferry.passes import optimize
+from torchferry.passes.plan import make_plan
+
+
+def _capture_all(model: Any, main: Method | None, named: Mapping[str, Method]) -> list[Captured]:
+    if main is None and not named:
+        raise UsageError("give example inputs, as in torchferry.compile(model, (x,))")
+    if main is not None and "forward" in named:
+        raise UsageError("forward has example inputs twice: in args and in methods")
+    calls = {"forward": main, **named} if main else named
+    return [
+        capture(model, name, None if name == "forward" else name, call)
+        for name, call in calls.items()
+    ]
+
+
+def _main_call(
+    source: sources.Source, args: Any, kwargs: Any, dynamic_shapes: Any
+) -> Method | None:
+    if args is None and kwargs is None:
+        args, kwargs = source.args, source.kwargs
+        dynamic_shapes = source.dynamic_shapes if dynamic_shapes is None else dynamic_shapes
+    if args is None and kwargs is None:
+        return None
+    return Method(() if args is None else options.as_arguments(args), kwargs, dynamic_shapes)
+
+
+def compile(
+    model: Any,
+    args: Any = None,
+    kwargs: dict[str, Any] | None = None,
+    name: str | None = None,
+    dynamic_shapes: Any = None,
+    quantize: str | None = None,
+    backend: str = "cpu",
+    *,
+    methods: Mapping[str, Any] | None = None,
+    weights: str | None = None,
+    labels: Iterable[str] | None = None,
+    description: str | None = None,
+    trust: bool = False,
+    progress: Progress | None = None,
+) -> Library:
+    """Compile a model to native code, and check it against eager on the example inputs.
+
+    `model` is a module, a function, an ExportedProgram, a .pt2 file, "file.py:factory" or
+    "hf:ID". `dynamic_shapes` is as in torch.export, with upper bounds. `methods` maps further
+    methods of the module to their example arguments, or to a `Method`. `weights` is "embedded"
+    or "file"; by default, up to 256 MB are embedded. `trust` lets a .pt2 file run code as it loads.
+    """
+    say = progress or (lambda _message: None)
+    if name is not None:
+        options.check_name("the model name", name)
+    options.check_choice("quantize", quantize, (None,))
+    options.check_choice("backend", backend, ("cpu",))
+    options.check_choice("weights", weights, (None, "embedded", "file"))
+    named = options.named_methods(methods)
+    source = sources.load(model, trust)
+    name = name or source.name
+    labels = options.as_labels(source.labels if labels is None else labels)
+    description = source.description if description is None else str(description)
+
+    say("Tracing the model")
+    captured = _capture_all(source.model, _main_call(source, args, kwargs, dynamic_shapes), named)
+
+    say("Lowering and fusing operators")
+    program = optimize(lower([method.aten for method in captured]))
+
+    say("Planning memory and generating C")
+    folder = tempfile.TemporaryDirectory(prefix="torchferry-", ignore_cleanup_errors=True)
+    weights_file = Path(folder.name, f"{name}.weights")
+    plan = make_plan(program, weights_file)
+    storage = weights or (
+        "embedded" if plan.weights.size <= options.MOST_EMBEDDED_BYTES else "file"
+    )
+    signature = describing.signature(plan, name, description, labels, storage)
+    generated = generate(plan, name, json.dumps(signature), storage == "embedded")
+
+    say("Running eager PyTorch")
+    samples = oracle.example_samples(captured)
+    compiled = Compiled(
+        signature=signature,
+        explanation=describing.explanation(plan, generated, name, storage),
+        sources=generated.sources,
+        weights=weights_file,
+        structures={method.aten.name: method.structure for method in captured},
+        samples=samples[: len(captured)],
+        sample_flops=sum(
+            describing.flops(graph, oracle.example_sizes(method, graph))
+            for method, graph in zip(captured, program.methods, strict=True)
+        ),
+    )
+    library = Library(compiled, folder, progress)
+    with library.session() as session:
+        say("Checking against eager")
+        oracle.check_examples(session, samples)
+        oracle.check_smallest_sizes(session, captured, program.methods)
+    return library

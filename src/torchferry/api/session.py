@@ -1,0 +1,73 @@
+"""Calling a compiled model on this machine, with PyTorch's structures in and out."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from torchferry.capture.structure import Structure
+from torchferry.errors import Error, InputError
+from torchferry.ir.value import Array
+from torchferry.runtime import binding
+
+
+def translated(error: binding.Error) -> Error:
+    return InputError(str(error)) if isinstance(error, binding.InputError) else Error(str(error))
+
+
+class Session:
+    """One copy of a model's state, working memory and threads. Methods are attributes."""
+
+    def __init__(self, native: binding.NativeSession, structures: Mapping[str, Structure]) -> None:
+        self._native, self._structures = native, structures
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.run(next(iter(self._structures)), *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name not in vars(self).get("_structures", ()):
+            raise AttributeError(f"the model has no method {name!r}")
+        return functools.partial(self.run, name)
+
+    def run(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        if method not in self._structures:
+            raise InputError(f"no method {method!r}; the model has {', '.join(self._structures)}")
+        structure = self._structures[method]
+        outputs = self.run_flat(method, structure.flatten(args, kwargs))
+        return structure.unflatten([torch.from_numpy(output) for output in outputs])
+
+    def run_flat(self, method: str, inputs: Sequence[Any]) -> list[Array]:
+        """As on a device: a list of arrays in, and a list out."""
+        try:
+            return [np.asarray(output) for output in self._native.run(method, inputs)]
+        except binding.Error as error:
+            raise translated(error) from None
+
+    def reset(self) -> None:
+        """Put the state back as it was at compile time."""
+        try:
+            self._native.reset()
+        except binding.Error as error:
+            raise translated(error) from None
+
+    def close(self) -> None:
+        self._native.close()
+
+    @property
+    def isa(self) -> str:
+        """The instruction set in use."""
+        return self._native.isa
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        self.close()

@@ -1,0 +1,30 @@
+"""What capture hands to lowering: functional ATen graphs with their parts labelled."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import sympy
+import torch
+from torch import fx
+
+
+@dataclass(frozen=True)
+class DynamicSize:
+    name: str
+    least: int
+    most: int
+
+
+@dataclass(frozen=True)
+class AtenMethod:
+    name: str
+    graph: fx.Graph
+    inputs: Mapping[str, fx.Node]
+    outputs: Mapping[str, fx.Node]
+    stored: Mapping[fx.Node, tuple[str, torch.Tensor]]
+    """Parameters, buffers and constants, with their paths in the model."""
+    updates: Mapping[str, fx.Node]
+    """New values for stored tensors, by path. What any method updates is state in all."""
+    sizes: Mapping[sympy.Symbol, DynamicSize]
+    guards: tuple[sympy.Basic, ...]
+    """What tracing assumed of the sizes."""

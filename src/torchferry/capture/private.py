@@ -1,0 +1,86 @@
+"""Every private PyTorch API that capture relies on, so that a new release breaks only this file."""
+
+import contextlib
+import logging
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import sympy
+import torch
+from torch import fx
+from torch.export import dynamic_shapes as _dynamic_shapes
+from torch.export.exported_program import _get_shape_env
+from torch.utils import _pytree as pytree
+from torch.utils._sympy import functions as size_functions
+
+__all__ = ["pytree", "size_functions"]
+
+_OUR_FOLDERS = tuple(f"{Path(file).parent}" for file in (torch.__file__, Path(__file__).parent))
+
+
+def is_users_frame(frame: traceback.FrameSummary) -> bool:
+    folders = (Path(frame.filename).is_relative_to(folder) for folder in _OUR_FOLDERS)
+    return not frame.filename.startswith("<frozen") and not any(folders)
+
+
+def _users_frames(_tracer: object, stack: traceback.StackSummary) -> traceback.StackSummary:
+    names = [frame.name for frame in stack]
+    inside = stack[names.index("_traced_call") :] if "_traced_call" in names else []
+    return traceback.StackSummary.from_list([f for f in inside if is_users_frame(f)][-1:])
+
+
+@contextlib.contextmanager
+def tracing() -> Iterator[None]:
+    """Record the user's innermost line, where export keeps only those in a `forward`, and keep
+    export from printing half a graph when it fails."""
+    logger = logging.getLogger("torch")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        with mock.patch.object(fx.proxy.TracerBase, "_filter_traceback_frames", _users_frames):
+            yield
+    finally:
+        logger.setLevel(level)
+
+
+def traced_guards(program: torch.export.ExportedProgram) -> list[sympy.Basic]:
+    """The conditions on sizes that steered tracing. A program read from a file has none."""
+    environment = _get_shape_env(program.graph_module)
+    return [environment.replace(guard.expr) for guard in environment.guards] if environment else []
+
+
+def guard_sources(program: torch.export.ExportedProgram) -> list[str]:
+    """The same conditions as Python source, which a file does keep."""
+    return list(program._guards_code)
+
+
+def size_expression(size: torch.SymInt | int) -> sympy.Expr:
+    return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
+
+
+def for_each_shape_request(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    dynamic_shapes: Any,
+    visit: Callable[[Any, Any], None],
+) -> None:
+    """Call visit(argument, its entry in dynamic_shapes), pairing them as export does."""
+    combined: Any = _dynamic_shapes._combine_args(function, args, kwargs)
+    if isinstance(dynamic_shapes, tuple | list):
+        combined = type(dynamic_shapes)(combined.values())
+    _dynamic_shapes._tree_map_with_path(
+        lambda _path, leaf, request: visit(leaf, request),
+        combined,
+        dynamic_shapes,
+        tree_name="inputs",
+    )
+
+
+def is_request_for_dynamic(dim: object) -> bool:
+    if isinstance(dim, _dynamic_shapes._DimHint):
+        return dim.type != _dynamic_shapes._DimHintType.STATIC
+    return isinstance(dim, torch.export.Dim) and not isinstance(dim, _dynamic_shapes._StaticDim)

@@ -1,0 +1,42 @@
+"""The C of one step of a launch plan."""
+
+from dataclasses import dataclass
+
+from torchferry.codegen.expressions import Writer
+from torchferry.codegen.literals import c_type
+from torchferry.ir.value import Value
+
+NAME = "KERNEL"
+"""Stands for the kernel's name until kernels with the same text have been merged."""
+ENTRY = f"static TF_TARGET int {NAME}(tf_launch *launch)"
+SIZES = "TF_UNUSED const int64_t *sizes = launch->sizes;"
+
+
+@dataclass(frozen=True)
+class Kernel:
+    text: str
+    operands: tuple[Value, ...]
+    kind: str
+    """What runs the step, for people."""
+
+
+def loop_functions(writer: Writer, suffix: str, output: Value, ranges: list[str]) -> list[str]:
+    """Wrap the writer's lines as NAME_suffix(launch, *ranges).
+
+    They go in a function of their own, since compilers heed `restrict` only on parameters.
+    """
+    pointers = [
+        f"{'' if value is output else 'const '}{c_type(value.dtype)} *restrict {writer.pointer(value)}"
+        for value in writer.used
+    ]
+    operands = [f"launch->operands[{writer.operand(value)}]" for value in writer.used]
+    declared = [f"TF_UNUSED int64_t {name}" for name in ranges]
+    inner = ", ".join([*pointers, "TF_UNUSED const int64_t *restrict sizes", *declared])
+    return [
+        f"TF_INLINE void {NAME}_{suffix}_loops({inner}) {{",
+        *writer.lines,
+        "}",
+        f"static TF_TARGET void {NAME}_{suffix}({', '.join(['const tf_launch *launch', *declared])}) {{",
+        f"{NAME}_{suffix}_loops({', '.join([*operands, 'launch->sizes', *ranges])});",
+        "}",
+    ]

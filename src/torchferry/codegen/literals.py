@@ -1,0 +1,35 @@
+"""Types, numbers and text, as C writes them."""
+
+import math
+
+from torchferry.ir.dtype import FLOATS, DType
+from torchferry.ir.scalar import Number
+
+_PLAIN = frozenset(range(0x20, 0x7F)) - set(b'"\\?')
+_BYTES_PER_LINE = 80
+
+
+def c_type(dtype: DType) -> str:
+    special = {DType.float32: "float", DType.float64: "double", DType.bool: "uint8_t"}
+    return special.get(dtype, f"{dtype.name}_t")
+
+
+def c_number(number: Number, dtype: DType) -> str:
+    if dtype not in FLOATS:
+        text = "INT64_MIN" if number == -(2**63) else str(int(number))
+    elif math.isnan(number):
+        text = "TF_NAN"
+    elif math.isinf(number):
+        text = "TF_INFINITY" if number > 0 else "-TF_INFINITY"
+    else:
+        text = f"{float(number)!r}{'f' if dtype == DType.float32 else ''}"
+    return f"({text})" if text.startswith("-") else text
+
+
+def c_string(text: str) -> str:
+    """Octal escapes end after three digits, and `?` could begin a trigraph."""
+    data = text.encode("utf-8", "replace").replace(b"\0", b" ")
+    starts = range(0, max(len(data), 1), _BYTES_PER_LINE)
+    lines = (data[start : start + _BYTES_PER_LINE] for start in starts)
+    escaped = ("".join(chr(b) if b in _PLAIN else f"\\{b:03o}" for b in line) for line in lines)
+    return "\n    ".join(f'"{line}"' for line in escaped)

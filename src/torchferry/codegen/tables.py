@@ -1,0 +1,147 @@
+"""The launch plan and the signatures, as the tables of program.h."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from torchferry.codegen.expressions import Writer
+from torchferry.codegen.literals import c_string
+from torchferry.ir.graph import Graph
+from torchferry.ir.index import Index, Symbol
+from torchferry.ir.value import Value
+from torchferry.kernels.microkernels import indented
+from torchferry.passes.plan import FIRST_ARGUMENT, MethodPlan, Place, Plan
+
+_PROLOGUE = """\
+#include "program.h"
+#define TF_TARGET
+#define TF_FMA(a, b, c) ((a) * (b) + (c))
+#include "maths.h"
+extern const unsigned char tf_embedded_weights[] TF_HIDDEN;
+"""
+
+
+@dataclass(frozen=True)
+class Step:
+    kernel: int
+    operands: tuple[Place, ...]
+    kind: str
+    failure: str | None
+
+
+def _array(type_name: str, name: str, rows: Iterable[str]) -> list[str]:
+    """C has no empty arrays, so an empty one is a null pointer."""
+    items = [f"{row}," for row in rows]
+    if not items:
+        return [f"#define {name} NULL"]
+    return [f"static const {type_name} {name}[] = {{", *items, "};"]
+
+
+def _extent(extent: Index, symbols: Sequence[Symbol]) -> str:
+    if extent.constant is not None:
+        return f"{{0, 0, {extent.constant}}}"
+    (((symbol,), scale), *rest) = extent.terms
+    number = [one.key for one in symbols].index(symbol.key)
+    return f"{{{number}, {scale}, {rest[0][1] if rest else 0}}}"
+
+
+def _argument(name: str, value: Value, extents: str = "NULL", staging: int = 0) -> str:
+    text = f"{c_string(name)}, {c_string(value.signature)}"
+    return f"{{{text}, TF_{value.dtype.name.upper()}, {value.rank}, {extents}, {staging}}}"
+
+
+def _objection(graph: Graph, prefix: str) -> list[str]:
+    writer = Writer(graph.sizes)
+    with writer.block(f"static const char *{prefix}_objection(TF_UNUSED const int64_t *sizes)"):
+        for guard in graph.guards:
+            writer.line(f"if (!{writer.expr(guard.holds)}) return {c_string(guard.message)};")
+        writer.line("return NULL;")
+    return writer.lines
+
+
+def _output_shape(graph: Graph, prefix: str) -> list[str]:
+    writer = Writer(graph.sizes)
+    parameters = (
+        "TF_UNUSED const int64_t *sizes, TF_UNUSED int32_t output, TF_UNUSED int64_t *shape"
+    )
+    with writer.block(f"static void {prefix}_output_shape({parameters})"):
+        for number, value in enumerate(graph.outputs.values()):
+            with writer.block(f"if (output == {number})"):
+                for axis, extent in enumerate(value.shape):
+                    writer.line(f"shape[{axis}] = {writer.index(extent)};")
+    return writer.lines
+
+
+def _method_tables(method: MethodPlan, steps: Sequence[Step], prefix: str) -> list[str]:
+    graph = method.graph
+    lines, inputs = [], []
+    for number, (name, value) in enumerate(graph.inputs.items()):
+        extents = f"{prefix}_extents{number}"
+        lines += _array("tf_extent", extents, (_extent(n, graph.sizes) for n in value.shape))
+        inputs.append(_argument(name, value, extents, method.staging[value]))
+    outputs = (_argument(name, value) for name, value in graph.outputs.items())
+    sizes = (f"{{{c_string(s.name)}, {s.bounds[0]}, {s.bounds[1]}}}" for s in graph.sizes)
+    step_rows = (
+        f"{{{step.kernel}, {len(step.operands)}, {c_string(step.failure) if step.failure else 'NULL'}}}"
+        for step in steps
+    )
+    operands = (
+        ", ".join(f"TF_OPERAND({place.buffer}, {place.offset})" for place in step.operands)
+        for step in steps
+        if step.operands
+    )
+    return [
+        *lines,
+        *_array("tf_argument", f"{prefix}_inputs", inputs),
+        *_array("tf_argument", f"{prefix}_outputs", outputs),
+        *_array("tf_size", f"{prefix}_sizes", sizes),
+        *_array("tf_step", f"{prefix}_steps", step_rows),
+        *_array("uint64_t", f"{prefix}_operands", operands),
+        *_objection(graph, prefix),
+        *_output_shape(graph, prefix),
+    ]
+
+
+def _method_row(graph: Graph, step_count: int, prefix: str) -> str:
+    counts = len(graph.inputs), len(graph.outputs), len(graph.sizes), step_count
+    tables = "inputs", "outputs", "sizes", "objection", "output_shape", "steps", "operands"
+    fields = [c_string(graph.name), *map(str, counts), *(f"{prefix}_{name}" for name in tables)]
+    return f"{{{', '.join(fields)}}}"
+
+
+def program_unit(
+    plan: Plan,
+    steps: Mapping[str, Sequence[Step]],
+    name: str,
+    description: str,
+    embeds_weights: bool,
+) -> str:
+    lines, rows = [], []
+    for number, method in enumerate(plan.methods):
+        own = steps[method.graph.name]
+        lines += _method_tables(method, own, f"method{number}")
+        rows.append(_method_row(method.graph, len(own), f"method{number}"))
+    arguments = (len(m.graph.inputs) + len(m.graph.outputs) for m in plan.methods)
+    operand_counts = (len(step.operands) for own in steps.values() for step in own)
+    fields = {
+        "name": c_string(name),
+        "description": c_string(description),
+        "method_count": len(rows),
+        "methods": "methods",
+        "most_buffers": FIRST_ARGUMENT + max(arguments),
+        "most_operands": max(operand_counts, default=0),
+        "arena_bytes": plan.arena_bytes,
+        "scratch_bytes": plan.scratch_bytes,
+        "state_bytes": plan.weights.state_bytes,
+        "initial_state": plan.weights.state_start,
+        "weights_bytes": plan.weights.size,
+        "embedded_weights": "tf_embedded_weights" if embeds_weights else "NULL",
+        "weights_header": f"{{{', '.join(map(str, plan.weights.header))}}}",
+    }
+    lines += [
+        *_array("tf_method", "methods", rows),
+        "const tf_program tf_the_program = {",
+        *(f".{field} = {value}," for field, value in fields.items()),
+        "};",
+        f"TF_EXPORT const tf_api *{name}_api(void) {{ return &tf_function_table; }}",
+    ]
+    return _PROLOGUE + indented(lines)

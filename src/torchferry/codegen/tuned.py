@@ -1,0 +1,152 @@
+"""C for the nodes that call the kernel library: each fills in a structure of kernels.h."""
+
+from collections.abc import Mapping, Sequence
+
+from torchferry.codegen.expressions import Writer
+from torchferry.codegen.kernel import ENTRY, NAME, SIZES, Kernel, loop_functions
+from torchferry.codegen.literals import c_number
+from torchferry.ir.dtype import DType
+from torchferry.ir.index import Index, Symbol, flatten, product
+from torchferry.ir.nodes import Attention, LayerNorm, Product, Softmax
+from torchferry.ir.value import View
+from torchferry.kernels.microkernels import indented
+
+Field = View | Index | int | str | None
+
+
+class _Call:
+    def __init__(self, symbols: Sequence[Symbol]) -> None:
+        self.writer = Writer(symbols)
+        self.functions: list[str] = []
+
+    def text(self, field: Field) -> str:
+        if isinstance(field, View):
+            pointer = f"(float *)launch->operands[{self.writer.operand(field.value)}]"
+            return pointer if field.offset == 0 else f"{pointer} + ({self.text(field.offset)})"
+        return self.writer.index(field) if isinstance(field, Index) else str(field)
+
+    def structure(self, kind: str, fields: Mapping[str, Field]) -> str:
+        """Declares the structure, and returns its address."""
+        given = [f".{name} = {self.text(it)}," for name, it in fields.items() if it is not None]
+        self.writer.lines += [f"const tf_{kind} {kind} = {{", *given, "};"]
+        return f"&{kind}"
+
+    def kernel(self, function: str, argument: str, kind: str) -> Kernel:
+        call = f"tf_run_{function}(launch, {argument});"
+        lines = [*self.functions, f"{ENTRY} {{", SIZES, *self.writer.lines, call, "return 0;", "}"]
+        return Kernel(indented(lines), tuple(self.writer.operands), kind)
+
+
+def _finish(call: _Call, node: Product, symbols: Sequence[Symbol]) -> str | None:
+    if node.epilogue.finish is None:
+        return None
+    writer = Writer(symbols, call.writer.operands)
+    with (
+        writer.block("for (int64_t i0 = first_row; i0 < end_row; i0++)"),
+        writer.block("for (int64_t i1 = first_column; i1 < end_column; i1++)"),
+    ):
+        element = (
+            f"{writer.pointer(node.output)}[{writer.index(flatten(node.grid_axes, node.grid))}]"
+        )
+        writer.line(f"const float partial = {element};")
+        writer.line(f"{element} = {writer.expr(node.epilogue.finish)};")
+    ranges = ["first_row", "end_row", "first_column", "end_column"]
+    call.functions += loop_functions(writer, "finish", node.output, ranges)
+    return f"{NAME}_finish"
+
+
+def _convolution_fields(call: _Call, node: Product) -> dict[str, Field]:
+    window, image = node.window, node.input
+    assert window
+    pairs = {"taps": window.taps, "step": window.step, "dilation": window.dilation}
+    geometry: dict[str, Field] = {
+        "height": image.shape[1],
+        "width": image.shape[2],
+        "out_height": node.shape[1],
+        "out_width": node.shape[2],
+        **{f"{name}_down": pair[0] for name, pair in pairs.items()},
+        **{f"{name}_across": pair[1] for name, pair in pairs.items()},
+        "pad_top": window.padding[0],
+        "pad_left": window.padding[1],
+        "image_stride": image.strides[0],
+        "line_stride": image.strides[1],
+        "pixel_stride": image.strides[2],
+    }
+    groups = node.weights.shape[0]
+    return {
+        "window": call.structure("window", geometry),
+        "zeros": node.zeros,
+        "groups": groups,
+        "rows": node.grid[0],
+        "columns": node.shape[-1] // groups,
+        "input_group_stride": node.depth,
+    }
+
+
+def _matmul_fields(node: Product) -> dict[str, Field]:
+    return {
+        **dict(zip(("groups", "rows", "columns"), node.shape, strict=True)),
+        "input_group_stride": node.input.strides[0],
+        "row_stride": node.input.strides[1],
+    }
+
+
+def product_kernel(node: Product, symbols: Sequence[Symbol]) -> Kernel:
+    call, epilogue = _Call(symbols), node.epilogue
+    fields: dict[str, Field] = {
+        "input": node.input,
+        "weights": node.weights,
+        "bias": node.bias,
+        "residual": epilogue.residual,
+        "out": View.of(node.output),
+        "depth": node.depth,
+        "weights_group_stride": product(node.weights.shape[1:]),
+        **(_convolution_fields(call, node) if node.window else _matmul_fields(node)),
+        "low": c_number(epilogue.low, DType.float32),
+        "high": c_number(epilogue.high, DType.float32),
+        "finish": _finish(call, node, symbols),
+    }
+    argument = call.structure("product", fields)
+    if node.is_depthwise:
+        return call.kernel("depthwise", argument, "tuned depthwise convolution")
+    return call.kernel("product", argument, f"tuned {'convolution' if node.window else 'matmul'}")
+
+
+def attention_kernel(node: Attention, symbols: Sequence[Symbol]) -> Kernel:
+    call = _Call(symbols)
+
+    def strides(view: View | None) -> str | None:
+        return f"{{{', '.join(map(call.text, view.strides[:3]))}}}" if view else None
+
+    fields: dict[str, Field] = {
+        "query": node.query,
+        "keys": node.keys,
+        "values": node.values,
+        "mask": node.mask,
+        "out": View.of(node.output),
+        **dict(zip(("batches", "heads", "queries", "depth"), node.query.shape, strict=True)),
+        "shared_heads": node.keys.shape[1],
+        "key_count": node.key_count,
+        "value_depth": node.output.shape[3],
+        "query_strides": strides(node.query),
+        "mask_strides": strides(node.mask),
+        "scale": call.writer.expr(node.scale),
+        "causal": int(node.is_causal),
+    }
+    return call.kernel("attention", call.structure("attention", fields), "tuned attention")
+
+
+def rows_kernel(node: Softmax | LayerNorm, symbols: Sequence[Symbol]) -> Kernel:
+    call = _Call(symbols)
+    fields: dict[str, Field] = {
+        "input": node.input,
+        "out": View.of(node.output),
+        "rows": node.input.shape[0],
+        "columns": node.input.shape[1],
+        "row_stride": node.input.strides[0],
+    }
+    if isinstance(node, Softmax):
+        return call.kernel("softmax", call.structure("rows", fields), "tuned softmax")
+    epsilon = c_number(node.epsilon, DType.float64)
+    fields |= {"weight": node.weight, "bias": node.bias, "epsilon": epsilon}
+    return call.kernel("layer_norm", call.structure("rows", fields), "tuned layer norm")

@@ -1,0 +1,79 @@
+"""A method's graph, a program of methods, and the rules that every graph obeys."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from torchferry.ir.dtype import DType
+from torchferry.ir.index import Axis, Shape, Symbol
+from torchferry.ir.nodes import Check, Map, Node, Reduce, Scan
+from torchferry.ir.scalar import Expr
+from torchferry.ir.value import Array, Value
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A condition on the dynamic sizes, beyond their bounds, checked on entry."""
+
+    holds: Expr
+    message: str
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Nodes in running order. Each output and update is written by a node of its own."""
+
+    name: str
+    sizes: tuple[Symbol, ...]
+    guards: tuple[Guard, ...]
+    inputs: Mapping[str, Value]
+    state: Mapping[str, Value]
+    nodes: tuple[Node, ...]
+    outputs: Mapping[str, Value]
+    updates: Mapping[str, Value]
+    """New values of the state, which take effect only when the whole call has succeeded."""
+
+    @property
+    def results(self) -> set[Value]:
+        return {*self.outputs.values(), *self.updates.values()}
+
+    def with_nodes(self, nodes: Iterable[Node]) -> Graph:
+        return replace(self, nodes=tuple(nodes))
+
+
+@dataclass(frozen=True)
+class Program:
+    """Methods that share weights and state. The first is the default."""
+
+    methods: tuple[Graph, ...]
+    initial_state: Mapping[str, Array]
+
+
+def _verify_axes(expr: Expr, extents: Shape) -> None:
+    for atom in expr.atoms:
+        if isinstance(atom, Axis):
+            assert extents[atom.position] == atom.extent, f"stray axis {atom.key} in {expr}"
+
+
+def verify(graph: Graph) -> None:
+    """Raise AssertionError if the graph is malformed."""
+    defined = {*graph.inputs.values(), *graph.state.values()}
+    names = {value.name: value for value in defined}
+    for node in graph.nodes:
+        for value in node.reads():
+            assert value in defined or value.data is not None, f"{value.name} is read unwritten"
+        for value in (*node.reads(), node.output):
+            assert names.setdefault(value.name, value) is value, f"two values named {value.name}"
+        assert node.output not in defined, f"{node.output.name} is written twice"
+        defined.add(node.output)
+        if isinstance(node, Map | Scan):
+            assert node.body.dtype == node.output.dtype, f"{node.output.name} changes type"
+            _verify_axes(node.body, node.output.shape)
+        elif isinstance(node, Reduce):
+            _verify_axes(node.body, node.output.shape + node.extents)
+        elif isinstance(node, Check):
+            assert node.holds.dtype == DType.bool, "a check needs a condition"
+            _verify_axes(node.holds, node.extents)
+    assert graph.results <= {node.output for node in graph.nodes}, "a result is never written"
+    assert len(graph.results) == len(graph.outputs) + len(graph.updates), "results share a value"

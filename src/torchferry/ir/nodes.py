@@ -1,0 +1,279 @@
+"""The operators of a graph: loops over scalar expressions, and whole operators for tuned kernels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from torchferry.ir.index import Index, Shape, axes_of, product
+from torchferry.ir.scalar import Expr, Load, position
+from torchferry.ir.value import Value, View
+
+OnExpr = Callable[[Expr], Expr]
+OnView = Callable[[View], View]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A PyTorch operator, and the user's line that called it."""
+
+    operator: str
+    line: str = ""
+    """As model.py:12."""
+    source: str = ""
+    """The same with the file's whole path and the line's text."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Node:
+    output: Value
+    origins: tuple[Origin, ...] = field(default=(), compare=False)
+
+    def rewritten(self, on_expr: OnExpr, on_view: OnView) -> Self:
+        """A copy with a function applied to each of its expressions and views."""
+        raise NotImplementedError
+
+    @property
+    def iterations(self) -> Index:
+        """How often the node's expressions are evaluated."""
+        return self.output.count
+
+    @property
+    def flops(self) -> Index:
+        return self.iterations
+
+    def accesses(self) -> list[Load | View]:
+        found: list[Load | View] = []
+
+        def on_expr(expr: Expr) -> Expr:
+            found.extend(expr.loads)
+            return expr
+
+        def on_view(view: View) -> View:
+            found.append(view)
+            return view
+
+        self.rewritten(on_expr, on_view)
+        return list(dict.fromkeys(found))
+
+    def reads(self) -> list[Value]:
+        return list(dict.fromkeys(access.value for access in self.accesses()))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loop(Node):
+    """A node with one expression, over the output's axes."""
+
+    body: Expr
+
+    def rewritten(self, on_expr: OnExpr, on_view: OnView) -> Self:
+        return replace(self, body=on_expr(self.body))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Map(Loop):
+    """output[axes] = body. Views are maps too, so fusing them is composition."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reduce(Loop):
+    """Combines `body` over further axes: sum, prod, max, min, argmax or argmin."""
+
+    kind: str
+    extents: Shape
+
+    @property
+    def iterations(self) -> Index:
+        return self.output.count * product(self.extents)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scan(Loop):
+    """The running sum or prod of `body` along one axis."""
+
+    kind: str
+    axis: int
+
+
+@dataclass(frozen=True)
+class Piece:
+    """output[place] = body, or += body, for every point of a loop nest."""
+
+    extents: Shape
+    place: Shape
+    body: Expr
+    accumulates: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assemble(Node):
+    """Writes its pieces in order; together they cover the output."""
+
+    pieces: tuple[Piece, ...]
+
+    def rewritten(self, on_expr: OnExpr, on_view: OnView) -> Self:
+        def on_index(index: Index) -> Index:
+            expr = on_expr(position(index))
+            return expr.indices[0] if expr.indices else index
+
+        pieces = (
+            replace(piece, place=tuple(map(on_index, piece.place)), body=on_expr(piece.body))
+            for piece in self.pieces
+        )
+        return replace(self, pieces=tuple(pieces))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check(Node):
+    """Ends the call unless `holds` everywhere in `extents`. Its output is empty.
+
+    In the message, \\1 and \\2 stand for the two numbers of `evidence`.
+    """
+
+    extents: Shape
+    holds: Expr
+    evidence: tuple[Expr, Expr]
+    message: str
+
+    @property
+    def iterations(self) -> Index:
+        return product(self.extents)
+
+    def rewritten(self, on_expr: OnExpr, on_view: OnView) -> Self:
+        first, second = map(on_expr, self.evidence)
+        return replace(self, holds=on_expr(self.holds), evidence=(first, second))
+
+
+@dataclass(frozen=True)
+class Window:
+    """A convolution's geometry, as (down, across) pairs."""
+
+    taps: tuple[int, int]
+    step: tuple[int, int]
+    dilation: tuple[int, int]
+    padding: tuple[int, int]
+    """Before the image only: whatever lies past its end is padding too."""
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """finish(clamp(product + residual, low, high)); `finish` is over a row and a column axis."""
+
+    residual: View | None = None
+    low: float = -math.inf
+    high: float = math.inf
+    finish: Expr | None = None
+
+
+def _optional(on_view: OnView, view: View | None) -> View | None:
+    return on_view(view) if view else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Product(Node):
+    """A float32 matmul, or with a window a convolution, of `shape`; `output` holds it row-major.
+
+    matmul: [group, row, depth] by [group or 1, depth, column] gives [group, row, column].
+    convolution: [image, y, x, channel] by [group, taps * depth, column] gives
+    [image, y, x, group * column]. A depthwise one has weights [1, taps, channel].
+    """
+
+    input: View
+    weights: View
+    bias: View | None
+    shape: Shape
+    depth: Index
+    window: Window | None = None
+    is_depthwise: bool = False
+    epilogue: Epilogue = Epilogue()
+    zeros: View | None = None
+    """What a convolution reads in place of padding."""
+
+    @property
+    def taps(self) -> int:
+        return math.prod(self.window.taps) if self.window else 1
+
+    @property
+    def flops(self) -> Index:
+        return self.output.count * self.depth * (2 * self.taps)
+
+    @property
+    def grid(self) -> Shape:
+        """The rows and columns that an epilogue runs over."""
+        return product(self.shape[:-1]), self.shape[-1]
+
+    @property
+    def grid_axes(self) -> Shape:
+        return axes_of(self.grid)
+
+    def rewritten(self, on_expr: OnExpr, on_view: OnView) -> Self:
+        epilogue = replace(
+            self.epilogue,
+            residual=_optional(on_view, self.epilogue.residual),
+            finish=self.epilogue.finish and on_expr(self.epilogue.finish),
+        )
+        return replace(
+            self,
+            input=on_view(self.input),
+            weights=on_view(self.weights),
+            bias=_optional(on_view, self.bias),
+            zeros=_optional(on_view, self.zeros),
+            epilogue=epilogue,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attention(Node):
+    """softmax(query keys * scale + mask) values, as [batch, query, head, value depth].
+
+    The query is [batch, head, query, depth], the keys [batch, shared head, depth, key], the
+    values [batch, shared head, key, value depth] and the mask [batch, head, query, key].
+    """
+
+    query: View
+    keys: View
+    values: View
+    mask: View | None
+    key_count: Index
+    scale: Expr
+    is_causal: bool
+
+    @property
+    def flops(self) -> Index:
+        return (product(self.query.shape) + self.output.count) * self.key_count * 2
+
+    def rewritten(self, on_expr: OnExpr, on_view: OnView) -> Self:
+        return replace(
+            self,
+            query=on_view(self.query),
+            keys=on_view(self.keys),
+            values=on_view(self.values),
+            mask=_optional(on_view, self.mask),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Softmax(Node):
+    """Over each row of a float32 matrix."""
+
+    input: View
+
+    def rewritten(self, on_expr: OnExpr, on_view: OnView) -> Self:
+        return replace(self, input=on_view(self.input))
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerNorm(Node):
+    """Over each row of a float32 matrix."""
+
+    input: View
+    weight: View
+    bias: View
+    epsilon: float
+
+    def rewritten(self, on_expr: OnExpr, on_view: OnView) -> Self:
+        return replace(
+            self, input=on_view(self.input), weight=on_view(self.weight), bias=on_view(self.bias)
+        )

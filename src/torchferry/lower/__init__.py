@@ -1,0 +1,18 @@
+"""From ATen to the IR. Each family module registers its operators in `table`."""
+
+from torchferry.lower import (  # noqa: F401
+    attention,
+    convolution,
+    creation,
+    elementwise,
+    indexing,
+    matmul,
+    normalization,
+    pooling,
+    reductions,
+    resizing,
+    views,
+)
+from torchferry.lower.walk import lower
+
+__all__ = ["lower"]

@@ -1,0 +1,168 @@
+"""Collects one method's nodes as its operators are lowered."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from torchferry.ir.dtype import DType
+from torchferry.ir.graph import Guard
+from torchferry.ir.index import Index, Shape, Size, as_shape, axes_of
+from torchferry.ir.nodes import Assemble, Check, Map, Node, Origin, Piece, Reduce
+from torchferry.ir.scalar import TRUE, Const, Expr, Number, apply, load, position
+from torchferry.ir.value import Array, Value
+
+Scalar = Number | Index | Expr
+"""A Python number in the traced program: fixed, or computed from dynamic sizes."""
+Element = Callable[[Shape], Expr]
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.guards: dict[Expr, Guard] = {}
+        self.origin = Origin("")
+        self.results: list[Value] = []
+        """The types and shapes that PyTorch gives the current operator's results."""
+        self.input_names: tuple[str, ...] = ()
+        """The method's inputs that the current operator's integer arguments derive from."""
+        self.zero_padded: dict[Value, tuple[Value, Shape]] = {}
+        """For a value padded with zeros, the original and the padding before each axis."""
+        self._numbers: Iterator[int] = itertools.count()
+        self._maps: dict[tuple[Shape, Expr], Value] = {}
+        self._known: dict[Value, Array] = {}
+
+    @property
+    def shape(self) -> Shape:
+        return self.results[0].shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.results[0].dtype
+
+    def value(self, dtype: DType, shape: Iterable[Size]) -> Value:
+        return Value(f"t{next(self._numbers)}", dtype, as_shape(shape))
+
+    def add(self, node: Node) -> Value:
+        self.nodes.append(replace(node, origins=(self.origin,)))
+        return node.output
+
+    def constant(self, data: Array) -> Value:
+        """Axes that merely repeat, as after `expand`, are stored once."""
+        repeats = [step == 0 and n > 1 for step, n in zip(data.strides, data.shape, strict=True)]
+        kept = data[(*(slice(1 if repeat else None) for repeat in repeats), ...)]
+        stored = Value.constant(f"c{next(self._numbers)}", kept)
+        value = stored
+        if kept.shape != data.shape:
+            value = self.map(data.shape, lambda at: self.broadcast(stored, at, data.shape))
+        self._known[value] = data
+        return value
+
+    def known(self, value: Value) -> Array | None:
+        """The elements of a value that is fixed at build time."""
+        return self._known.get(value)
+
+    def map(self, shape: Iterable[Size], element: Element) -> Value:
+        extents = as_shape(shape)
+        body = element(axes_of(extents))
+        if (extents, body) not in self._maps:
+            output = self.add(Map(output=self.value(body.dtype, extents), body=body))
+            self._maps[extents, body] = output
+        return self._maps[extents, body]
+
+    def reduce(
+        self,
+        kind: str,
+        shape: Iterable[Size],
+        extents: Iterable[Size],
+        element: Callable[[Shape, Shape], Expr],
+    ) -> Value:
+        """`element` takes the output's position, then the position along `extents`."""
+        outer, inner = as_shape(shape), as_shape(extents)
+        body = element(axes_of(outer), axes_of(inner, len(outer)))
+        output = self.value(DType.int64 if kind.startswith("arg") else body.dtype, outer)
+        return self.add(Reduce(output=output, kind=kind, extents=inner, body=body))
+
+    def assemble(self, pieces: Iterable[Piece]) -> Value:
+        output = self.value(self.dtype, self.shape)
+        return self.add(Assemble(output=output, pieces=tuple(pieces)))
+
+    def check(self, extents: Shape, holds: Expr, message: str, *evidence: Expr) -> None:
+        """Make the call fail unless a condition on the data holds throughout `extents`."""
+        if holds == TRUE:
+            return
+        first, second, *_ = (*(number.to(DType.int64) for number in evidence), *[position(0)] * 2)
+        culprit = " or ".join(self.input_names)
+        message = f"{culprit + ': ' if culprit else ''}{message}, in {self._place()}"
+        output = self.value(DType.bool, [0])
+        self.add(
+            Check(
+                output=output,
+                extents=extents,
+                holds=holds,
+                evidence=(first, second),
+                message=message,
+            )
+        )
+
+    def require(self, holds: Expr, expectation: str) -> None:
+        """Refuse calls whose sizes break a condition.
+
+        Export reasons as if no dynamic size were 0 or 1, so its shapes are no proof of safety.
+        """
+        if holds != TRUE:
+            self.guards.setdefault(holds, Guard(holds, f"{self._place()} expects {expectation}"))
+
+    def require_at_most(self, small: Size, large: Size) -> None:
+        self.require(position(small) <= position(large), f"{large} to be at least {small}")
+
+    def require_equal(self, left: Size, right: Size) -> None:
+        self.require(apply("eq", position(left), position(right)), f"{left} to equal {right}")
+
+    def broadcast(self, value: Value, at: Sequence[Index], shape: Sequence[Size]) -> Expr:
+        """The element of `value` at position `at` of a `shape` that it broadcasts to."""
+        skipped = len(shape) - value.rank
+        indices = []
+        for own, extent, index in zip(value.shape, shape[skipped:], at[skipped:], strict=True):
+            if own != 1:
+                self.require_equal(own, extent)
+            indices.append(Index.of(0) if own == 1 else index)
+        return load(value, indices)
+
+    def operand(self, operand: Value | Scalar, at: Shape, dtype: DType) -> Expr:
+        """An argument of an elementwise operator, at one position of its result."""
+        if isinstance(operand, Value):
+            return self.broadcast(operand, at, self.shape).to(dtype)
+        return scalar(operand, dtype)
+
+    def full(self, shape: Iterable[Size], number: Number, dtype: DType) -> Value:
+        extents = as_shape(shape)
+        sizes = [extent.constant for extent in extents if extent.constant is not None]
+        if len(sizes) == len(extents):
+            return self.constant(np.full(sizes, number, dtype.numpy))
+        return self.map(extents, lambda _: Const(number, dtype))
+
+    def _place(self) -> str:
+        origin = self.origin
+        return f"{origin.operator} ({origin.line})" if origin.line else origin.operator
+
+
+def scalar(number: Scalar, dtype: DType) -> Expr:
+    if isinstance(number, Index):
+        number = position(number)
+    return number.to(dtype) if isinstance(number, Expr) else Const(number, dtype)
+
+
+def fixed(sizes: Iterable[Size]) -> list[int] | None:
+    """The sizes as integers, unless one is dynamic."""
+    numbers = [Index.of(size).constant for size in sizes]
+    return None if None in numbers else [number or 0 for number in numbers]
+
+
+def with_item(items: Sequence[Index], axis: int, item: Size) -> Shape:
+    return (*items[:axis], Index.of(item), *items[axis + 1 :])
+
+
+def axis_of(value: Value, dim: int) -> int:
+    return dim % max(value.rank, 1)

@@ -1,0 +1,149 @@
+"""Convolution. In float32 and one or two dimensions it runs channels-last, on the tuned kernels."""
+
+from collections.abc import Sequence
+
+from torchferry.ir.dtype import DType
+from torchferry.ir.index import Index, Shape, Size, as_shape, clamped
+from torchferry.ir.nodes import Product, Window
+from torchferry.ir.scalar import TRUE, Const, Expr, apply, in_range, load, position, where
+from torchferry.ir.value import Value, View
+from torchferry.lower.builder import Builder, fixed
+from torchferry.lower.table import lowers
+from torchferry.lower.views import padded_element, permute, reshape
+
+VECTOR_CHANNELS = 16
+"""With fewer channels than this, one tap is too little work for a microkernel."""
+_ZERO = Const(0, DType.float32)
+
+
+def per_axis(sizes: Sequence[Size], count: int) -> Shape:
+    return as_shape(sizes) * (count if len(sizes) == 1 else 1)
+
+
+def _absorb_padding(b: Builder, x: Value, padding: Sequence[int]) -> tuple[Value, list[int]]:
+    """An explicit pad with zeros is free as part of the convolution's own."""
+    if x in b.zero_padded:
+        original, before = b.zero_padded[x]
+        extra = fixed(before[2:])
+        if extra is not None and original.shape[:2] == x.shape[:2]:
+            return original, [own + more for own, more in zip(padding, extra, strict=True)]
+    return x, list(padding)
+
+
+def _with_merged_taps(
+    b: Builder, pixels: Value, window: Window, shape: Shape
+) -> tuple[Value, Window]:
+    """Pad the image, so that each line of taps is one contiguous run of elements."""
+    reach = [
+        (shape[1 + axis] - 1) * window.step[axis]
+        + (window.taps[axis] - 1) * window.dilation[axis]
+        + 1
+        for axis in (0, 1)
+    ]
+    top, left = window.padding
+    padded = b.map(
+        (shape[0], *reach, pixels.shape[3]),
+        lambda at: padded_element(pixels, (at[0], at[1] - top, at[2] - left, at[3]), _ZERO),
+    )
+    return padded, Window((window.taps[0], 1), window.step, window.dilation, (0, 0))
+
+
+def _tuned(
+    b: Builder, x: Value, weight: Value, bias: Value | None, window: Window, groups: int, out: Shape
+) -> Value:
+    columns, depth = weight.shape[:2]
+    pixels, shape = permute(b, x, (0, 2, 3, 1)), (x.shape[0], *out, columns)
+    taps = window.taps[0] * window.taps[1]
+    is_depthwise = depth == 1 and columns == groups and groups >= VECTOR_CHANNELS
+    if is_depthwise:
+        weights = reshape(b, permute(b, weight, (1, 2, 3, 0)), (1, taps, columns))
+    else:
+        grouped = reshape(b, weight, (groups, columns // groups, depth, taps))
+        weights = reshape(
+            b, permute(b, grouped, (0, 3, 2, 1)), (groups, depth * taps, columns // groups)
+        )
+    merges_taps = (
+        groups == 1
+        and depth.most < VECTOR_CHANNELS
+        and window.taps[1] > 1
+        and window.dilation[1] == 1
+    )
+    if merges_taps:
+        depth *= window.taps[1]
+        pixels, window = _with_merged_taps(b, pixels, window, shape)
+    node = Product(
+        output=b.value(x.dtype, shape),
+        input=View.of(pixels, must_be_dense=merges_taps),
+        weights=View.of(weights, must_be_dense=is_depthwise),
+        bias=bias and View.of(bias),
+        shape=shape,
+        depth=depth,
+        window=window,
+        is_depthwise=is_depthwise,
+    )
+    return permute(b, b.add(node), (0, 3, 1, 2))
+
+
+def _by_definition(
+    b: Builder, x: Value, weight: Value, geometry: Sequence[Shape], is_transposed: bool, groups: int
+) -> Value:
+    depth, columns = x.shape[1] // groups, b.shape[1] // groups
+
+    def term(at: Shape, along: Shape) -> Expr:
+        channel = at[1] // columns * depth + along[0]
+        inside: Expr = TRUE
+        source: list[Index] = []
+        for out, tap, extent, step, pad, dilation in zip(
+            at[2:], along[1:], x.shape[2:], *geometry, strict=True
+        ):
+            if is_transposed:
+                spread = out + pad - tap * dilation
+                index = spread // step
+                inside &= apply("eq", position(spread % step), 0)
+            else:
+                index = out * step - pad + tap * dilation
+            inside &= in_range(index, extent)
+            source.append(clamped(index, extent))
+        filter_ = (channel, at[1] % columns) if is_transposed else (at[1], along[0])
+        element = load(x, (at[0], channel, *source)) * load(weight, (*filter_, *along[1:]))
+        return where(inside, element, 0)
+
+    return b.reduce("sum", b.shape, (depth, *weight.shape[2:]), term)
+
+
+@lowers("convolution")
+def convolution(
+    b: Builder,
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    stride: Sequence[Size],
+    padding: Sequence[Size],
+    dilation: Sequence[Size],
+    is_transposed: bool,
+    _output_padding: object,
+    groups: int,
+) -> Value:
+    axes = x.rank - 2
+    geometry = [per_axis(sizes, axes) for sizes in (stride, padding, dilation)]
+    for extent in (*x.shape[2:], *b.shape[2:]):
+        b.require_at_most(1, extent)
+    known = [part for sizes in (weight.shape[2:], *geometry) if (part := fixed(sizes)) is not None]
+    if x.dtype != DType.float32 or is_transposed or axes > 2 or len(known) < 4:
+        total = _by_definition(b, x, weight, geometry, is_transposed, groups)
+        if bias is None:
+            return total
+        return b.map(b.shape, lambda at: load(total, at) + load(bias, at[1:2]))
+
+    taps, steps, pads, dilations = known
+    x, pads = _absorb_padding(b, x, pads)
+
+    def pair(sizes: Sequence[int], absent: int) -> tuple[int, int]:
+        return sizes[0] if axes == 2 else absent, sizes[-1]
+
+    def planar(shape: Shape) -> Shape:
+        return shape if axes == 2 else (*shape[:2], Index.of(1), shape[2])
+
+    window = Window(pair(taps, 1), pair(steps, 1), pair(dilations, 1), pair(pads, 0))
+    x, weight = reshape(b, x, planar(x.shape)), reshape(b, weight, planar(weight.shape))
+    return reshape(b, _tuned(b, x, weight, bias, window, groups, planar(b.shape)[2:]), b.shape)

@@ -1,0 +1,239 @@
+"""Operators on one element at a time. Each formula sees its arguments in one type."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torchferry.ir.dtype import FLOATS, DType
+from torchferry.ir.index import Index, axes_of
+from torchferry.ir.scalar import FALSE, Const, Expr, Operand, apply, where
+from torchferry.ir.value import Value
+from torchferry.lower.builder import Builder, Scalar
+from torchferry.lower.table import Refusal, lowers
+
+Formula = Callable[..., Expr]
+Argument = Value | Scalar
+
+
+def _evaluate(b: Builder, formula: Formula, dtype: DType, *arguments: Any) -> Value:
+    """Tensors and numbers become expressions of `dtype`; None and strings pass through."""
+
+    def element(at: tuple[Index, ...]) -> Expr:
+        operands = (
+            argument
+            if argument is None or isinstance(argument, str)
+            else b.operand(argument, at, dtype)
+            for argument in arguments
+        )
+        return formula(*operands).to(b.dtype)
+
+    return b.map(b.shape, element)
+
+
+def _common_type(left: Argument, right: Argument) -> DType:
+    def stand_in(argument: Argument) -> Any:
+        if isinstance(argument, Value):
+            return torch.empty([1][: argument.rank], dtype=getattr(torch, argument.dtype.name))
+        if isinstance(argument, Expr):
+            return Const(1, argument.dtype).number
+        return 1 if isinstance(argument, Index) else argument
+
+    return DType[str(torch.result_type(stand_in(left), stand_in(right))).removeprefix("torch.")]
+
+
+def _register(names: str, formula: Formula, dtype: Callable[..., DType] | None = None) -> None:
+    @lowers(*names.split())
+    def lowering(b: Builder, *arguments: Any) -> Value:
+        return _evaluate(b, formula, dtype(*arguments) if dtype else b.dtype, *arguments)
+
+
+def arithmetic(names: str) -> Callable[[Formula], Formula]:
+    """Register a formula that computes in the result's type."""
+
+    def register(formula: Formula) -> Formula:
+        _register(names, formula)
+        return formula
+
+    return register
+
+
+def _op(name: str) -> Formula:
+    return functools.partial(apply, name)
+
+
+def _equal(left: Operand, right: Operand) -> Expr:
+    return apply("eq", left, right)
+
+
+def _unequal(left: Operand, right: Operand) -> Expr:
+    return apply("ne", left, right)
+
+
+def _rounding(name: str) -> Formula:
+    return lambda x: apply(name, x) if x.dtype in FLOATS else x
+
+
+def _clamp(x: Expr, low: Expr | None, high: Expr | None) -> Expr:
+    x = x if low is None else apply("max", x, low)
+    return x if high is None else apply("min", x, high)
+
+
+def _ignoring_nan(name: str) -> Formula:
+    return lambda x, y: where(_unequal(x, x), y, where(_unequal(y, y), x, apply(name, x, y)))
+
+
+for _name in ["abs", "neg", "sqrt", "exp", "expm1", "log", "log1p", "log2", "log10", "erf", "erfc", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "atan2"]:
+    _register(_name, _op(_name))
+for _name in ("floor", "ceil", "trunc"):
+    _register(_name, _rounding(_name))
+for _name in ("and", "or", "xor"):
+    _register(f"bitwise_{_name}.Tensor bitwise_{_name}.Scalar", _op(_name))
+    _register(f"logical_{_name}", _op(_name))
+for _name, _formula in {
+    "eq": _equal,
+    "ne": _unequal,
+    "lt": Expr.__lt__,
+    "le": Expr.__le__,
+    "gt": Expr.__gt__,
+    "ge": Expr.__ge__,
+}.items():
+    _register(f"{_name}.Tensor {_name}.Scalar", _formula, _common_type)
+
+_register("round", _rounding("rint"))
+_register("bitwise_not logical_not", _op("not"))
+_register("add.Tensor add.Scalar", lambda x, y, alpha: x + y * alpha)
+_register("sub.Tensor sub.Scalar", lambda x, y, alpha: x - y * alpha)
+_register("mul.Tensor mul.Scalar", _op("mul"))
+_register("div.Tensor div.Scalar", _op("div"))
+_register("maximum", _op("max"))
+_register("minimum", _op("min"))
+_register("fmax", _ignoring_nan("max"))
+_register("fmin", _ignoring_nan("min"))
+_register("copysign.Tensor copysign.Scalar", _op("copysign"))
+_register("clamp clamp.Tensor hardtanh", _clamp)
+_register("relu", lambda x: apply("max", x, 0))
+_register("leaky_relu", lambda x, slope: where(x > 0, x, x * slope))
+_register("sigmoid", lambda x: 1 / (1 + apply("exp", -x)))
+_register("reciprocal", lambda x: 1 / x)
+_register("rsqrt", lambda x: 1 / apply("sqrt", x))
+_register("exp2", lambda x: apply("pow", 2, x))
+_register("sign", lambda x: (x > 0).to(x.dtype) - (x < 0).to(x.dtype))
+_register("isnan", lambda x: _unequal(x, x), lambda x: x.dtype)
+_register(
+    "isinf",
+    lambda x: _equal(apply("abs", x), math.inf) if x.dtype in FLOATS else FALSE,
+    lambda x: x.dtype,
+)
+
+
+@arithmetic("gelu")
+def gelu(x: Expr, approximate: str) -> Expr:
+    if approximate == "tanh":
+        curve = apply("tanh", (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi))
+    else:
+        curve = apply("erf", x * math.sqrt(0.5))
+    return x * 0.5 * (curve + 1)
+
+
+@arithmetic("elu")
+def elu(x: Expr, alpha: Expr, scale: Expr, input_scale: Expr) -> Expr:
+    return where(x > 0, x * scale, apply("expm1", x * input_scale) * (alpha * scale))
+
+
+@arithmetic("pow.Tensor_Tensor pow.Scalar")
+def power(x: Expr, exponent: Expr) -> Expr:
+    return apply("pow", x, exponent)
+
+
+@arithmetic("pow.Tensor_Scalar")
+def fixed_power(x: Expr, exponent: Expr) -> Expr:
+    """PyTorch has the same special cases, so they agree at infinity too."""
+    match exponent.number if isinstance(exponent, Const) else None:
+        case 1:
+            return x
+        case 2:
+            return x * x
+        case 3:
+            return x * x * x
+        case 0.5:
+            return apply("sqrt", x)
+        case -0.5:
+            return 1 / apply("sqrt", x)
+        case -1 if x.dtype in FLOATS:
+            return 1 / x
+        case -2 if x.dtype in FLOATS:
+            return 1 / (x * x)
+    return power(x, exponent)
+
+
+def _remainder(x: Expr, y: Expr) -> Expr:
+    rest = apply("fmod", x, y)
+    return where(_unequal(rest, 0) & _unequal(rest < 0, y < 0), rest + y, rest)
+
+
+def _floor_divide(x: Expr, y: Expr) -> Expr:
+    """Through the remainder, as Python does: floor(x / y) is off by one for 1 // 0.1."""
+    if x.dtype not in FLOATS:
+        return apply("floor_div", x, y)
+    rest = apply("fmod", x, y)
+    quotient = (x - rest) / y
+    quotient = where(_unequal(rest, 0) & _unequal(rest < 0, y < 0), quotient - 1, quotient)
+    whole = apply("floor", quotient)
+    return where(_equal(y, 0), x / y, where(quotient - whole > 0.5, whole + 1, whole))
+
+
+def _truncating_divide(x: Expr, y: Expr) -> Expr:
+    return apply("trunc", x / y) if x.dtype in FLOATS else apply("trunc_div", x, y)
+
+
+def _divide(b: Builder, formula: Formula, x: Argument, y: Argument) -> Value:
+    if b.dtype not in FLOATS:
+        divisor = b.operand(y, axes_of(b.shape), b.dtype)
+        if not isinstance(divisor, Const) or divisor.number == 0:
+            b.check(b.shape, _unequal(divisor, 0), "expected a divisor other than zero")
+    return _evaluate(b, formula, b.dtype, x, y)
+
+
+@lowers("div.Tensor_mode", "div.Scalar_mode")
+def divide(b: Builder, x: Argument, y: Argument, mode: str | None) -> Value:
+    formulas = {None: _op("div"), "floor": _floor_divide, "trunc": _truncating_divide}
+    return _divide(b, formulas[mode], x, y)
+
+
+@lowers("remainder.Tensor", "remainder.Scalar", "remainder.Scalar_Tensor")
+def remainder(b: Builder, x: Argument, y: Argument) -> Value:
+    return _divide(b, _remainder, x, y)
+
+
+@lowers("fmod.Tensor", "fmod.Scalar")
+def fmod(b: Builder, x: Argument, y: Argument) -> Value:
+    return _divide(b, _op("fmod"), x, y)
+
+
+@lowers("where.self")
+def choose(b: Builder, test: Value, if_true: Argument, if_false: Argument) -> Value:
+    return b.map(
+        b.shape,
+        lambda at: where(
+            b.operand(test, at, DType.bool),
+            b.operand(if_true, at, b.dtype),
+            b.operand(if_false, at, b.dtype),
+        ),
+    )
+
+
+@lowers("_to_copy")
+def convert(
+    b: Builder, x: Value, _dtype: object, _layout: object, device: torch.device | None, *_: object
+) -> Value:
+    if device is not None and device.type != "cpu":
+        raise Refusal(f"it moves a tensor to {device}; compile the model on the CPU")
+    return x if x.dtype == b.dtype else _evaluate(b, lambda element: element, b.dtype, x)
+
+
+@lowers("copy")
+def copy(b: Builder, _destination: Value, source: Argument, _non_blocking: bool) -> Value:
+    return _evaluate(b, lambda element: element, b.dtype, source)

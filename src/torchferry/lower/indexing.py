@@ -1,0 +1,137 @@
+"""Reading and writing at positions that are data. Every index is checked before it is used."""
+
+from collections.abc import Sequence
+
+from torchferry.ir.dtype import DType
+from torchferry.ir.index import Index, Shape, axes_of
+from torchferry.ir.nodes import Piece
+from torchferry.ir.scalar import Expr, load, lookup, position, where
+from torchferry.ir.value import Value
+from torchferry.lower.builder import Builder, Scalar, axis_of, scalar, with_item
+from torchferry.lower.table import Refusal, lowers
+from torchferry.lower.views import reshape, whole
+
+
+def _check(b: Builder, indices: Value, extent: Index, wraps: bool = False) -> None:
+    index = load(indices, axes_of(indices.shape)).to(DType.int64)
+    holds = (index >= position(-extent if wraps else 0)) & (index < position(extent))
+    span = "from -\2 to below \2" if wraps else "from 0 to \2"
+    limit = position(extent if wraps else extent - 1)
+    b.check(indices.shape, holds, f"expected an index {span}, got \1", index, limit)
+
+
+def _at_least_1d(b: Builder, x: Value) -> Value:
+    return reshape(b, x, x.shape or [1])
+
+
+@lowers("embedding")
+def embedding(b: Builder, table: Value, indices: Value, *_training_only: object) -> Value:
+    rows = table.shape[0]
+    _check(b, indices, rows)
+    return b.map(b.shape, lambda at: load(table, (lookup(load(indices, at[:-1]), rows), at[-1])))
+
+
+@lowers("index_select")
+def index_select(b: Builder, x: Value, dim: int, indices: Value) -> Value:
+    x, indices = _at_least_1d(b, x), _at_least_1d(b, indices)
+    axis = axis_of(x, dim)
+    _check(b, indices, x.shape[axis])
+
+    def element(at: Shape) -> Expr:
+        return load(x, with_item(at, axis, lookup(load(indices, [at[axis]]), x.shape[axis])))
+
+    return reshape(b, b.map(with_item(x.shape, axis, indices.shape[0]), element), b.shape)
+
+
+def _along_axis(b: Builder, x: Value, dim: int, indices: Value) -> Shape:
+    """The position in `x` that gather and scatter pair with each position in `indices`."""
+    axis, at = axis_of(x, dim), axes_of(indices.shape)
+    _check(b, indices, x.shape[axis])
+    for other in set(range(x.rank)) - {axis}:
+        b.require_at_most(indices.shape[other], x.shape[other])
+    return with_item(at, axis, lookup(load(indices, at), x.shape[axis]))
+
+
+@lowers("gather")
+def gather(b: Builder, x: Value, dim: int, indices: Value, _sparse_gradient: bool) -> Value:
+    if indices.count == 0:
+        return b.full(b.shape, 0, b.dtype)
+    x, indices = _at_least_1d(b, x), _at_least_1d(b, indices)
+    source = _along_axis(b, x, dim, indices)
+    return reshape(b, b.map(indices.shape, lambda _: load(x, source)), b.shape)
+
+
+@lowers("scatter.src", "scatter.value")
+def scatter(
+    b: Builder, x: Value, dim: int, indices: Value, source: Value | Scalar, adds: bool = False
+) -> Value:
+    if indices.count == 0:
+        return x
+    if not x.rank or not indices.rank or (isinstance(source, Value) and not source.rank):
+        raise Refusal("tensors with no dimensions are not supported here")
+    if isinstance(source, Value):
+        for needed, given in zip(indices.shape, source.shape, strict=True):
+            b.require_at_most(needed, given)
+        body = load(source, axes_of(indices.shape))
+    else:
+        body = scalar(source, x.dtype)
+    place = _along_axis(b, x, dim, indices)
+    return b.assemble([whole(x), Piece(indices.shape, place, body, adds)])
+
+
+@lowers("scatter_add")
+def scatter_add(b: Builder, x: Value, dim: int, indices: Value, source: Value) -> Value:
+    return scatter(b, x, dim, indices, source, adds=True)
+
+
+def _subscripted(b: Builder, x: Value, subscripts: Sequence[Value | None]) -> tuple[Shape, Shape]:
+    """For x[subscripts]: its shape, and the position in `x` of each of its elements."""
+    tensors = {axis: indices for axis, indices in enumerate(subscripts) if indices is not None}
+    if any(indices.dtype in (DType.bool, DType.uint8) for indices in tensors.values()):
+        raise Refusal("indexing by a mask gives a size that depends on the data; use torch.where")
+    rank = max(indices.rank for indices in tensors.values())
+    aligned = [(Index.of(1),) * (rank - t.rank) + t.shape for t in tensors.values()]
+    joint = tuple(
+        next((n for n in extents if n != 1), extents[0]) for extents in zip(*aligned, strict=True)
+    )
+    # Neighbouring index tensors leave their axes in place; separated ones move them to the front.
+    start = min(tensors) if max(tensors) - min(tensors) < len(tensors) else 0
+    kept = [extent for axis, extent in enumerate(x.shape) if axis not in tensors]
+    shape = (*kept[:start], *joint, *kept[start:])
+    at = axes_of(shape)
+    sliced = iter(at[:start] + at[start + rank :])
+
+    def looked_up(indices: Value, extent: Index) -> Index:
+        _check(b, indices, extent, wraps=True)
+        index = b.broadcast(indices, at[start : start + rank], joint).to(DType.int64)
+        return lookup(where(index < 0, index + position(extent), index), extent)
+
+    return shape, tuple(
+        looked_up(tensors[axis], extent) if axis in tensors else next(sliced)
+        for axis, extent in enumerate(x.shape)
+    )
+
+
+@lowers("index.Tensor", "_unsafe_index.Tensor")
+def index(b: Builder, x: Value, subscripts: Sequence[Value | None]) -> Value:
+    shape, source = _subscripted(b, x, subscripts)
+    return b.map(shape, lambda _: load(x, source))
+
+
+@lowers("index_put")
+def index_put(
+    b: Builder, x: Value, subscripts: Sequence[Value | None], values: Value, accumulates: bool
+) -> Value:
+    mask = subscripts[0]
+    if len(subscripts) == 1 and mask and mask.dtype == DType.bool and values.count == 1:
+
+        def element(at: Shape) -> Expr:
+            new = load(values, axes_of(values.shape)).to(x.dtype)
+            old = load(x, at)
+            return where(load(mask, at[: mask.rank]), old + new if accumulates else new, old)
+
+        return b.map(x.shape, element)
+    shape, place = _subscripted(b, x, subscripts)
+    values = reshape(b, values, values.shape[max(values.rank - len(shape), 0) :])
+    body = b.broadcast(values, axes_of(shape), shape).to(x.dtype)
+    return b.assemble([whole(x), Piece(shape, place, body, accumulates)])

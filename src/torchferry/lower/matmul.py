@@ -1,0 +1,70 @@
+"""Matrix products."""
+
+from torchferry.ir.dtype import DType
+from torchferry.ir.index import Shape, product
+from torchferry.ir.nodes import Product
+from torchferry.ir.scalar import Expr, load
+from torchferry.ir.value import Value, View
+from torchferry.lower.builder import Builder, Scalar, scalar
+from torchferry.lower.table import lowers
+from torchferry.lower.views import permute, reshape
+
+
+@lowers("bmm")
+def batched(b: Builder, left: Value, right: Value, bias: Value | None = None) -> Value:
+    """[group, row, depth] by [group, depth, column], plus an optional [column]."""
+    groups, rows, depth = left.shape
+    shape = (groups, rows, right.shape[2])
+    b.require_equal(depth, right.shape[1])
+    b.require_equal(groups, right.shape[0])
+    if left.dtype == DType.float32:
+        node = Product(
+            output=b.value(left.dtype, shape),
+            input=View.of(left),
+            weights=View.of(right),
+            bias=bias and View.of(bias),
+            shape=shape,
+            depth=depth,
+        )
+        return b.add(node)
+
+    def term(at: Shape, along: Shape) -> Expr:
+        return load(left, (at[0], at[1], along[0])) * load(right, (at[0], along[0], at[2]))
+
+    total = b.reduce("sum", shape, [depth], term)
+    return total if bias is None else b.map(shape, lambda at: load(total, at) + load(bias, at[2:]))
+
+
+@lowers("mm")
+def matmul(b: Builder, left: Value, right: Value, bias: Value | None = None) -> Value:
+    """[..., depth] by [depth, column]."""
+    rows = reshape(b, left, (1, product(left.shape[:-1]), left.shape[-1]))
+    result = batched(b, rows, reshape(b, right, (1, *right.shape)), bias)
+    return reshape(b, result, (*left.shape[:-1], right.shape[1]))
+
+
+@lowers("addmm")
+def addmm(
+    b: Builder, addend: Value, left: Value, right: Value, beta: Scalar, alpha: Scalar
+) -> Value:
+    if beta == 1 and alpha == 1 and addend.shape == right.shape[1:]:
+        return matmul(b, left, right, addend)
+    result = matmul(b, left, right)
+
+    def element(at: Shape) -> Expr:
+        scaled = load(result, at) * scalar(alpha, b.dtype)
+        if beta == 0:  # then even a NaN in the addend is ignored
+            return scaled
+        return scaled + b.operand(addend, at, b.dtype) * scalar(beta, b.dtype)
+
+    return b.map(b.shape, element)
+
+
+@lowers("linear")
+def linear(b: Builder, x: Value, weight: Value, bias: Value | None) -> Value:
+    columns = product(weight.shape[:-1])
+    matrix = permute(b, reshape(b, weight, (columns, weight.shape[-1])), (1, 0))
+    if bias is None or bias.shape == (columns,):
+        return reshape(b, matmul(b, x, matrix, bias), b.shape)
+    result = reshape(b, matmul(b, x, matrix), b.shape)
+    return b.map(b.shape, lambda at: load(result, at) + b.operand(bias, at, b.dtype))

@@ -1,0 +1,194 @@
+"""Operators that combine elements along axes."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from torchferry.ir.dtype import DType
+from torchferry.ir.index import Index, Shape, axes_of, product
+from torchferry.ir.nodes import Scan, Softmax
+from torchferry.ir.scalar import Expr, apply, load, position
+from torchferry.ir.value import Value, View
+from torchferry.lower.builder import Builder, Scalar, axis_of, scalar
+from torchferry.lower.table import lowers
+from torchferry.lower.views import reshape
+
+Dims = Sequence[int] | int | None
+
+
+class Along:
+    """Reduces a value along some axes, which stay in the result with length 1."""
+
+    def __init__(self, b: Builder, x: Value, dims: Dims) -> None:
+        listed = [dims] if isinstance(dims, int) else dims or range(x.rank)
+        self.b, self.x = b, x
+        self.axes = sorted({axis_of(x, dim) for dim in listed}) if x.rank else []
+        self.extents = [x.shape[axis] for axis in self.axes]
+        self.count = product(self.extents)
+        self.shape = tuple(Index.of(1) if a in self.axes else n for a, n in enumerate(x.shape))
+
+    def reduce(self, kind: str, element: Callable[[Shape], Expr] | None = None) -> Value:
+        def term(outer: Shape, inner: Shape) -> Expr:
+            moving = dict(zip(self.axes, inner, strict=True))
+            at = tuple(moving.get(axis, index) for axis, index in enumerate(outer))
+            return element(at) if element else load(self.x, at)
+
+        return self.b.reduce(kind, self.shape, self.extents, term)
+
+    def extreme(self, kind: str) -> Value:
+        self.b.require_at_most(1, self.count)
+        return self.reduce(kind)
+
+    def at(self, reduced: Value, at: Shape) -> Expr:
+        """The element of an earlier reduction that belongs to position `at` of the input."""
+        return self.b.broadcast(reduced, at, self.x.shape)
+
+    def typed(self, dtype: DType) -> Callable[[Shape], Expr]:
+        return lambda at: load(self.x, at).to(dtype)
+
+    def then(self, reduced: Value, formula: Callable[[Expr], Expr]) -> Value:
+        return self.b.map(self.shape, lambda at: formula(load(reduced, at)))
+
+    def mean(self, dtype: DType) -> Value:
+        total = self.reduce("sum", self.typed(dtype))
+        return self.then(total, lambda element: element / scalar(self.count, dtype))
+
+    def variance(self, mean: Value, correction: Scalar) -> Value:
+        def square(at: Shape) -> Expr:
+            distance = load(self.x, at) - self.at(mean, at)
+            return distance * distance
+
+        freedom = position(self.count).to(DType.float64) - scalar(correction, DType.float64)
+        divisor = apply("max", freedom, 0).to(mean.dtype)
+        return self.then(self.reduce("sum", square), lambda element: element / divisor)
+
+
+def _result(b: Builder, reduced: Value) -> Value:
+    return reshape(b, reduced, b.shape)
+
+
+@lowers("sum.dim_IntList")
+def sum_(b: Builder, x: Value, dims: Dims, _keep: bool, _dtype: object) -> Value:
+    along = Along(b, x, dims)
+    return _result(b, along.reduce("sum", along.typed(b.dtype)))
+
+
+@lowers("prod.dim_int")
+def prod(b: Builder, x: Value, dims: Dims, _keep: bool, _dtype: object) -> Value:
+    along = Along(b, x, dims)
+    return _result(b, along.reduce("prod", along.typed(b.dtype)))
+
+
+@lowers("mean.dim")
+def mean(b: Builder, x: Value, dims: Dims, _keep: bool, _dtype: object) -> Value:
+    return _result(b, Along(b, x, dims).mean(b.dtype))
+
+
+for _name, _lowering in {"sum": sum_, "prod": prod, "mean": mean}.items():
+    lowers(_name)(lambda b, x, dtype, lowering=_lowering: lowering(b, x, None, False, dtype))
+
+
+@lowers("any", "any.dim", "any.dims")
+def any_(b: Builder, x: Value, dims: Dims = None, _keep: bool = False) -> Value:
+    if dims == []:  # unlike the other reductions, this then reduces nothing
+        return b.map(x.shape, lambda at: load(x, at).to(DType.bool).to(b.dtype))
+    along = Along(b, x, dims)
+    found = along.reduce("max", along.typed(DType.bool))
+    return _result(b, along.then(found, lambda element: element.to(b.dtype)))
+
+
+def _register_extremes(kind: str) -> None:
+    @lowers(kind, f"a{kind}")
+    def extreme(b: Builder, x: Value, dims: Dims = None, _keep: bool = False) -> Value:
+        return _result(b, Along(b, x, dims).extreme(kind))
+
+    @lowers(f"arg{kind}")
+    def place(b: Builder, x: Value, dim: int | None, _keep: bool) -> Value:
+        return _result(b, Along(b, x, dim).extreme(f"arg{kind}"))
+
+    @lowers(f"{kind}.dim")
+    def both(b: Builder, x: Value, dim: int, keep: bool) -> list[Value]:
+        return [extreme(b, x, dim, keep), place(b, x, dim, keep)]
+
+
+_register_extremes("max")
+_register_extremes("min")
+
+
+@lowers("var_mean.correction")
+def var_mean(
+    b: Builder, x: Value, dims: Dims, correction: Scalar | None, _keep: bool
+) -> list[Value]:
+    along = Along(b, x, dims)
+    centre = along.mean(x.dtype)
+    variance = along.variance(centre, 1 if correction is None else correction)
+    return [_result(b, variance), _result(b, centre)]
+
+
+@lowers("var.correction")
+def var(b: Builder, x: Value, dims: Dims, correction: Scalar | None, keep: bool) -> Value:
+    return var_mean(b, x, dims, correction, keep)[0]
+
+
+@lowers("linalg_vector_norm")
+def norm(b: Builder, x: Value, order: float, dims: Dims, _keep: bool, _dtype: object) -> Value:
+    along = Along(b, x, dims)
+
+    def term(at: Shape) -> Expr:
+        size = apply("abs", load(x, at).to(b.dtype))
+        if order == 0:
+            return apply("ne", size, 0).to(b.dtype)
+        if order == 2:
+            return size * size
+        return size if order in (1, math.inf, -math.inf) else apply("pow", size, order)
+
+    def root(total: Expr) -> Expr:
+        return apply("sqrt", total) if order == 2 else apply("pow", total, 1 / order)
+
+    if math.isinf(order):
+        b.require_at_most(1, along.count)
+        return _result(b, along.reduce("max" if order > 0 else "min", term))
+    total = along.reduce("sum", term)
+    return _result(b, total if order in (0, 1) else along.then(total, root))
+
+
+def _register_scan(kind: str) -> None:
+    @lowers(f"cum{kind}")
+    def scan(b: Builder, x: Value, dim: int, _dtype: object) -> Value:
+        if not x.rank:
+            return b.map((), lambda at: load(x, at).to(b.dtype))
+        body = load(x, axes_of(x.shape)).to(b.dtype)
+        output = b.value(b.dtype, x.shape)
+        return b.add(Scan(output=output, body=body, kind=kind, axis=axis_of(x, dim)))
+
+
+_register_scan("sum")
+_register_scan("prod")
+
+
+def _shifted_exponentials(along: Along) -> tuple[Callable[[Shape], Expr], Value]:
+    """Each element less the largest, and the sum of those differences' exponentials."""
+    largest = along.reduce("max")
+
+    def shifted(at: Shape) -> Expr:
+        return load(along.x, at) - along.at(largest, at)
+
+    return shifted, along.reduce("sum", lambda at: apply("exp", shifted(at)))
+
+
+@lowers("_softmax")
+def softmax(b: Builder, x: Value, dim: int, _half_to_float: bool = False) -> Value:
+    if x.dtype == DType.float32 and x.rank and axis_of(x, dim) == x.rank - 1:
+        rows = reshape(b, x, (product(x.shape[:-1]), x.shape[-1]))
+        output = b.add(Softmax(output=b.value(x.dtype, rows.shape), input=View.of(rows)))
+        return reshape(b, output, x.shape)
+    along = Along(b, x, dim)
+    shifted, total = _shifted_exponentials(along)
+    return b.map(x.shape, lambda at: apply("exp", shifted(at)) / along.at(total, at))
+
+
+@lowers("_log_softmax")
+def log_softmax(b: Builder, x: Value, dim: int, _half_to_float: bool) -> Value:
+    along = Along(b, x, dim)
+    shifted, total = _shifted_exponentials(along)
+    logarithm = along.then(total, lambda element: apply("log", element))
+    return b.map(x.shape, lambda at: shifted(at) - along.at(logarithm, at))

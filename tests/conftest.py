@@ -1,0 +1,38 @@
+import os
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+# Tests run in parallel already, and spinning OpenMP threads would slow them all.
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def seeded_torch():
+    torch.manual_seed(0)
+
+
+def _fail_if_skipped(report):
+    if report.skipped and os.environ.get("TORCHFERRY_NO_SKIPS"):
+        report.outcome = "failed"
+        report.longrepr = f"TORCHFERRY_NO_SKIPS is set, and this was skipped: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _fail_if_skipped((yield))
