@@ -43,8 +43,8 @@ def _fenced(text: str) -> str:
 
 
 def _docstring(text: str) -> str:
-    """A Python string literal whose value is `text`."""
-    return '"""' + _visible(text.replace("\\", "\\\\").replace('"', '\\"')) + '"""'
+    """A Python literal that shows `text`. Newer Pythons compile no docstring with a surrogate."""
+    return '"""' + _visible(text).replace("\\", "\\\\").replace('"', '\\"') + '"""'
 
 
 _ENVIRONMENT = jinja2.Environment(

@@ -1,0 +1,1 @@
+"""A Toga app that names what is in a picture."""

@@ -1,0 +1,3 @@
+from classifier.app import ClassifierApp
+
+ClassifierApp("Classifier", "com.example.classifier").main_loop()
