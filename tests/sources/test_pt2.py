@@ -66,7 +66,7 @@ class Archive:
         for name, document in self.json.items():
             self.json[name] = json.loads(json.dumps(document).replace(old, json.dumps(new)[1:-1]))
 
-    def add_node(self, target, **arguments):
+    def add_node(self, target, /, **arguments):
         inputs = [{"name": name, "arg": arg, "kind": 1} for name, arg in arguments.items()]
         node = {"target": target, "inputs": inputs, "outputs": [], "metadata": {}, "name": "added"}
         self.module["graph"]["nodes"].append(node)
@@ -295,6 +295,22 @@ def test_the_oldest_layout_is_refused(small, tmp_path):
     assert not marker.exists()
     use_unguarded(path)
     assert marker.exists()
+
+
+def test_free_text_is_admitted_and_stays_text(small, tmp_path):
+    archive, marker = Archive(small), tmp_path / "marker"
+    code = Marker(marker).code
+    text = f'File "a.py", line 1, in f\n{code}\n" + {code} + "\' + {code} + \'\r{code}'
+    for node in archive.module["graph"]["nodes"]:
+        node["metadata"] = dict.fromkeys(("stack_trace", "nn_module_stack", "custom"), text)
+    archive.add_node(
+        "torch.ops.aten._assert_scalar.default",
+        self={"as_bool": True},
+        assert_msg={"as_string": text},
+    )
+    program = load(archive.write(tmp_path / "m.pt2")).model
+    assert program.run_decompositions().module()(torch.ones(2, 4), "sum")["y"].shape == (2, 3)
+    assert not marker.exists()
 
 
 def set_size(text):

@@ -45,6 +45,7 @@ def build(
         library = _compile(options, step)
         # Every check comes before the first package, so that a failure leaves none.
         checks = [_check(library, target, verify) for target in chosen]
+        step(f"Writing to {out}")
         files = library.package(kind, [target.name for target in chosen], out, version)
     terminal.table(
         ("file", "size", "checked"),
@@ -109,7 +110,7 @@ def run(
         name = next(iter(methods)) if method is None else method
         if name not in methods:
             raise UsageError(f"--method {name!r}: the model's methods are {', '.join(methods)}")
-        step(f"running {name} on {', '.join(map(str, paths)) or 'the example inputs'}")
+        step(f"Running {name} on {', '.join(map(str, paths)) or 'the example inputs'}")
         inputs = (
             arrays.arrange(files, methods[name]["inputs"])
             if files
@@ -132,7 +133,7 @@ def inspect(options: ModelOptions) -> None:
 
 def _compile(options: ModelOptions, step: Step) -> "Library":
     specs = input_specs.parse(options.inputs)
-    step(f"loading {options.model}")
+    step(f"Loading {options.model}")
     import torchferry
     from torchferry.capture import sources
 
