@@ -13,7 +13,7 @@ import pytest
 from markdown_it import MarkdownIt
 from packaging.metadata import Metadata
 from packaging.utils import parse_wheel_filename
-from wheels.support import interpreter, pip_install, run, unpack
+from wheels.support import REPOSITORY, interpreter, pip_install, run, unpack
 
 from torchferry import targets
 from torchferry.errors import BuildError, UsageError
@@ -157,6 +157,18 @@ def test_the_bytes_depend_on_no_path_date_or_permission(bundle, filed_wheel, tmp
     monkeypatch.setattr("time.time", lambda: 2e9)
     moved = dataclasses.replace(bundle, library=lambda _: library, weights_file=weights)
     assert write(moved, tmp_path / "out").read_bytes() == filed_wheel.read_bytes()
+
+
+def test_another_process_builds_the_same_bytes_from_the_model(filed_wheel, tmp_path):
+    script = (
+        "import torch, torchferry\n"
+        "from wheels.support import AWKWARD_TEXT, LABELS, perceptron\n"
+        "torchferry.compile(perceptron(), (torch.ones(2, 4),), name='filed', weights='file',\n"
+        "    labels=LABELS, description=AWKWARD_TEXT).package('wheel')\n"
+    )
+    settings = {"PYTHONPATH": str(REPOSITORY / "tests"), "PYTHONHASHSEED": "1", "TZ": "Asia/Tokyo"}
+    run(sys.executable, "-c", script, cwd=tmp_path, env={**os.environ, **settings})
+    assert (tmp_path / "dist" / filed_wheel.name).read_bytes() == filed_wheel.read_bytes()
 
 
 def test_members_past_the_32_bit_limit_get_zip64_headers(bundle, tmp_path, monkeypatch):

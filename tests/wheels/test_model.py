@@ -117,6 +117,7 @@ def test_loads_share_the_packaged_weights(filed):
 
 def test_a_call_lets_other_threads_run(toolbox):
     model, rows = toolbox.load(threads=1), np.ones((100, 4), np.float32)
+    model(rows, [0, 0, 0])  # The first call with a shape also releases the GIL to measure it.
     main_thread_ran, seen = [], []
 
     def call_until_the_main_thread_runs():
