@@ -190,6 +190,7 @@ def test_a_pt2_file_without_examples_asks_for_them(torchferry):
     torch.export.save(program, "m.pt2")
     assert "--input" in torchferry("run", "m.pt2", status=2)
     assert "float32[4]" in torchferry("run", "m.pt2", "--input", "float32[4]")
+    assert "was exported" in torchferry("run", "m.pt2", "--input", "float32[n<=4]", status=2)
 
 
 def test_trust_admits_a_file_that_is_otherwise_refused(torchferry):

@@ -58,6 +58,12 @@ def repository(tmp_path_factory):
     return copy
 
 
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """A home folder with no cache in it at first."""
+    return tmp_path_factory.mktemp("home")
+
+
 def built_wheel(repository, folder):
     # With no option, this builds the source archive, and the wheel from that.
     run(sys.executable, "-m", "build", "--outdir", folder, repository)
@@ -70,7 +76,7 @@ def git_url(repository, folder):
 
 
 @pytest.mark.parametrize("origin", [built_wheel, git_url])
-def test_an_installed_copy_builds_a_wheel_that_runs(origin, repository, tmp_path):
+def test_an_installed_copy_builds_a_wheel_that_runs(origin, repository, home, tmp_path):
     python = install_in_new_environment(tmp_path / "tool", origin(repository, tmp_path / "built"))
     # Borrow torch and the rest. A folder added like this has its own .pth files ignored, the one
     # that points at the checkout among them.
@@ -78,8 +84,7 @@ def test_an_installed_copy_builds_a_wheel_that_runs(origin, repository, tmp_path
     (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
 
     (tmp_path / "net.py").write_text(FACTORY)
-    (tmp_path / "home").mkdir()
-    alone = {"cwd": tmp_path, "env": {"PATH": str(python.parent), "HOME": str(tmp_path / "home")}}
+    alone = {"cwd": tmp_path, "env": {"PATH": str(python.parent), "HOME": str(home)}}
     where = "import sys, torchferry; print(*torchferry.__path__, *sys.path, sep='\\n')"
     package, *search_path = map(Path, run(python, "-c", where, **alone).splitlines())
     assert package == site / "torchferry"

@@ -134,6 +134,8 @@ def inspect(options: ModelOptions) -> None:
 def _compile(options: ModelOptions, step: Step) -> "Library":
     specs = input_specs.parse(options.inputs)
     step(f"Loading {options.model}")
+    import torch
+
     import torchferry
     from torchferry.capture import sources
 
@@ -143,6 +145,11 @@ def _compile(options: ModelOptions, step: Step) -> "Library":
             options.check_name(source.name)
         except UsageError as error:
             raise UsageError(f"{error} (--name)") from error
+    if specs.sizes and isinstance(source.model, torch.export.ExportedProgram):
+        raise UsageError(
+            f"--input: the sizes that vary in {options.model} were set when it was exported; "
+            "give each a number within its bounds"
+        )
     if specs.inputs:
         args, dynamic_shapes = input_specs.make_examples(specs, source.args or ())
         source = replace(source, args=args, kwargs=None, dynamic_shapes=dynamic_shapes)
