@@ -102,7 +102,8 @@ def explanation(plan: Plan, generated: Generated, name: str, storage: str) -> st
     lines = [
         f"{name}: {generated.kernel_count} distinct kernels, back end cpu",
         f"weights {_amount(plan.weights.size)} ({storage}), arena {_amount(plan.arena_bytes)}, "
-        f"state {_amount(plan.weights.state_bytes)}, scratch {_amount(plan.scratch_bytes)} a thread",
+        f"state {_amount(plan.weights.state_bytes)}, "
+        f"scratch {_amount(plan.scratch_bytes)} a thread",
     ]
     for graph in (method.graph for method in plan.methods):
         steps = generated.steps[graph.name]

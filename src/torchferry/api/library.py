@@ -193,5 +193,5 @@ class Library:
 
     @cached_property
     def _model(self) -> binding.NativeModel:
-        weights = self.weights_file and str(self.weights_file)
+        weights = str(self.weights_file) if self.weights_file else None
         return binding.NativeLibrary(str(self.build()), self.name).open_model(weights)

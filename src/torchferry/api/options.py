@@ -14,9 +14,11 @@ from torchferry.errors import UsageError
 LONGEST_NAME = 64
 MOST_EMBEDDED_BYTES = 256 * 2**20
 # Attributes of libraries and sessions, here and in generated packages.
-RESERVED_METHODS = frozenset(
-    ["benchmark", "build", "close", "describe", "estimate_verify_seconds", "example_inputs", "explain", "isa", "labels", "load", "name", "package", "reset", "run", "run_flat", "session", "signature", "sources", "threads", "verify", "weights_file"]
-)
+_ATTRIBUTES = """
+    benchmark build close describe estimate_verify_seconds example_inputs explain isa labels load
+    name package reset run run_flat session signature sources threads verify weights_file
+"""
+RESERVED_METHODS = frozenset(_ATTRIBUTES.split())
 
 
 def check_name(what: str, name: object) -> None:

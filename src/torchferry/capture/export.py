@@ -88,7 +88,8 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
     table = torch.export.default_decompositions()
     for operator in KEPT_WHOLE:
         table.pop(operator, None)
-    return program.run_decompositions(table)
+    decomposed: ExportedProgram = program.run_decompositions(table)
+    return decomposed
 
 
 def _results(program: ExportedProgram) -> tuple[dict[str, fx.Node], dict[str, fx.Node], list[Any]]:

@@ -47,7 +47,7 @@ class Slot:
 class Structure:
     signature: inspect.Signature
     arguments: Mapping[str, Any]
-    """By parameter: its pytree, with a Slot for each tensor and other leaves as they were traced."""
+    """By parameter: its pytree, with a Slot for each tensor and other leaves as traced."""
     input_names: Sequence[str]
     result_spec: Any
     result_leaves: Sequence[Any]

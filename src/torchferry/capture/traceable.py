@@ -6,10 +6,37 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch.compiler import is_exporting
 
-from torchferry.errors import UsageError
+from torchferry.capture.private import pytree
+from torchferry.errors import UnsupportedError, UsageError
 
 PREFIX = "model."
+
+
+_Buffers = list[tuple[torch.nn.Module, str, torch.Tensor | None]]
+
+
+def _buffers(module: torch.nn.Module) -> _Buffers:
+    return [(part, *item) for part in module.modules() for item in part._buffers.items()]
+
+
+def _with_assignments_written(before: _Buffers, result: Any) -> Any:
+    """Turn each `self.buffer = new` into a write in place. Export drops a submodule's silently."""
+    assigned = []
+    for module, name, old in before:
+        new = module._buffers.get(name)
+        if new is old:
+            continue
+        if old is None or new is None or (old.dtype, old.shape) != (new.dtype, new.shape):
+            raise UnsupportedError(f"the buffer {name} changes type or shape; state must keep both")
+        module._buffers[name] = old
+        assigned.append((old, new.clone()))
+    if assigned:  # the result, like a new value, may be an old buffer that is about to change
+        result = pytree.tree_map_only(torch.Tensor, torch.clone, result)
+    for old, new in assigned:
+        old.copy_(new)
+    return result
 
 
 class Traceable(torch.nn.Module):
@@ -25,7 +52,9 @@ class Traceable(torch.nn.Module):
             raise UsageError("TorchScript is not supported; pass the Python module or a .pt2 file")
 
         def _traced_call(*args: Any, **kwargs: Any) -> Any:
-            return function(*args, **kwargs)
+            before = _buffers(self)
+            result = function(*args, **kwargs)
+            return _with_assignments_written(before, result) if is_exporting() else result
 
         # Export pairs dynamic_shapes with arguments by this signature. Built-ins have none.
         with contextlib.suppress(ValueError):
@@ -37,7 +66,7 @@ class Traceable(torch.nn.Module):
 @contextlib.contextmanager
 def left_as_found(module: torch.nn.Module, written: list[torch.Tensor]) -> Iterator[None]:
     """Undo what running the module does to its attributes, and to the tensors that it writes."""
-    tables = [
+    tables: list[dict[str, Any]] = [
         table
         for part in module.modules()
         for table in (vars(part), part._buffers, part._parameters)

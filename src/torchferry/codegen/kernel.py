@@ -26,17 +26,18 @@ def loop_functions(writer: Writer, suffix: str, output: Value, ranges: list[str]
     They go in a function of their own, since compilers heed `restrict` only on parameters.
     """
     pointers = [
-        f"{'' if value is output else 'const '}{c_type(value.dtype)} *restrict {writer.pointer(value)}"
+        f"{'const ' * (value is not output)}{c_type(value.dtype)} *restrict {writer.pointer(value)}"
         for value in writer.used
     ]
     operands = [f"launch->operands[{writer.operand(value)}]" for value in writer.used]
     declared = [f"TF_UNUSED int64_t {name}" for name in ranges]
     inner = ", ".join([*pointers, "TF_UNUSED const int64_t *restrict sizes", *declared])
+    outer = ", ".join(["const tf_launch *launch", *declared])
     return [
         f"TF_INLINE void {NAME}_{suffix}_loops({inner}) {{",
         *writer.lines,
         "}",
-        f"static TF_TARGET void {NAME}_{suffix}({', '.join(['const tf_launch *launch', *declared])}) {{",
+        f"static TF_TARGET void {NAME}_{suffix}({outer}) {{",
         f"{NAME}_{suffix}_loops({', '.join([*operands, 'launch->sizes', *ranges])});",
         "}",
     ]

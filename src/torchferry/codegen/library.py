@@ -1,4 +1,4 @@
-"""All the C of one library: the runtime, the kernel library, and what is generated for the model."""
+"""All the C of one library: the runtime, the kernel library, and the model's own code."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 from torchferry import kernels, runtime
 from torchferry.codegen import loops, tuned
 from torchferry.codegen.kernel import NAME, Kernel
-from torchferry.codegen.tables import Step, program_unit
+from torchferry.codegen.tables import Step, entry_unit, program_unit
 from torchferry.ir import nodes
 from torchferry.ir.index import Symbol
 from torchferry.kernels.isa import ISAS, Isa
@@ -74,6 +74,7 @@ def generate(plan: Plan, name: str, description: str, embeds_weights: bool) -> G
         **kernels.c_sources(),
         "model_kernels.h": _kernels_header(list(numbers)),
         **{f"model_{isa.name}.c": _variant_unit(isa) for isa in ISAS},
+        "model_entry.c": entry_unit(name),
         "model_program.c": program_unit(plan, steps, name, description, embeds_weights),
     }
     return Generated(sources, steps, len(numbers))

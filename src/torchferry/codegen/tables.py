@@ -80,9 +80,10 @@ def _method_tables(method: MethodPlan, steps: Sequence[Step], prefix: str) -> li
         inputs.append(_argument(name, value, extents, method.staging[value]))
     outputs = (_argument(name, value) for name, value in graph.outputs.items())
     sizes = (f"{{{c_string(s.name)}, {s.bounds[0]}, {s.bounds[1]}}}" for s in graph.sizes)
+    failures = (c_string(step.failure) if step.failure else "NULL" for step in steps)
     step_rows = (
-        f"{{{step.kernel}, {len(step.operands)}, {c_string(step.failure) if step.failure else 'NULL'}}}"
-        for step in steps
+        f"{{{step.kernel}, {len(step.operands)}, {failure}}}"
+        for step, failure in zip(steps, failures, strict=True)
     )
     operands = (
         ", ".join(f"TF_OPERAND({place.buffer}, {place.offset})" for place in step.operands)
@@ -142,6 +143,14 @@ def program_unit(
         "const tf_program tf_the_program = {",
         *(f".{field} = {value}," for field, value in fields.items()),
         "};",
-        f"TF_EXPORT const tf_api *{name}_api(void) {{ return &tf_function_table; }}",
     ]
     return _PROLOGUE + indented(lines)
+
+
+def entry_unit(name: str) -> str:
+    """The one export. It includes none of our declarations, which the name could collide with."""
+    return (
+        '#include "attributes.h"\n'
+        "extern const struct tf_api tf_function_table TF_HIDDEN;\n"
+        f"TF_EXPORT const struct tf_api *{name}_api(void) {{ return &tf_function_table; }}\n"
+    )

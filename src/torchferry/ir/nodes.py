@@ -1,4 +1,4 @@
-"""The operators of a graph: loops over scalar expressions, and whole operators for tuned kernels."""
+"""The nodes of a graph: loops over scalar expressions, and whole operators for tuned kernels."""
 
 from __future__ import annotations
 

@@ -97,7 +97,7 @@ def attention(
         query=View.of(query),
         keys=View.of(permute(b, keys, (0, 1, 3, 2))),
         values=View.of(values),
-        mask=mask and View.of(mask),
+        mask=View.of(mask) if mask else None,
         key_count=key_count,
         scale=factor,
         is_causal=is_causal,

@@ -75,7 +75,7 @@ def _tuned(
         output=b.value(x.dtype, shape),
         input=View.of(pixels, must_be_dense=merges_taps),
         weights=View.of(weights, must_be_dense=is_depthwise),
-        bias=bias and View.of(bias),
+        bias=View.of(bias) if bias else None,
         shape=shape,
         depth=depth,
         window=window,

@@ -85,7 +85,11 @@ def _ignoring_nan(name: str) -> Formula:
     return lambda x, y: where(_unequal(x, x), y, where(_unequal(y, y), x, apply(name, x, y)))
 
 
-for _name in ["abs", "neg", "sqrt", "exp", "expm1", "log", "log1p", "log2", "log10", "erf", "erfc", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "atan2"]:
+_SAME_NAME = """
+    abs neg sqrt exp expm1 log log1p log2 log10 erf erfc
+    sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh atan2
+"""
+for _name in _SAME_NAME.split():
     _register(_name, _op(_name))
 for _name in ("floor", "ceil", "trunc"):
     _register(_name, _rounding(_name))

@@ -34,7 +34,7 @@ def can_fold(node: fx.Node, folded: Mapping[fx.Node, Any]) -> bool:
 
 def fold(node: fx.Node, folded: Mapping[fx.Node, Any]) -> Any:
     target: Any = node.target
-    args, kwargs = (fx.node.map_arg(part, folded.__getitem__) for part in (node.args, node.kwargs))
+    args, kwargs = fx.node.map_arg((node.args, dict(node.kwargs)), folded.__getitem__)
     try:
         with torch.no_grad():
             return target(*args, **kwargs)

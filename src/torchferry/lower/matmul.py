@@ -22,7 +22,7 @@ def batched(b: Builder, left: Value, right: Value, bias: Value | None = None) ->
             output=b.value(left.dtype, shape),
             input=View.of(left),
             weights=View.of(right),
-            bias=bias and View.of(bias),
+            bias=View.of(bias) if bias else None,
             shape=shape,
             depth=depth,
         )

@@ -22,7 +22,8 @@ def _resized_axes(
 ) -> list[tuple[Index, Index, float | None]]:
     for extent in x.shape[2:]:
         b.require_at_most(1, extent)
-    return list(zip(x.shape[2:], b.shape[2:], factors or [None] * (x.rank - 2), strict=True))
+    given: Sequence[float | None] = factors or [None for _ in x.shape[2:]]
+    return list(zip(x.shape[2:], b.shape[2:], given, strict=True))
 
 
 @lowers("upsample_nearest2d.vec")

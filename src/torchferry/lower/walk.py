@@ -118,7 +118,7 @@ class _Walk:
         elif node.op != "call_function":
             pass
         elif node.target is operator.getitem:
-            whole, index = node.args
+            whole, index = node.all_input_nodes[0], node.args[1]
             for results in (self.folded, self.lowered):
                 if whole in results:
                     results[node] = results[whole][index]
@@ -130,7 +130,8 @@ class _Walk:
             self._call(node)
 
     def _call(self, node: fx.Node) -> None:
-        builder, example = self.builder, node.meta.get("val")
+        builder = self.builder
+        example: Any = node.meta.get("val")
         is_many = isinstance(example, list | tuple)
         lowering = LOWERINGS.get(str(node.target))
         try:

@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 
 from torchferry.ir.graph import Graph
-from torchferry.ir.index import Axis, Index, Shape, as_shape, at_axes, axes_of, row_major_strides
+from torchferry.ir.index import Index, Shape, as_shape, at_axes, axes_of, row_major_strides
 from torchferry.ir.nodes import Assemble, Loop, Map, Node, Origin, Product
 from torchferry.ir.scalar import Apply, Expr, Load, Lookup
 from torchferry.ir.value import Value, View
-from torchferry.passes.layouts import in_natural_order
+from torchferry.passes.layouts import in_best_layout, without_repeats
 
 LONGEST_KEY = 2000
 """An expression that prints longer than this is stored, which keeps compile time linear."""
@@ -55,6 +55,7 @@ class _Inliner:
                 self.users[access.value].append(node)
                 if isinstance(access, View):
                     self.viewed.add(access.value)
+        self.row_major = self.viewed | self.results
         self.nodes: list[Node] = []
         self.pending: dict[Value, Map] = {}
         self.views: dict[View, View] = {}
@@ -83,11 +84,9 @@ class _Inliner:
             return
         if isinstance(node, Product) and self.uses[output] == 1:
             self.fresh_products.add(output)
-        if isinstance(node, Loop | Assemble) and not (
-            output in self.viewed or output in self.results
-        ):
-            node, reading = in_natural_order(node)
-            if reading:
+        if isinstance(node, Loop | Assemble) and output not in self.row_major:
+            node, reading = in_best_layout(node)
+            if node.output is not output:
                 self.pending[output] = Map(output=output, body=reading)
         self.nodes.append(node)
 
@@ -120,17 +119,16 @@ class _Inliner:
         return self.views[view]
 
     def _store(self, node: Map, view: View) -> View:
-        """Axes along which nothing changes, as in a broadcast mask, get a stride of zero."""
-        moving = {atom.position for atom in node.body.atoms if isinstance(atom, Axis)}
-        kept = [
-            view.must_be_dense or axis in moving or axis == len(view.shape) - 1
-            for axis in range(len(view.shape))
-        ]
-        shape = as_shape(n if keep else 1 for n, keep in zip(view.shape, kept, strict=True))
-        output = replace(node.output, name=f"{node.output.name}_{len(self.nodes)}", shape=shape)
-        self.nodes.append(replace(node, output=output))
-        strides = (s if keep else 0 for s, keep in zip(row_major_strides(shape), kept, strict=True))
-        return replace(view, value=output, strides=as_shape(strides))
+        name = f"{node.output.name}_{len(self.nodes)}"
+        node = replace(node, output=replace(node.output, name=name))
+        if not view.must_be_dense:
+            node = without_repeats(node, name, keep_last=True)
+        self.nodes.append(node)
+        stored = zip(
+            node.output.shape, row_major_strides(node.output.shape), view.shape, strict=True
+        )
+        strides = as_shape(stride if own == seen else 0 for own, stride, seen in stored)
+        return replace(view, value=node.output, strides=strides)
 
 
 def _is_scale_and_shift(body: Expr) -> bool:

@@ -1,10 +1,10 @@
-"""Chooses the order in which a computed tensor's axes lie in memory."""
+"""Chooses how a computed tensor lies in memory."""
 
 from dataclasses import replace
 
-from torchferry.ir.index import Atom, Axis, Index, Shape, Symbol, at_axes, axes_of
+from torchferry.ir.index import Atom, Axis, Index, Shape, Symbol, as_shape, at_axes, axes_of
 from torchferry.ir.nodes import Assemble, Loop, Map, Reduce, Scan
-from torchferry.ir.scalar import Expr, Load, Lookup, load
+from torchferry.ir.scalar import Expr, Lookup, load
 from torchferry.ir.value import Value
 
 
@@ -47,28 +47,48 @@ def _picked(items: Shape, order: list[int]) -> Shape:
     return tuple(items[axis] for axis in order)
 
 
-def in_natural_order(node: Loop | Assemble) -> tuple[Loop | Assemble, Load | None]:
-    """The node, writing its output in the best order, and how to read the old output from it."""
+def _in_natural_order(node: Loop | Assemble) -> tuple[Loop | Assemble, list[int]]:
     old = node.output
+    order = list(range(old.rank))
     if isinstance(node, Assemble):
-        whole = [piece for piece in node.pieces if len(piece.extents) == old.rank]
-        largest = max(whole, key=lambda piece: len(piece.body.atoms), default=None)
-        order = natural_order(largest.body, old.rank) if largest else list(range(old.rank))
-    else:
+        whole = [piece.body for piece in node.pieces if len(piece.extents) == old.rank]
+        if whole:
+            order = natural_order(max(whole, key=lambda body: len(body.atoms)), old.rank)
+    elif not isinstance(node, Scan):
         order = natural_order(node.body, old.rank)
-    if order == sorted(order) or isinstance(node, Scan):
-        return node, None
+    if order == sorted(order):
+        return node, order
 
     output = Value(f"{old.name}_reordered", old.dtype, _picked(old.shape, order))
-    reading = load(output, _picked(axes_of(old.shape), order))
-    assert isinstance(reading, Load)
     if isinstance(node, Assemble):
         pieces = (replace(piece, place=_picked(piece.place, order)) for piece in node.pieces)
-        return replace(node, output=output, pieces=tuple(pieces)), reading
-    assert isinstance(node, Map | Reduce)
+        return replace(node, output=output, pieces=tuple(pieces)), order
     new_axes = axes_of(output.shape)
     places = [new_axes[order.index(axis)] for axis in range(old.rank)]
     if isinstance(node, Reduce):
         places += axes_of(node.extents, old.rank)
-    body = node.body.transformed(replace=at_axes(places))
-    return replace(node, output=output, body=body), reading
+    return replace(node, output=output, body=node.body.transformed(replace=at_axes(places))), order
+
+
+def without_repeats(node: Map, name: str, keep_last: bool = False) -> Map:
+    """The map, with length 1 along each axis where nothing changes, as in a broadcast mask."""
+    old = node.output
+    moving = {atom.position for atom in node.body.atoms if isinstance(atom, Axis)}
+    if keep_last:
+        moving.add(old.rank - 1)
+    # An axis that may be empty stays: without it, the map would read where there is nothing.
+    shape = as_shape(1 if a not in moving and n.least > 0 else n for a, n in enumerate(old.shape))
+    return (
+        node if shape == old.shape else replace(node, output=replace(old, name=name, shape=shape))
+    )
+
+
+def in_best_layout(node: Loop | Assemble) -> tuple[Loop | Assemble, Expr]:
+    """The node as it is best stored, and how to read its old output from the new one."""
+    old = node.output
+    if isinstance(node, Map):
+        node = without_repeats(node, f"{old.name}_compact")
+    pairs = zip(axes_of(old.shape), node.output.shape, strict=True)
+    at = as_shape(0 if extent == 1 else counter for counter, extent in pairs)
+    node, order = _in_natural_order(node)
+    return node, load(node.output, _picked(at, order))

@@ -2,19 +2,12 @@
 #ifndef TF_PROGRAM_H
 #define TF_PROGRAM_H
 
+#include "attributes.h"
 #include "os.h"
 #include "pool.h"
 #include "torchferry.h"
 
 #define TF_WEIGHTS_HEADER_BYTES 64
-#define TF_UNUSED __attribute__((unused))
-#if defined(_WIN32)
-#define TF_EXPORT __declspec(dllexport)
-#define TF_HIDDEN
-#else
-#define TF_EXPORT __attribute__((visibility("default")))
-#define TF_HIDDEN __attribute__((visibility("hidden")))
-#endif
 
 /* Buffers in the order that operands number them. A method's inputs follow, then its outputs. */
 enum { TF_BUFFER_WEIGHTS, TF_BUFFER_ARENA, TF_BUFFER_STATE, TF_FIRST_ARGUMENT };

@@ -1,0 +1,58 @@
+"""What the C compiler makes of the generated code."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+import ziglang
+
+import torchferry
+
+TRIPLES = {"avx2": "x86_64-linux-gnu", "neon": "aarch64-linux-gnu"}
+VECTOR_FMA = {"avx2": r"vfmadd\d+ps", "neon": r"fmla\s+v\d+\.4s"}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    def model(x, y):
+        return F.gelu(x * y + 1).tanh(), F.silu(x @ y.t()), (x - y).exp().sum(1)
+
+    path = tmp_path_factory.mktemp("sources")
+    lib = torchferry.compile(model, (torch.randn(99, 300), torch.randn(99, 300)))
+    for name, text in lib.sources.items():
+        (path / name).write_text(text)
+    return path
+
+
+def functions(folder, unit, isa):
+    include = Path(ziglang.__file__).parent / "lib" / "include"
+    flags = f"--target={TRIPLES[isa]} -O3 -ffreestanding -ffp-contract=off -fwrapv -S -o -"
+    command = [sys.executable, "-m", "ziglang", "clang", *flags.split(), "-isystem", include, unit]
+    text = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
+    return dict(re.findall(r"(?ms)^(\w+):(.*?)^\.Lfunc_end", text))
+
+
+@pytest.mark.parametrize("isa", TRIPLES)
+def test_elementwise_loops_epilogues_and_reductions_are_vectorised(folder, isa):
+    code = functions(folder, f"model_{isa}.c", isa)
+    vectorised = [name for name, body in code.items() if re.search(VECTOR_FMA[isa], body)]
+    assert sorted(name.split("_")[1] for name in vectorised) == ["finish", "part0", "part0"]
+
+
+@pytest.mark.parametrize("isa", TRIPLES)
+def test_microkernels_keep_their_sums_in_registers(folder, isa):
+    code = functions(folder, f"microkernels_{isa}.c", isa)
+    tiles = {name: body for name, body in code.items() if re.match(r"(product|depthwise)_", name)}
+    assert len(tiles) >= 9
+    for name, body in tiles.items():
+        loops = [
+            block for block in re.split(r"(?m)^\.LBB", body) if re.search(VECTOR_FMA[isa], block)
+        ]
+        assert loops, name
+        for loop in loops:
+            inside = re.split(r"(?m)^(?:#|//) %bb", loop)[0]
+            assert not re.search(r"(16|32)-byte (Folded )?(Spill|Reload)", inside), name

@@ -1,0 +1,71 @@
+"""The runtime, the kernels and generated code, built by gcc under each sanitizer."""
+
+import platform
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+from oracle import assert_matches
+from torch import nn
+
+import torchferry
+
+HERE = Path(__file__).parent
+FLAGS = "-std=gnu11 -O1 -g -Wall -Wextra -Werror -fno-sanitize-recover=all -fwrapv -pthread"
+
+
+class Exercised(nn.Module):
+    """Every kind of kernel, at sizes that leave partial tiles."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Conv2d(3, 41, 3, padding=1)
+        self.depthwise = nn.Conv2d(41, 41, 3, padding=1, groups=41)
+        self.mix = nn.Conv2d(41, 41, 3, padding=1)
+        self.table = nn.Embedding(30, 41)
+        self.wide = nn.Linear(41, 401)
+        self.narrow = nn.Linear(401, 40)
+        self.register_buffer("total", torch.ones(40))
+
+    def forward(self, image, ids):
+        x = self.stem(image).relu()
+        x = F.max_pool2d(F.silu(self.mix(self.depthwise(x)) + x), 3, 2, 1)
+        tokens = F.layer_norm(self.table(ids), (41,))
+        context = torch.cat([x.flatten(2).transpose(1, 2), tokens], 1)
+        tokens = F.scaled_dot_product_attention(tokens, context, context, is_causal=True)
+        out = self.narrow(F.gelu(self.wide(tokens))).softmax(-1).cumsum(1)
+        self.total += out.mean((0, 1))
+        return out * self.total
+
+
+@pytest.fixture(scope="module")
+def compiled():
+    model = Exercised()
+    example = torch.randn(1, 3, 21, 21), torch.randint(0, 30, (1, 9))
+    dims = None, {1: torch.export.Dim("n", min=1, max=70)}
+    lib = torchferry.compile(model, example, None, "exercised", dims, weights="file")
+    image = (torch.arange(3 * 21 * 21) % 17 / 8 - 1).view(1, 3, 21, 21)
+    with torch.no_grad():
+        return lib, model(image, (torch.arange(70) * 7 % 30).flip(0)[None])
+
+
+@pytest.mark.parametrize("sanitizers", ["address,undefined", "thread"])
+def test_under_sanitizers(compiled, sanitizers, tmp_path):
+    if not shutil.which("gcc") or platform.system() != "Linux":
+        pytest.skip("needs gcc on Linux: apt-get install gcc")
+    lib, expected = compiled
+    for name, text in lib.sources.items():
+        (tmp_path / name).write_text(text)
+    units = [*tmp_path.glob("*.c"), HERE / "exercise.c", HERE / "exact_memory.c"]
+    wraps = "-Wl,--wrap=tf_os_allocate,--wrap=tf_os_release"
+    command = ["gcc", *FLAGS.split(), f"-fsanitize={sanitizers}", "-I.", *units, wraps, "-lm"]
+    subprocess.run([*command, "-o", "exercise"], cwd=tmp_path, check=True)
+    # Older sanitizers fail at random under the wide address randomisation of newer kernels.
+    command = ["setarch", platform.machine(), "-R", tmp_path / "exercise", lib.weights_file]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert (result.returncode, result.stderr) == (0, "")
+    got = torch.tensor([float(line) for line in result.stdout.split()])
+    assert_matches(got.view(expected.shape), expected)
