@@ -22,6 +22,13 @@ class _Tile:
         yield "const float *weights = tile->weights, *upcoming = tile->upcoming;"
         yield "const float *const *rows = tile->rows;"
         yield from self._start("tile->initial + {row} * tile->initial_stride")
+        yield "/* Rows of a tile lie too far apart for the processor to foresee. */"
+        for row in self.rows:
+            yield f"__builtin_prefetch(tile->out + {row} * tile->out_stride, 1);"
+        yield "if (tile->residual) {"
+        for row in self.rows:
+            yield f"__builtin_prefetch(tile->residual + {row} * tile->out_stride);"
+        yield "}"
         yield "for (int64_t taps = tile->taps; taps; taps--, rows += tile->tap_stride) {"
         for row in self.rows:
             yield f"const float *row{row} = rows[{row}];"

@@ -1,9 +1,7 @@
 #include "blocks.h"
 
-/* A slice of a panel this deep stays in the first-level cache while every row passes over it. */
-#ifndef SLICE_DEPTH
-#define SLICE_DEPTH 384
-#endif
+/* A slice of a panel this deep stays in a near cache while every row passes over it. */
+#define SLICE_DEPTH 768
 
 static const float no_bias[TF_PANEL];
 

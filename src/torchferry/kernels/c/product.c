@@ -2,15 +2,9 @@
 #include "blocks.h"
 
 /* Weights up to this size stay in the second-level cache from one block of rows to the next. */
-#ifndef RESIDENT_WEIGHT_BYTES
 #define RESIDENT_WEIGHT_BYTES (160 * 1024)
-#endif
-#ifndef ROWS_WITH_RESIDENT_WEIGHTS
 #define ROWS_WITH_RESIDENT_WEIGHTS 48
-#endif
-#ifndef BLOCK_PANELS
 #define BLOCK_PANELS 12
-#endif
 
 typedef struct job {
     const tf_launch *launch;
