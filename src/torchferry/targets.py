@@ -210,7 +210,7 @@ def host() -> Target:
 
 def resolve(names: str | Iterable[str]) -> list[Target]:
     """The targets meant by target names, group names, "host" and "all", each once, in order."""
-    asked = [names] if isinstance(names, str) else list(names)
+    asked = [names] if isinstance(names, str) else list(names or ())
     if not asked:
         raise UsageError(f"no target was given; choose from {', '.join(_choices())}")
     return list(dict.fromkeys(target for name in asked for target in _expand(name)))

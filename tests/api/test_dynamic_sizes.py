@@ -1,7 +1,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from oracle import assert_runs_like, randomise_norms
+from oracle import assert_matches, assert_runs_like, randomise_norms
 from torch import nn
 from torch.export import Dim
 
@@ -20,6 +20,7 @@ def test_image_model_with_dynamic_batch_height_and_width():
             nn.GroupNorm(4, 24),
             nn.Upsample(scale_factor=2),
             nn.Conv2d(24, 5, 1),
+            nn.Upsample(scale_factor=1.5, mode="bilinear"),
         )
     )
     dims = {0: Dim("batch", min=1, max=4), 2: Dim.AUTO(min=8, max=64), 3: Dim.AUTO(min=8, max=64)}
@@ -91,7 +92,7 @@ def test_sizes_that_would_take_another_branch_are_refused(through_file, tmp_path
     else:
         lib = torchferry.compile(BranchOnParity(), example, dynamic_shapes=dims)
     assert lib(torch.zeros(4)).tolist() == [1] * 4
-    with pytest.raises(torchferry.InputError, match=r"== 0; got n = 5 in x"):
+    with pytest.raises(torchferry.InputError, match=r"== 0, as tracing assumed; got n = 5 in x"):
         lib(torch.zeros(5))
 
 
@@ -103,6 +104,15 @@ def test_a_branch_on_size_one_is_found_at_build_time():
         torchferry.compile(model, (torch.ones(3),), dynamic_shapes=({0: Dim("n", min=1, max=9)},))
 
 
+def test_a_branch_on_all_sizes_being_one_is_found():
+    dims = ({0: Dim("a", min=1, max=9), 1: Dim("b", min=1, max=9)},)
+    with pytest.raises(torchferry.MismatchError, match="at a = 1, b = 1"):
+        torchferry.compile(
+            lambda x: x * (2 if x.numel() == 1 else 3), (torch.ones(3, 4),), dynamic_shapes=dims
+        )
+
+
+@pytest.mark.filterwarnings("ignore:the library refuses n = 1")
 @pytest.mark.parametrize("model", [lambda x: x[1], lambda x: x[:2] * 2, lambda x: x.squeeze(0)])
 def test_sizes_that_export_takes_for_granted_are_refused(model):
     lib = torchferry.compile(model, (torch.ones(4),), dynamic_shapes=({0: Dim("n", min=1, max=9)},))
@@ -122,3 +132,32 @@ def test_sizes_that_export_takes_for_granted_are_refused(model):
 def test_sizes_that_cannot_be_dynamic(model, dim, message):
     with pytest.raises(torchferry.UnsupportedError, match=message):
         torchferry.compile(model, (torch.ones(4),), dynamic_shapes=({0: dim},))
+
+
+def test_an_example_of_size_one():
+    with pytest.raises(torchferry.UsageError, match="must be 2 or larger"):
+        torchferry.compile(nn.ReLU(), (torch.ones(1),), dynamic_shapes=({0: Dim("n", max=9)},))
+
+
+def test_narrowed_ranges_are_announced():
+    example, dims = (torch.ones(6),), ({0: Dim.DYNAMIC(max=20)},)
+    with pytest.warns(UserWarning, match="dimension 0 of x to the range from 2 to 9"):
+        torchferry.compile(lambda x: x if x.shape[0] < 10 else -x, example, dynamic_shapes=dims)
+    dims = ({0: Dim("n", min=1, max=9)},)
+    with pytest.warns(UserWarning, match="refuses n = 1, unlike eager"):
+        torchferry.compile(lambda x: x.squeeze(0), example, dynamic_shapes=dims)
+
+
+def test_a_saved_program_with_keywords_takes_its_whole_range(tmp_path):
+    class Model(nn.Linear):
+        def forward(self, x, y):
+            return super().forward(x).relu() + y[:, :3]
+
+    model, n = Model(4, 3), Dim("n", min=1, max=8)
+    kwargs = {"y": torch.randn(2, 4), "x": torch.randn(2, 4)}
+    program = torch.export.export(model, (), kwargs, dynamic_shapes={"x": {0: n}, "y": {0: n}})
+    torch.export.save(program, tmp_path / "keywords.pt2")
+    lib = torchferry.compile(tmp_path / "keywords.pt2")
+    for rows in (1, 8):
+        x, y = torch.randn(2, rows, 4)
+        assert_matches(lib(x=x, y=y), model(x, y))

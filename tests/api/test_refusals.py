@@ -57,15 +57,21 @@ def test_every_unsupported_operator_is_listed_with_its_line():
         (nn.BatchNorm1d(4), r"call model.eval\(\)"),
         (lambda x: x + torch.rand(4), "aten.rand"),
         (lambda x: x if x.sum() > 0 else -x, r"(?s)control flow.*test_refusals.py"),
-        (lambda x: x[x > 1.5], "depends on the data"),
+        (lambda x: x.unique(), "aten._unique2"),
+        (lambda x: torch.ones(x.long().sum().item()), "needs a bound"),
         (lambda x: x.half().float(), "float16 tensors are not supported"),
-        (nn.ReLU(inplace=True), "writes to its input"),
-        (nn.Linear(5, 2), "cannot trace forward"),
+        (nn.ReLU(inplace=True), "writes to an input"),
+        (lambda x: torch.from_numpy(x.numpy()), "cannot trace forward"),
     ],
 )
 def test_refusals_say_why(model, message):
     with pytest.raises(torchferry.UnsupportedError, match=message):
         torchferry.compile(model, (X,))
+
+
+def test_examples_that_eager_rejects_too():
+    with pytest.raises(torchferry.UsageError, match=r"(?s)fails in eager.*cannot be multiplied"):
+        torchferry.compile(nn.Linear(5, 2), (X,))
 
 
 @pytest.mark.parametrize("name", ["", "my model", "a-b", "1st", "class", "../up", "é", "a\n", 7])
@@ -75,7 +81,15 @@ def test_a_name_must_be_an_identifier(name):
 
 
 @pytest.mark.parametrize(
-    "options", [{"quantize": "int3"}, {"backend": "tpu"}, {"weights": "cloud"}, {"labels": "cat"}]
+    "options",
+    [
+        {"quantize": "int3"},
+        {"backend": "tpu"},
+        {"weights": "cloud"},
+        {"labels": "cat"},
+        {"labels": 5},
+        {"methods": ["a"]},
+    ],
 )
 def test_bad_options(options):
     with pytest.raises(torchferry.UsageError, match=next(iter(options))):

@@ -106,16 +106,98 @@ def test_a_buffer_that_is_assigned_to():
     assert model.hidden.eq(1).all()
 
 
-def test_state_in_a_python_attribute_is_caught():
-    class Counting(nn.Module):
-        calls = 0
+class Hiding(nn.Module):
+    """`step` is handed the module, to keep state in it as it should not."""
 
-        def forward(self, x):
-            self.calls += 1
-            return x * self.calls
+    def __init__(self, step):
+        super().__init__()
+        self.step, self.calls, self.last, self.table = step, 0, None, {}
+        self.plain, self.gain = torch.zeros(3), nn.Parameter(torch.ones(3))
+        self.register_buffer("first", torch.zeros(3))
+        self.register_buffer("second", torch.zeros(3))
 
-    with pytest.raises(torchferry.MismatchError, match="register_buffer"):
-        torchferry.compile(Counting(), (torch.ones(3),))
+    def forward(self, x):
+        return self.step(self, x)
+
+
+def counting(self, x):
+    self.calls += 1
+    return x * (2 if self.calls > 99 else 1)
+
+
+def smoothing(self, x):
+    self.last = x if self.last is None else 0.5 * (self.last + x)
+    return self.last + 0
+
+
+def initialising(self, x):
+    if self.last is None:
+        self.first.copy_(x)
+        self.last = "done"
+    return x - self.first
+
+
+def summing(self, x):
+    self.plain = self.plain + x
+    return self.plain
+
+
+def remembering(self, x):
+    return self.table.setdefault("first", x + 1) + x
+
+
+def aliasing(self, x):
+    self.second = self.first
+    return x + self.second
+
+
+@pytest.mark.parametrize(
+    "step", [counting, smoothing, initialising, summing, remembering, aliasing]
+)
+def test_state_that_tracing_cannot_see_is_caught(step):
+    model = Hiding(step)
+    with pytest.raises(torchferry.Error, match=r"register_buffer|assign a clone"):
+        torchferry.compile(model, (torch.zeros(3),))
+    assert (model.calls, model.last, model.table) == (0, None, {})
+    assert type(model.plain) is torch.Tensor
+    assert model.second is not model.first
+
+
+def test_a_setter_that_would_compile_to_nothing_is_caught():
+    class Settable(Hiding):
+        def set_gain(self, gain):
+            self.plain = gain
+
+    model = Settable(lambda self, x: x + self.plain)
+    with pytest.raises(torchferry.MismatchError, match="A call changes plain"):
+        torchferry.compile(model, (torch.ones(3),), methods={"set_gain": (torch.zeros(3),)})
+
+
+def test_caches_are_no_state():
+    def caching(self, x):
+        self.last = x.sum()
+        return x * self.table.setdefault(3, torch.arange(3.0))
+
+    model = Hiding(caching)
+    assert torchferry.compile(model, (torch.zeros(3),))(torch.ones(3)).tolist() == [0, 1, 2]
+    assert model.table == {}
+
+
+def test_a_function_that_calls_a_module_with_state():
+    model = Memory()
+    lib = torchferry.compile(lambda x: model(x)[1] * 2, (torch.randn(64),))
+    assert [lib(torch.randn(64)) for _ in range(3)] == [2, 4, 6]
+    assert model.calls == 0
+
+
+def test_a_branch_on_size_one_that_only_the_state_shows():
+    def decoding(self, x):
+        self.first = self.first + x[0] if x.shape[0] == 1 else x.sum(0)
+        return self.first * 1
+
+    dims = ({0: Dim("n", min=1, max=9)},)
+    with pytest.raises(torchferry.MismatchError, match="at n = 1"):
+        torchferry.compile(Hiding(decoding), (torch.randn(4, 3),), dynamic_shapes=dims)
 
 
 def test_later_changes_to_the_model_do_not_reach_the_library():

@@ -48,7 +48,7 @@ def test_activations_from_minus_to_plus_100_and_at_infinity():
 @pytest.mark.parametrize("portable", [False, True])
 def test_vector_maths_is_accurate_element_by_element(portable):
     def model(x, positive):
-        return x.exp(), x.tanh(), x.erf(), positive.log()
+        return x.exp(), x.tanh(), x.erf(), x.expm1(), positive.log(), positive.log1p()
 
     tiny = torch.logspace(-30, 0, 20_000)
     x = torch.cat([torch.linspace(-87, 88, 60_000), torch.linspace(-5, 5, 60_000), tiny, -tiny])
@@ -185,6 +185,18 @@ def test_indexing():
     compile_and_compare(
         model, lambda: (torch.randn(4, 6, 5), torch.randperm(4)[:2], torch.randint(0, 5, (3,)))
     )
+
+
+def test_writes_to_places_that_repeat():
+    def model(frames):
+        overlapping = torch.arange(8191).unfold(0, 4096, 8)
+        one_place = torch.zeros(frames.numel(), dtype=torch.long)
+        return (
+            torch.zeros(8191).index_put((overlapping,), frames, accumulate=True),
+            torch.zeros(1).index_add(0, one_place, (frames > 3).flatten().float()),
+        )
+
+    compile_and_compare(model, lambda: (torch.randn(512, 4096),))
 
 
 def test_pooling_and_resizing():

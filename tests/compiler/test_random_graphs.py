@@ -6,10 +6,10 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
+from oracle import assert_runs_like
 from torch.export import Dim
 
 import torchferry
-from oracle import assert_runs_like
 
 STEPS = 24
 MOST_ELEMENTS = 40_000
@@ -49,7 +49,10 @@ def view_step(choose, x, fixed):
 
 def arithmetic_step(choose, x, fixed):
     axis = choose.randrange(x.dim())
-    shape = [n if is_fixed and choose.random() < 0.5 else 1 for n, is_fixed in zip(x.shape, fixed, strict=True)]
+    shape = [
+        n if is_fixed and choose.random() < 0.5 else 1
+        for n, is_fixed in zip(x.shape, fixed, strict=True)
+    ]
     constant = torch.randn(shape)
     return choose.choice(
         [

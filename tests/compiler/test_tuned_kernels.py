@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from oracle import assert_runs_like, compile_and_compare, randomise_norms
+from oracle import assert_matches, assert_runs_like, compile_and_compare, randomise_norms
 from torch import nn
 
 import torchferry
@@ -71,12 +71,14 @@ def test_convolutions():
         nn.Conv2d(41, 41, 5, 2, 2, groups=41, bias=False),
         nn.Conv2d(24, 24, (3, 1), 1, 3, 3, groups=24),
         nn.Conv2d(4, 4, 3, padding=1, padding_mode="reflect"),
+        nn.Conv2d(5, 5, 5, 1, 2, groups=5),
         nn.ConvTranspose2d(4, 6, 3, 2, 1, 1, groups=2),
+        nn.ConvTranspose2d(7, 20, (2, 3), (3, 1), (0, 2), dilation=2, bias=False),
     ]
     lib = compile_and_compare(
         Each(layers), lambda: tuple(torch.randn(2, layer.in_channels, 11, 14) for layer in layers)
     )
-    assert "3 x tuned depthwise convolution" in lib.explain()
+    assert "4 x tuned depthwise convolution" in lib.explain()
     assert_right_on_neon(lib)
 
 
@@ -86,6 +88,8 @@ def test_convolutions_of_other_ranks_and_computed_weights():
             F.conv1d(x, weight, weight[:, 0, 0], 2, 3, 2),
             F.conv1d(x[0, :2], weight[:, :2], padding=1),
             F.conv1d(x, weight.transpose(0, 1)[:, :1], groups=20),
+            F.conv1d(x[:, :7], weight[:, :1], weight[:, 1, 1], groups=7),
+            F.conv_transpose1d(x[:, :7], weight, stride=2),
             F.conv1d(x.double(), weight.double()),
             F.conv3d(volume, volume[:, :, :2, :3, :2], padding=1),
         )
@@ -166,4 +170,9 @@ def test_attention(dtype):
 
 def test_transformer_layer_from_torch_nn():
     layer = nn.TransformerEncoderLayer(32, 4, 48, batch_first=True, activation="gelu")
-    compile_and_compare(randomise_norms(layer), lambda: (torch.randn(2, 9, 32),))
+    model = randomise_norms(nn.TransformerEncoder(layer, 2))
+    padding = torch.arange(9) >= torch.tensor([[9], [4]])
+    lib = torchferry.compile(model, (torch.randn(2, 9, 32), None, padding))
+    # With gradients on, eager takes its ordinary path, which does not zero the padded positions.
+    args = torch.randn(2, 9, 32), None, padding.flip(0)
+    assert_matches(lib(*args), model(*args))

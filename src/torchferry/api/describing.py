@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torchferry.codegen import Generated
-from torchferry.codegen.tables import Step
+from torchferry.codegen.steps import Step
 from torchferry.ir.graph import Graph
 from torchferry.ir.nodes import Node, Product
 from torchferry.ir.value import Value
@@ -27,11 +27,9 @@ def _tensors(values: Mapping[str, Value]) -> list[dict[str, Any]]:
 
 
 def flops(graph: Graph, sizes: Mapping[str, int] | None = None) -> int:
-    """At the given sizes, or else at the largest."""
-    return sum(
-        max(node.flops.most if sizes is None else node.flops.evaluate(sizes), 0)
-        for node in graph.nodes
-    )
+    """At the given sizes, and otherwise at the largest. A loop counts once."""
+    chosen = {symbol.name: symbol.bounds[1] for symbol in graph.symbols} | dict(sizes or {})
+    return sum(max(node.flops.evaluate(chosen), 0) for node in graph.nodes)
 
 
 def signature(
@@ -70,13 +68,14 @@ def _heading(graph: Graph) -> str:
     def listed(values: Mapping[str, Value]) -> str:
         return ", ".join(f"{name}: {value.signature}" for name, value in values.items())
 
-    bounds = "".join(f", {s.bounds[0]} <= {s.name} <= {s.bounds[1]}" for s in graph.sizes)
+    bounds = "".join(f", {s.bounds[0]} <= {s.name} <= {s.bounds[1]}" for s in graph.symbols)
     return f"{graph.name}({listed(graph.inputs)}) -> ({listed(graph.outputs)}){bounds}"
 
 
-def _kernel_name(node: Node, step: Step) -> str:
+def _kernel_name(step: Step) -> str:
+    node = step.node
     if not isinstance(node, Product):
-        return step.kind
+        return f"jump to {step.target}" if step.kind == "jump" else step.kind
     epilogue = node.epilogue
     stages = {
         "bias": node.bias,
@@ -93,6 +92,13 @@ def _operators(node: Node) -> str:
     return (", ".join(dict.fromkeys(names)) or "copy") + (f" ({lines[0]})" if lines else "")
 
 
+def _work(step: Step) -> tuple[str, str]:
+    if step.node is None:
+        return "", ""
+    output = step.node.output
+    return "" if output.count == 0 else output.signature, _operators(step.node)
+
+
 def _table(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
@@ -100,7 +106,7 @@ def _table(rows: Sequence[Sequence[str]]) -> list[str]:
 
 def explanation(plan: Plan, generated: Generated, name: str, storage: str) -> str:
     lines = [
-        f"{name}: {generated.kernel_count} distinct kernels, back end cpu",
+        f"{name}: back end cpu, distinct kernels {generated.kernel_count}",
         f"weights {_amount(plan.weights.size)} ({storage}), arena {_amount(plan.arena_bytes)}, "
         f"state {_amount(plan.weights.state_bytes)}, "
         f"scratch {_amount(plan.scratch_bytes)} a thread",
@@ -108,8 +114,7 @@ def explanation(plan: Plan, generated: Generated, name: str, storage: str) -> st
     for graph in (method.graph for method in plan.methods):
         steps = generated.steps[graph.name]
         rows = [
-            (str(number), _kernel_name(node, step), node.output.signature, _operators(node))
-            for number, (node, step) in enumerate(zip(graph.nodes, steps, strict=False))
+            (str(number), _kernel_name(step), *_work(step)) for number, step in enumerate(steps)
         ]
         kinds = Counter(step.kind for step in steps).most_common()
         lines += [
@@ -120,5 +125,5 @@ def explanation(plan: Plan, generated: Generated, name: str, storage: str) -> st
             *_table([("step", "kernel", "result", "fused operators"), *rows]),
         ]
         if graph.updates:
-            lines.append(f"  then updates the state: {', '.join(graph.updates)}")
+            lines.append(f"  the state that it updates: {', '.join(graph.updates)}")
     return "\n".join(lines)

@@ -36,9 +36,7 @@ class Report:
     """The largest error, relative to the largest magnitude in eager's output."""
 
     def __str__(self) -> str:
-        return (
-            f"{self.target}: matches eager to {self.error:.1e}, run {self.how}, {self.isa} kernels"
-        )
+        return f"{self.target}: matches PyTorch {self.how} (error {self.error:.1e}, {self.isa})"
 
 
 @dataclass(frozen=True)

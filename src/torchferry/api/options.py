@@ -38,7 +38,7 @@ def check_choice(option: str, value: object, choices: tuple[str | None, ...]) ->
 
 
 def as_labels(labels: Iterable[str]) -> list[str]:
-    listed = list(labels)
+    listed = list(labels) if isinstance(labels, Iterable) else [labels]
     if isinstance(labels, str | Mapping) or not all(isinstance(label, str) for label in listed):
         raise UsageError("labels must be a list of strings, one for each class")
     return listed
@@ -53,6 +53,8 @@ def as_arguments(args: Any) -> tuple[Any, ...]:
 
 
 def named_methods(methods: Mapping[str, Any] | None) -> dict[str, Method]:
+    if not isinstance(methods, Mapping | None):
+        raise UsageError('methods must map names to example arguments, as in {"encode": (x,)}')
     named = {}
     for name, call in (methods or {}).items():
         check_name("the method name", name)

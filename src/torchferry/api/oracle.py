@@ -1,57 +1,21 @@
 """Eager PyTorch's answers, and the checks that every compiled library has to pass."""
 
 import contextlib
+import warnings
 from collections.abc import Iterator, Sequence
 
 import torch
 
 from torchferry.api.matching import Sample, largest_error
 from torchferry.api.session import Session
-from torchferry.capture.export import Captured
-from torchferry.capture.traceable import left_as_found
-from torchferry.errors import InputError, MismatchError, UsageError
+from torchferry.capture.labelling import Captured
+from torchferry.capture.snapshot import Snapshot
+from torchferry.capture.traceable import PREFIX
+from torchferry.errors import InputError, MismatchError, UnsupportedError, UsageError
 from torchferry.ir.graph import Graph
 
-
-def _eager_sample(method: Captured, tensors: Sequence[torch.Tensor]) -> Sample:
-    call = method.structure.call_with([tensor.clone() for tensor in tensors])
-    with torch.no_grad():
-        results = method.structure.tensors_of(method.eager(*call.args, **call.kwargs))
-    outputs = (result.numpy(force=True).copy() for result in results)
-    inputs = [tensor.numpy().copy() for tensor in tensors]
-    return Sample(method.aten.name, inputs, dict(zip(method.aten.outputs, outputs, strict=True)))
-
-
-@contextlib.contextmanager
-def _from_initial_state(methods: Sequence[Captured]) -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        for method in methods:
-            stack.enter_context(left_as_found(method.eager, method.written))
-        yield
-
-
-def example_samples(methods: Sequence[Captured]) -> list[Sample]:
-    """Every method in turn, twice over. The second round shows state that tracing missed."""
-    with _from_initial_state(methods):
-        try:
-            return [_eager_sample(method, method.examples) for method in (*methods, *methods)]
-        except Exception as error:
-            raise UsageError(f"the model fails in eager on its example inputs: {error}") from error
-
-
-def check_examples(session: Session, samples: Sequence[Sample]) -> None:
-    for number, sample in enumerate(samples):
-        is_repeat = number >= len(samples) // 2
-        context = "on a second call with the examples" if is_repeat else "on the examples"
-        try:
-            largest_error(sample, session.run_flat(sample.method, sample.inputs), context)
-        except MismatchError as error:
-            if not is_repeat:
-                raise
-            raise MismatchError(
-                f"{error}\nDoes the model keep state outside its buffers? Only tensors given "
-                "to register_buffer carry over from call to call."
-            ) from None
+Call = tuple[Captured, Sequence[torch.Tensor]]
+_BUFFERS_ONLY = "only tensors given to register_buffer carry over from call to call"
 
 
 def example_sizes(method: Captured, graph: Graph) -> dict[str, int]:
@@ -64,39 +28,132 @@ def example_sizes(method: Captured, graph: Graph) -> dict[str, int]:
     return traced
 
 
-def _smallest_inputs(method: Captured, graph: Graph) -> Iterator[tuple[str, list[torch.Tensor]]]:
-    """The examples, cut down so that one dynamic size is 0 or 1."""
+def _smallest_inputs(method: Captured, graph: Graph) -> Iterator[tuple[str, Call]]:
+    """The examples, cut down so that one dynamic size is 0 or 1, or all that can be are 1."""
     traced = example_sizes(method, graph)
-    for symbol in graph.sizes:
-        for small in range(symbol.bounds[0], min(2, traced[symbol.name])):
-            sizes = traced | {symbol.name: small}
-            pairs = zip(graph.inputs.values(), method.examples, strict=True)
-            yield (
-                f"{symbol.name} = {small}",
-                [
-                    example[tuple(slice(extent.evaluate(sizes)) for extent in value.shape)]
-                    for value, example in pairs
-                ],
-            )
+    choices = [
+        {symbol.name: small}
+        for symbol in graph.sizes
+        for small in range(symbol.bounds[0], min(2, traced[symbol.name]))
+    ]
+    ones = {name: 1 for choice in choices for name, small in choice.items() if small == 1}
+    for choice in choices + [ones] * (len(ones) > 1):
+        tensors = [
+            example[tuple(slice(extent.evaluate(traced | choice)) for extent in value.shape)]
+            for value, example in zip(graph.inputs.values(), method.examples, strict=True)
+        ]
+        yield ", ".join(f"{name} = {size}" for name, size in choice.items()), (method, tensors)
 
 
-def check_smallest_sizes(
-    session: Session, methods: Sequence[Captured], graphs: Sequence[Graph]
-) -> None:
-    """Export takes dynamic sizes to be 2 or more, so it misses a branch on `n == 1`."""
-    for method, graph in zip(methods, graphs, strict=True):
-        for label, tensors in _smallest_inputs(method, graph):
-            session.reset()
-            try:
-                with _from_initial_state(methods):
-                    sample = _eager_sample(method, tensors)
-            except Exception:
-                continue  # eager has no answer here to differ from
-            try:
-                largest_error(sample, session.run_flat(sample.method, sample.inputs), f"at {label}")
-            except InputError:
-                continue  # refused by name, which is no wrong answer
-            except MismatchError as error:
-                raise MismatchError(
-                    f"{error}\nThe model treats this size specially; give the Dim min=2."
-                ) from None
+def _varied(tensor: torch.Tensor, generator: torch.Generator, integers_too: bool) -> torch.Tensor:
+    if tensor.is_floating_point():
+        return tensor + torch.rand(tensor.shape, generator=generator, dtype=tensor.dtype)
+    return tensor ^ True if integers_too else tensor
+
+
+def _eager_sample(method: Captured, tensors: Sequence[torch.Tensor]) -> Sample:
+    args, kwargs = method.structure.call_with([tensor.clone() for tensor in tensors])
+    results = method.structure.tensors_of(method.eager(*args, **kwargs))
+    if any(type(result).__name__ in ("FakeTensor", "FunctionalTensor") for result in results):
+        raise RuntimeError(
+            "tracing left a stand-in in a cache; call the model once before compiling"
+        )
+    outputs = (result.numpy(force=True).copy() for result in results)
+    inputs = [tensor.numpy().copy() for tensor in tensors]
+    return Sample(method.aten.name, inputs, dict(zip(method.aten.outputs, outputs, strict=True)))
+
+
+class Oracle:
+    """Every run starts from the initial state, and leaves the model as it was."""
+
+    def __init__(self, methods: Sequence[Captured]) -> None:
+        self._methods = methods
+        self._examples: list[Call] = [(method, method.examples) for method in methods]
+        self._state = [tensor for method in methods for tensor in method.written]
+        try:
+            with self._running():
+                self.samples, self._changed = self._watched(self._examples)
+                self._second_round, changed_again = self._watched(self._examples)
+        except Exception as error:
+            raise UsageError(f"the model fails in eager on the examples: {error}") from error
+        # A cache settles after one call. A number that goes on changing is a counter.
+        counters = [path for path, new in changed_again.items() if isinstance(new, int | float)]
+        if counters:
+            raise UnsupportedError(f"each call changes {', '.join(counters)}, but {_BUFFERS_ONLY}")
+
+    def check(self, session: Session, graphs: Sequence[Graph]) -> None:
+        is_flat = any(
+            x.is_floating_point() and x.numel() > 1 and bool((x == x.flatten()[0]).all())
+            for _, tensors in self._examples
+            for x in tensors
+        )
+        advice = "Where an output cancels to zero, only rounding is left; try realistic examples."
+        _compare(session, self.samples, "on the examples", advice * is_flat)
+        advice = f"Does the model keep state elsewhere? Note that {_BUFFERS_ONLY}."
+        _compare(session, self._second_round, "on a second call with the examples", advice)
+        if self._changed:
+            self._check_hidden_state(session)
+        for method, graph in zip(self._methods, graphs, strict=True):
+            for label, call in _smallest_inputs(method, graph):
+                self._check_small_size(session, label, call)
+
+    def _check_hidden_state(self, session: Session) -> None:
+        """A call changed some attributes. Other inputs show whether that is more than a cache."""
+        for integers_too in (True, False):
+            generator = torch.Generator().manual_seed(0)
+            calls = [
+                (method, [_varied(x, generator, integers_too) for x in tensors])
+                for method, tensors in self._examples * 2
+            ]
+            if samples := self._answers(self._examples + calls + self._examples):
+                session.reset()
+                advice = f"A call changes {', '.join(self._changed)}, but {_BUFFERS_ONLY}."
+                _compare(session, samples, "on later calls", advice)
+                return
+
+    def _check_small_size(self, session: Session, label: str, call: Call) -> None:
+        """Export takes dynamic sizes to be 2 or more, so it misses a branch on `n == 1`."""
+        around = self._examples if self._state else []
+        session.reset()
+        try:
+            advice = "The model treats this size specially; give the Dim min=2."
+            _compare(session, self._answers([*around, call, *around]), f"at {label}", advice)
+        except InputError as error:
+            warnings.warn(f"the library refuses {label}, unlike eager: {error}", stacklevel=4)
+
+    def _answers(self, calls: Sequence[Call]) -> list[Sample]:
+        """None at all if eager rejects a call, for then there is nothing to differ from."""
+        with self._running(), contextlib.suppress(Exception):
+            return [_eager_sample(*call) for call in calls]
+        return []
+
+    def _watched(self, calls: Sequence[Call]) -> tuple[list[Sample], dict[str, object]]:
+        """The answers, and whatever the calls changed besides the state."""
+        samples = []
+        changed: dict[str, object] = {}
+        for method, tensors in calls:
+            snapshot = Snapshot(method.eager)
+            state = [*self._state, *(b for m in self._methods for b in m.eager.buffers())]
+            samples.append(_eager_sample(method, tensors))
+            changed |= {path.removeprefix(PREFIX): new for path, new in snapshot.changes(state)}
+        return samples, changed
+
+    @contextlib.contextmanager
+    def _running(self) -> Iterator[None]:
+        # TransformerEncoder's fast path zeroes padded positions; export traces the ordinary one.
+        had_fast_path = torch.backends.mha.get_fastpath_enabled()
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(torch.no_grad())
+            stack.callback(torch.backends.mha.set_fastpath_enabled, had_fast_path)
+            torch.backends.mha.set_fastpath_enabled(False)
+            for method in self._methods:
+                stack.enter_context(Snapshot(method.eager, method.written))
+            yield
+
+
+def _compare(session: Session, samples: Sequence[Sample], context: str, advice: str) -> None:
+    try:
+        for sample in samples:
+            largest_error(sample, session.run_flat(sample.method, sample.inputs), context)
+    except MismatchError as error:
+        raise MismatchError(f"{error}\n{advice}".rstrip()) from None

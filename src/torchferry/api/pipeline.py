@@ -9,7 +9,8 @@ from typing import Any
 from torchferry.api import describing, options, oracle
 from torchferry.api.library import Compiled, Library, Progress
 from torchferry.capture import sources
-from torchferry.capture.export import Captured, Method, capture
+from torchferry.capture.export import Method, capture
+from torchferry.capture.labelling import Captured
 from torchferry.codegen import generate
 from torchferry.errors import UsageError
 from torchferry.lower import lower
@@ -34,10 +35,15 @@ def _main_call(
 ) -> Method | None:
     if args is None and kwargs is None:
         args, kwargs = source.args, source.kwargs
-        dynamic_shapes = source.dynamic_shapes if dynamic_shapes is None else dynamic_shapes
     if args is None and kwargs is None:
         return None
-    return Method(() if args is None else options.as_arguments(args), kwargs, dynamic_shapes)
+    args = () if args is None else options.as_arguments(args)
+    is_like_source = len(args) == len(source.args or ()) and set(kwargs or ()) == set(
+        source.kwargs or ()
+    )
+    if dynamic_shapes is None and is_like_source:
+        dynamic_shapes = source.dynamic_shapes
+    return Method(args, kwargs, dynamic_shapes)
 
 
 def compile(
@@ -92,14 +98,14 @@ def compile(
     generated = generate(plan, name, json.dumps(signature), storage == "embedded")
 
     say("Running eager PyTorch")
-    samples = oracle.example_samples(captured)
+    eager = oracle.Oracle(captured)
     compiled = Compiled(
         signature=signature,
         explanation=describing.explanation(plan, generated, name, storage),
         sources=generated.sources,
         weights=weights_file,
         structures={method.aten.name: method.structure for method in captured},
-        samples=samples[: len(captured)],
+        samples=eager.samples,
         sample_flops=sum(
             describing.flops(graph, oracle.example_sizes(method, graph))
             for method, graph in zip(captured, program.methods, strict=True)
@@ -108,6 +114,5 @@ def compile(
     library = Library(compiled, folder, progress)
     with library.session() as session:
         say("Checking against eager")
-        oracle.check_examples(session, samples)
-        oracle.check_smallest_sizes(session, captured, program.methods)
+        eager.check(session, program.methods)
     return library

@@ -1,5 +1,6 @@
 """Names and bounds for a traced method's dynamic sizes."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 from torchferry.aten import DynamicSize
 from torchferry.capture.private import is_request_for_dynamic, size_expression
 from torchferry.capture.structure import unique_names
-from torchferry.errors import UnsupportedError
+from torchferry.errors import UnsupportedError, UsageError
 
 MOST_SIZE = 2**31
 
@@ -17,6 +18,26 @@ MOST_SIZE = 2**31
 def _requested_dims(request: Any) -> dict[int, Any]:
     dims = request if isinstance(request, dict) else dict(enumerate(request or ()))
     return {axis: dim for axis, dim in dims.items() if is_request_for_dynamic(dim)}
+
+
+def check_example(example: Any, request: Any) -> None:
+    """Export would fix a size whose example is 0 or 1, and blame the model."""
+    if not isinstance(example, torch.Tensor):
+        return
+    for axis in _requested_dims(request):
+        if example.shape[axis] < 2:
+            raise UsageError(
+                f"dimension {axis} of the example of shape {list(example.shape)} is to be dynamic, "
+                "so it must be 2 or larger there; the library will still take smaller ones"
+            )
+
+
+def _warn_if_narrowed(where: str, dim: Any, least: int, most: int) -> None:
+    """With Dim.AUTO and Dim.DYNAMIC, export quietly keeps only the sizes that trace alike."""
+    asked = (getattr(dim, "min", None) or least, getattr(dim, "max", None) or most)
+    if not isinstance(dim, torch.export.Dim) and (least > asked[0] or most < asked[1]):
+        message = f"tracing narrowed {where} to the range from {least} to {most}"
+        warnings.warn(message, stacklevel=2)
 
 
 def dynamic_sizes(
@@ -35,8 +56,8 @@ def dynamic_sizes(
             if size.is_Integer:
                 if axis in dims:
                     raise UnsupportedError(
-                        f"{where} was asked to be dynamic, but tracing fixed it at {size}; the "
-                        "example must be 2 or larger there, and the model must accept other sizes"
+                        f"{where} was asked to be dynamic, but tracing fixed it at {size}: "
+                        "the model accepts no other size there"
                     )
                 continue
             symbol, *others = size.free_symbols
@@ -47,9 +68,11 @@ def dynamic_sizes(
             if not upper.is_Integer or upper > MOST_SIZE:
                 raise UnsupportedError(
                     f"{where} needs an upper bound of at most {MOST_SIZE}, since memory is "
-                    'planned ahead: use torch.export.Dim("n", max=...)'
+                    'planned ahead: export with torch.export.Dim("n", max=...)'
                 )
             dim = dims.get(axis)
+            if size == symbol:
+                _warn_if_narrowed(where, dim, int(ranges[symbol].lower), int(upper))
             wishes.setdefault(symbol, getattr(getattr(dim, "root", dim), "__name__", "n"))
     return {
         symbol: DynamicSize(name, int(ranges[symbol].lower), int(ranges[symbol].upper))

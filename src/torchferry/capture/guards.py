@@ -1,14 +1,16 @@
-"""Reads the conditions on sizes that a .pt2 file keeps as Python source, without running them."""
+"""The conditions on sizes that tracing assumed. A .pt2 file keeps them as Python source, which
+is read here and never run."""
 
 import ast
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import sympy
 import torch
 
-from torchferry.capture.private import size_expression, size_functions
+from torchferry.aten import DynamicSize
+from torchferry.capture.private import always_holds, size_expression, size_functions
 from torchferry.errors import UnsupportedError
 
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
@@ -66,3 +68,20 @@ def parse_guard(source: str, arguments: Mapping[str, Any]) -> sympy.Basic:
             f"the exported program is valid only if {source}, which torchferry cannot check; "
             "export it with named torch.export.Dim sizes, or compile the module itself"
         ) from None
+
+
+def binding_guards(
+    guards: Iterable[sympy.Basic], sizes: Mapping[sympy.Symbol, DynamicSize]
+) -> tuple[sympy.Basic, ...]:
+    """Those that say more than export's standing assumption, that sizes are 2 or more.
+
+    Decomposing a program from a file spells that assumption out, though the graph seldom needs it.
+    """
+    usual = {symbol: (max(size.least, 2), max(size.most, 2)) for symbol, size in sizes.items()}
+    return tuple(
+        guard
+        for guard in dict.fromkeys(guards)
+        if guard.free_symbols
+        and guard.free_symbols <= sizes.keys()
+        and not always_holds(guard, usual)
+    )

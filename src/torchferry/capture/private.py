@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -15,6 +15,7 @@ from torch.export import dynamic_shapes as _dynamic_shapes
 from torch.export.exported_program import _get_shape_env
 from torch.utils import _pytree as pytree
 from torch.utils._sympy import functions as size_functions
+from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 __all__ = ["pytree", "size_functions"]
 
@@ -23,7 +24,8 @@ _OUR_FOLDERS = tuple(f"{Path(file).parent}" for file in (torch.__file__, Path(__
 
 def is_users_frame(frame: traceback.FrameSummary) -> bool:
     folders = (Path(frame.filename).is_relative_to(folder) for folder in _OUR_FOLDERS)
-    return not frame.filename.startswith("<frozen") and not any(folders)
+    is_generated = frame.filename.startswith("<") and not frame.line and frame.filename != "<stdin>"
+    return not (is_generated or frame.filename == contextlib.__file__ or any(folders))
 
 
 def _users_frames(_tracer: object, stack: traceback.StackSummary) -> traceback.StackSummary:
@@ -55,6 +57,19 @@ def traced_guards(program: torch.export.ExportedProgram) -> list[sympy.Basic]:
 def guard_sources(program: torch.export.ExportedProgram) -> list[str]:
     """The same conditions as Python source, which a file does keep."""
     return list(program._guards_code)
+
+
+def always_holds(guard: sympy.Basic, bounds: Mapping[sympy.Symbol, tuple[int, int]]) -> bool:
+    ranges = {symbol: ValueRanges(*ends) for symbol, ends in bounds.items()}
+    return bool(bound_sympy(guard, ranges).lower == sympy.true)
+
+
+def write_count(tensor: torch.Tensor) -> int:
+    return tensor._version
+
+
+def has_kernel(qualified_name: str) -> bool:
+    return torch._C._dispatch_has_kernel(qualified_name)
 
 
 def size_expression(size: torch.SymInt | int) -> sympy.Expr:

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
+from torchferry.capture.private import has_kernel, pytree
 from torchferry.capture.pt2_text import (
     NeedsTrust,
     check_attribute_path,
@@ -98,7 +98,7 @@ def _only_computes(namespace: str, name: str, overload: str) -> bool:
         return False
     # TorchScript's built-in functions share the namespace, but have no kernels.
     qualified = schema.name + (f".{schema.overload_name}" if schema.overload_name else "")
-    return torch._C._dispatch_has_kernel(qualified) and all(
+    return has_kernel(qualified) and all(
         _TEXT_PARAMETERS.fullmatch(parameter.name)
         for parameter in schema.arguments
         if re.search(r"\bstr\b", str(parameter.type))

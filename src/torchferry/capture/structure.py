@@ -3,6 +3,7 @@
 import inspect
 import keyword
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +18,8 @@ def unique_names(wishes: Iterable[str], fallback: str) -> list[str]:
     """ASCII identifiers, as near to the wishes as every binding allows."""
     names: dict[str, None] = {}
     for wish in wishes:
-        base = re.sub(r"[^A-Za-z0-9]+", "_", wish).strip("_") or fallback
+        plain = unicodedata.normalize("NFKD", wish).encode("ascii", "ignore").decode()
+        base = re.sub(r"[^A-Za-z0-9]+", "_", plain).strip("_") or fallback
         if base[0].isdigit():
             base = f"{fallback}_{base}"
         if keyword.iskeyword(base) or base == "self":
@@ -48,6 +50,8 @@ class Structure:
     signature: inspect.Signature
     arguments: Mapping[str, Any]
     """By parameter: its pytree, with a Slot for each tensor and other leaves as traced."""
+    traced_call: Any
+    """The same, as the (args, kwargs) of the examples."""
     input_names: Sequence[str]
     result_spec: Any
     result_leaves: Sequence[Any]
@@ -91,10 +95,9 @@ class Structure:
             if isinstance(slot, Slot)
         ]
 
-    def call_with(self, tensors: Sequence[torch.Tensor]) -> inspect.BoundArguments:
-        """The Python arguments that hold these flat inputs."""
-        filled = pytree.tree_map_only(Slot, lambda slot: tensors[slot.index], dict(self.arguments))
-        return inspect.BoundArguments(self.signature, filled)
+    def call_with(self, tensors: Sequence[torch.Tensor]) -> Any:
+        """The (args, kwargs) that hold these flat inputs."""
+        return pytree.tree_map_only(Slot, lambda slot: tensors[slot.index], self.traced_call)
 
     def _wrong_arguments(self, problem: str) -> InputError:
         count = len(self.input_names)

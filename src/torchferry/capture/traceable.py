@@ -1,8 +1,10 @@
 """Any module, method or function as a module with a `forward`, which is what export takes."""
 
 import contextlib
+import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -24,12 +26,15 @@ def _buffers(module: torch.nn.Module) -> _Buffers:
 def _with_assignments_written(before: _Buffers, result: Any) -> Any:
     """Turn each `self.buffer = new` into a write in place. Export drops a submodule's silently."""
     assigned = []
+    owners = Counter(id(module._buffers.get(name)) for module, name, _ in before)
     for module, name, old in before:
         new = module._buffers.get(name)
         if new is old:
             continue
         if old is None or new is None or (old.dtype, old.shape) != (new.dtype, new.shape):
             raise UnsupportedError(f"the buffer {name} changes type or shape; state must keep both")
+        if owners[id(new)] > 1:
+            raise UnsupportedError(f"the buffer {name} is made an alias of another; assign a clone")
         module._buffers[name] = old
         assigned.append((old, new.clone()))
     if assigned:  # the result, like a new value, may be an old buffer that is about to change
@@ -39,12 +44,27 @@ def _with_assignments_written(before: _Buffers, result: Any) -> Any:
     return result
 
 
+def _modules_within(function: Any, depth: int = 3) -> list[torch.nn.Module]:
+    if isinstance(function, torch.nn.Module):
+        return [function]
+    parts: list[Any] = []
+    if isinstance(function, functools.partial):
+        parts = [function.func, *function.args, *function.keywords.values()]
+    elif inspect.isfunction(function) and depth:
+        with contextlib.suppress(ValueError):  # a variable of the closure has no value yet
+            variables = inspect.getclosurevars(function)
+            parts = [*variables.nonlocals.values(), *variables.globals.values()]
+    return list(dict.fromkeys(m for part in parts for m in _modules_within(part, depth - 1)))
+
+
 class Traceable(torch.nn.Module):
     def __init__(self, model: Any, method: str | None = None) -> None:
         super().__init__()
         owner = model if isinstance(model, torch.nn.Module) else getattr(model, "__self__", None)
         if isinstance(owner, torch.nn.Module):
             self.model = owner
+        else:  # as submodules, the modules that a function calls can have state
+            self.called = torch.nn.ModuleList(_modules_within(model))
         function = model if method is None else getattr(model, method, None)
         if not callable(function):
             raise UsageError(f"methods: the model has no method {method!r}")
@@ -61,24 +81,3 @@ class Traceable(torch.nn.Module):
             signed = function.forward if isinstance(function, torch.nn.Module) else function
             _traced_call.__signature__ = inspect.signature(signed)  # type: ignore[attr-defined]
         self.forward: Callable[..., Any] = _traced_call
-
-
-@contextlib.contextmanager
-def left_as_found(module: torch.nn.Module, written: list[torch.Tensor]) -> Iterator[None]:
-    """Undo what running the module does to its attributes, and to the tensors that it writes."""
-    tables: list[dict[str, Any]] = [
-        table
-        for part in module.modules()
-        for table in (vars(part), part._buffers, part._parameters)
-    ]
-    saved_tables = [dict(table) for table in tables]
-    saved_tensors = [tensor.detach().clone() for tensor in written]
-    try:
-        yield
-    finally:
-        for table, saved in zip(tables, saved_tables, strict=True):
-            table.clear()
-            table.update(saved)
-        with torch.no_grad():
-            for tensor, contents in zip(written, saved_tensors, strict=True):
-                tensor.copy_(contents)

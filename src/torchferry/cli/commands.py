@@ -152,6 +152,8 @@ def _compile(options: ModelOptions, step: Step) -> "Library":
         )
     if specs.inputs:
         args, dynamic_shapes = input_specs.make_examples(specs, source.args or ())
+        if len(args) < (count := len(source.args or ())):
+            step(f"Note: {options.model} has {count} inputs; --input gives {len(args)}")
         source = replace(source, args=args, kwargs=None, dynamic_shapes=dynamic_shapes)
     elif source.args is None:
         raise UsageError(

@@ -12,8 +12,8 @@ from torchferry.codegen.literals import c_number, c_type
 from torchferry.codegen.nests import Nest
 from torchferry.ir.dtype import FLOATS, DType
 from torchferry.ir.index import Index, Shape, Symbol, axes_of, flatten, product
-from torchferry.ir.nodes import Assemble, Check, Map, Piece, Reduce, Scan
-from torchferry.ir.scalar import Expr, Lookup, as_index, position
+from torchferry.ir.nodes import Assemble, Map, Piece, Reduce, Scan
+from torchferry.ir.scalar import Expr, index_of, position
 from torchferry.ir.value import Value
 from torchferry.kernels.microkernels import indented
 from torchferry.passes.layouts import main_strides, typical_stride
@@ -31,17 +31,11 @@ def _for(counter: str, first: str, end: str, step: int = 1) -> str:
 
 
 @contextmanager
-def _nested(writer: Writer, extents: Shape, axes: range) -> Iterator[None]:
+def nested(writer: Writer, extents: Shape, axes: range) -> Iterator[None]:
     with ExitStack() as blocks:
         for axis in axes:
             blocks.enter_context(writer.block(_for(f"i{axis}", "0", writer.index(extents[axis]))))
         yield
-
-
-def _address(expr: Expr) -> Index:
-    index = as_index(expr)
-    assert index is not None
-    return index
 
 
 def _identity(kind: str, dtype: DType) -> str:
@@ -91,7 +85,7 @@ class _LoopKernel:
             for axis in range(joined if joined > 1 else 0):
                 inner, own = map(writer.index, (product(extents[axis + 1 : joined]), extents[axis]))
                 writer.line(f"TF_UNUSED const int64_t i{axis} = unit / ({inner}) % ({own});")
-            with _nested(writer, extents, range(joined, shareable)):
+            with nested(writer, extents, range(joined, shareable)):
                 yield writer
         self._launch(
             writer, nest, product(extents[:joined]), product(extents[joined:]), is_parallel
@@ -118,7 +112,7 @@ class _LoopKernel:
         )
 
     def target(self, writer: Writer, address: Expr) -> str:
-        return f"{writer.pointer(self.output)}[{writer.index(_address(address))}]"
+        return f"{writer.pointer(self.output)}[{writer.index(index_of(address))}]"
 
     def kernel(self, kind: str) -> Kernel:
         lines = [*self.functions, f"{ENTRY} {{", SIZES, *self.entry.lines, "return 0;", "}"]
@@ -126,13 +120,12 @@ class _LoopKernel:
 
     def write(self, piece: Piece) -> None:
         address = flatten(piece.place, self.output.shape)
-        is_scatter = any(isinstance(atom, Lookup) for atom in address.atoms)
         order = _moving_axes(piece.extents)
-        if not is_scatter:  # where positions may repeat, the last write must win
+        if not piece.may_repeat:
             order.sort(key=lambda axis: -typical_stride(address, axis))
         nest = Nest.of(piece.extents, position(address), piece.body).ordered(order)
         nest = nest.merged(0, len(order))
-        with self.shared(nest, len(nest.extents), not is_scatter) as writer:
+        with self.shared(nest, len(nest.extents), not piece.may_repeat) as writer:
             element, target = writer.expr(nest.exprs[1]), self.target(writer, nest.exprs[0])
             if piece.accumulates:
                 element = operation("add", self.output.dtype, (target, element))
@@ -174,7 +167,7 @@ def _reduce_across(kernel: _LoopKernel, nest: Nest, outer: int, total: _Total) -
         with writer.block(_for("start", first, end, LANES)):
             writer.line(f"const int64_t width = tf_min({LANES}, {end} - start);")
             writer.lines += total.lanes()
-            with _nested(writer, extents, range(outer, len(extents))), lanes():
+            with nested(writer, extents, range(outer, len(extents))), lanes():
                 writer.line(total.update("totals[lane]", writer.expr(nest.exprs[1])))
             with lanes():
                 writer.line(f"{kernel.target(writer, nest.exprs[0])} = totals[lane];")
@@ -194,7 +187,7 @@ def _reduce_along(kernel: _LoopKernel, nest: Nest, outer: int, total: _Total) ->
         length = writer.index(nest.extents[last])
         writer.lines += total.lanes()
         with (
-            _nested(writer, nest.extents, range(outer, last)),
+            nested(writer, nest.extents, range(outer, last)),
             writer.block(_for("start", "0", length, LANES)),
             writer.block(_for("lane", "0", f"tf_min({LANES}, {length} - start)")),
         ):
@@ -211,7 +204,7 @@ def _reduce_along(kernel: _LoopKernel, nest: Nest, outer: int, total: _Total) ->
 def _reduce_plainly(kernel: _LoopKernel, nest: Nest, outer: int, total: _Total) -> None:
     with kernel.shared(nest, outer) as writer:
         writer.line(f"{total.type} total = {total.identity};")
-        with _nested(writer, nest.extents, range(outer, len(nest.extents))):
+        with nested(writer, nest.extents, range(outer, len(nest.extents))):
             writer.line(total.update("total", writer.expr(nest.exprs[1])))
         writer.line(f"{kernel.target(writer, nest.exprs[0])} = total;")
 
@@ -222,7 +215,7 @@ def _reduce_to_place(kernel: _LoopKernel, nest: Nest, outer: int, kind: str) -> 
     with kernel.shared(nest, outer) as writer:
         writer.line(f"{c_type(body.dtype)} best = {_identity(kind, body.dtype)};")
         writer.line("int64_t place = 0, count = 0;")
-        with _nested(writer, nest.extents, range(outer, len(nest.extents))):
+        with nested(writer, nest.extents, range(outer, len(nest.extents))):
             term = writer.expr(body)
             better = f"{term} {'>' if kind == 'max' else '<'} best"
             if body.dtype in FLOATS:
@@ -262,30 +255,7 @@ def scan_kernel(node: Scan, symbols: Sequence[Symbol]) -> Kernel:
     total = _Total(node.kind, node.body.dtype)
     with kernel.shared(nest, len(others)) as writer:
         writer.line(f"{total.type} total = {total.identity};")
-        with _nested(writer, nest.extents, range(len(others), len(others) + 1)):
+        with nested(writer, nest.extents, range(len(others), len(others) + 1)):
             writer.line(total.update("total", writer.expr(nest.exprs[1])))
             writer.line(f"{kernel.target(writer, nest.exprs[0])} = total;")
     return kernel.kernel("scan loop")
-
-
-def check_kernel(node: Check, symbols: Sequence[Symbol]) -> Kernel:
-    writer = Writer(symbols)
-    with (
-        _nested(writer, node.extents, range(len(node.extents))),
-        writer.block(f"if (!{writer.expr(node.holds)})"),
-    ):
-        for slot, number in enumerate(node.evidence):
-            writer.line(f"launch->evidence[{slot}] = {writer.expr(number)};")
-        writer.line("return 1;")
-    pointers = [
-        f"const {c_type(value.dtype)} *p{number} = launch->operands[{number}];"
-        for value, number in writer.operands.items()
-    ]
-    lines = [f"{ENTRY} {{", SIZES, *pointers, *writer.lines, "return 0;", "}"]
-    return Kernel(indented(lines), tuple(writer.operands), "check")
-
-
-def commit_kernel(value: Value) -> str:
-    """Copies operand 0 over operand 1."""
-    copy = f"memcpy(launch->operands[1], launch->operands[0], {value.most_bytes});"
-    return indented([f"{ENTRY} {{", copy, "return 0;", "}"])

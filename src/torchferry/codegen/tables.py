@@ -1,15 +1,16 @@
 """The launch plan and the signatures, as the tables of program.h."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from torchferry.codegen.expressions import Writer
 from torchferry.codegen.literals import c_string
+from torchferry.codegen.steps import Step
 from torchferry.ir.graph import Graph
 from torchferry.ir.index import Index, Symbol
+from torchferry.ir.nodes import Check
 from torchferry.ir.value import Value
 from torchferry.kernels.microkernels import indented
-from torchferry.passes.plan import FIRST_ARGUMENT, MethodPlan, Place, Plan
+from torchferry.passes.plan import FIRST_ARGUMENT, MethodPlan, Plan
 
 _PROLOGUE = """\
 #include "program.h"
@@ -18,14 +19,6 @@ _PROLOGUE = """\
 #include "maths.h"
 extern const unsigned char tf_embedded_weights[] TF_HIDDEN;
 """
-
-
-@dataclass(frozen=True)
-class Step:
-    kernel: int
-    operands: tuple[Place, ...]
-    kind: str
-    failure: str | None
 
 
 def _array(type_name: str, name: str, rows: Iterable[str]) -> list[str]:
@@ -46,11 +39,12 @@ def _extent(extent: Index, symbols: Sequence[Symbol]) -> str:
 
 def _argument(name: str, value: Value, extents: str = "NULL", staging: int = 0) -> str:
     text = f"{c_string(name)}, {c_string(value.signature)}"
-    return f"{{{text}, TF_{value.dtype.name.upper()}, {value.rank}, {extents}, {staging}}}"
+    dtype = f"TF_{value.dtype.name.upper()}"
+    return f"{{{text}, {dtype}, {value.rank}, {extents}, {staging}, {value.most_bytes}}}"
 
 
 def _objection(graph: Graph, prefix: str) -> list[str]:
-    writer = Writer(graph.sizes)
+    writer = Writer(graph.symbols)
     with writer.block(f"static const char *{prefix}_objection(TF_UNUSED const int64_t *sizes)"):
         for guard in graph.guards:
             writer.line(f"if (!{writer.expr(guard.holds)}) return {c_string(guard.message)};")
@@ -59,16 +53,25 @@ def _objection(graph: Graph, prefix: str) -> list[str]:
 
 
 def _output_shape(graph: Graph, prefix: str) -> list[str]:
-    writer = Writer(graph.sizes)
-    parameters = (
-        "TF_UNUSED const int64_t *sizes, TF_UNUSED int32_t output, TF_UNUSED int64_t *shape"
-    )
+    writer = Writer(graph.symbols)
+    declared = "const int64_t *sizes", "int has_run", "int32_t output", "int64_t *shape"
+    parameters = ", ".join(f"TF_UNUSED {parameter}" for parameter in declared)
     with writer.block(f"static void {prefix}_output_shape({parameters})"):
         for number, value in enumerate(graph.outputs.values()):
             with writer.block(f"if (output == {number})"):
                 for axis, extent in enumerate(value.shape):
-                    writer.line(f"shape[{axis}] = {writer.index(extent)};")
+                    writer.line(f"shape[{axis}] = -1;")
+                    with writer.block("if (has_run)" if extent.depends_on_data else ""):
+                        writer.line(f"shape[{axis}] = {writer.index(extent)};")
     return writer.lines
+
+
+def _step_rows(steps: Sequence[Step]) -> Iterator[str]:
+    first = 0
+    for step in steps:
+        failure = c_string(step.node.message) if isinstance(step.node, Check) else "NULL"
+        yield f"{{{step.kernel}, {first}, {len(step.operands)}, {step.target}, {failure}}}"
+        first += len(step.operands)
 
 
 def _method_tables(method: MethodPlan, steps: Sequence[Step], prefix: str) -> list[str]:
@@ -80,11 +83,6 @@ def _method_tables(method: MethodPlan, steps: Sequence[Step], prefix: str) -> li
         inputs.append(_argument(name, value, extents, method.staging[value]))
     outputs = (_argument(name, value) for name, value in graph.outputs.items())
     sizes = (f"{{{c_string(s.name)}, {s.bounds[0]}, {s.bounds[1]}}}" for s in graph.sizes)
-    failures = (c_string(step.failure) if step.failure else "NULL" for step in steps)
-    step_rows = (
-        f"{{{step.kernel}, {len(step.operands)}, {failure}}}"
-        for step, failure in zip(steps, failures, strict=True)
-    )
     operands = (
         ", ".join(f"TF_OPERAND({place.buffer}, {place.offset})" for place in step.operands)
         for step in steps
@@ -95,7 +93,7 @@ def _method_tables(method: MethodPlan, steps: Sequence[Step], prefix: str) -> li
         *_array("tf_argument", f"{prefix}_inputs", inputs),
         *_array("tf_argument", f"{prefix}_outputs", outputs),
         *_array("tf_size", f"{prefix}_sizes", sizes),
-        *_array("tf_step", f"{prefix}_steps", step_rows),
+        *_array("tf_step", f"{prefix}_steps", _step_rows(steps)),
         *_array("uint64_t", f"{prefix}_operands", operands),
         *_objection(graph, prefix),
         *_output_shape(graph, prefix),

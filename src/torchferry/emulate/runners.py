@@ -130,7 +130,7 @@ def runner(target: Target, cpu: str | None = None) -> Runner:
 
     system = TARGETS[f"linux-{target.arch}"]
     if cpu is None and target.arch == machine.arch:
-        return Runner(target=target, system=system, how="natively" + _surroundings(target))
+        return Runner(target=target, system=system, how="on this processor" + _surroundings(target))
     cpu = cpu or qemu.default_cpu(target)
     return Runner(
         target=target,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from torchferry.ir.dtype import DType
 from torchferry.ir.index import Axis, Shape, Symbol
@@ -25,18 +25,29 @@ class Graph:
     """Nodes in running order. Each output and update is written by a node of its own."""
 
     name: str
-    sizes: tuple[Symbol, ...]
-    guards: tuple[Guard, ...]
-    inputs: Mapping[str, Value]
-    state: Mapping[str, Value]
     nodes: tuple[Node, ...]
+    inputs: Mapping[str, Value]
     outputs: Mapping[str, Value]
-    updates: Mapping[str, Value]
+    state: Mapping[str, Value] = field(default_factory=dict)
+    updates: Mapping[str, Value] = field(default_factory=dict)
     """New values of the state, which take effect only when the whole call has succeeded."""
+    symbols: tuple[Symbol, ...] = ()
+    """Those read from the inputs' shapes come first."""
+    guards: tuple[Guard, ...] = ()
+
+    @property
+    def sizes(self) -> list[Symbol]:
+        """The dynamic sizes that the caller chooses."""
+        return [symbol for symbol in self.symbols if not symbol.is_from_data]
 
     @property
     def results(self) -> set[Value]:
         return {*self.outputs.values(), *self.updates.values()}
+
+    @property
+    def pinned(self) -> set[Value]:
+        """What no pass may fuse away or lay out anew."""
+        return self.results.union(*(node.pins for node in self.nodes))
 
     def with_nodes(self, nodes: Iterable[Node]) -> Graph:
         return replace(self, nodes=tuple(nodes))
@@ -63,10 +74,10 @@ def verify(graph: Graph) -> None:
     for node in graph.nodes:
         for value in node.reads():
             assert value in defined or value.data is not None, f"{value.name} is read unwritten"
-        for value in (*node.reads(), node.output):
+        for value in (*node.reads(), *node.outputs):
             assert names.setdefault(value.name, value) is value, f"two values named {value.name}"
-        assert node.output not in defined, f"{node.output.name} is written twice"
-        defined.add(node.output)
+        assert defined.isdisjoint(node.outputs), f"{node.output.name} is written twice"
+        defined.update(node.outputs)
         if isinstance(node, Map | Scan):
             assert node.body.dtype == node.output.dtype, f"{node.output.name} changes type"
             _verify_axes(node.body, node.output.shape)

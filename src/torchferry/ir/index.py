@@ -42,9 +42,10 @@ Monomial = tuple[Atom, ...]
 
 
 class Symbol(Atom):
-    """A size that is known only at run time."""
+    """A size that is known only at run time: from an input's shape, or later from data."""
 
-    def __init__(self, name: str, least: int, most: int) -> None:
+    def __init__(self, name: str, least: int, most: int, is_from_data: bool = False) -> None:
+        self.is_from_data = is_from_data
         self.key = self.name = name
         self.bounds = (least, most)
 
@@ -163,6 +164,10 @@ class Index:
             case (((atom,), 1),):
                 return atom
         return None
+
+    @property
+    def depends_on_data(self) -> bool:
+        return any(isinstance(atom, Symbol) and atom.is_from_data for atom in self.atoms)
 
     def replaced(self, replace: Replace) -> Index:
         """Swap all at once the atoms for which `replace` gives an index, and simplify."""

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from torchferry.ir.index import Index, Shape, axes_of, product
-from torchferry.ir.scalar import Expr, Load, position
+from torchferry.ir.index import Index, Shape, Symbol, axes_of, product
+from torchferry.ir.scalar import Expr, Load, index_of, position
 from torchferry.ir.value import Value, View
 
 OnExpr = Callable[[Expr], Expr]
@@ -34,6 +34,15 @@ class Node:
     def rewritten(self, on_expr: OnExpr, on_view: OnView) -> Self:
         """A copy with a function applied to each of its expressions and views."""
         raise NotImplementedError
+
+    @property
+    def outputs(self) -> tuple[Value, ...]:
+        return (self.output,)
+
+    @property
+    def pins(self) -> list[Value]:
+        """Values that the node needs stored just as they are."""
+        return []
 
     @property
     def iterations(self) -> Index:
@@ -104,6 +113,8 @@ class Piece:
     extents: Shape
     place: Shape
     body: Expr
+    may_repeat: bool = False
+    """Whether two points may have one place. They are then written in order, by one thread."""
     accumulates: bool = False
 
 
@@ -115,8 +126,7 @@ class Assemble(Node):
 
     def rewritten(self, on_expr: OnExpr, on_view: OnView) -> Self:
         def on_index(index: Index) -> Index:
-            expr = on_expr(position(index))
-            return expr.indices[0] if expr.indices else index
+            return index_of(on_expr(position(index)))
 
         pieces = (
             replace(piece, place=tuple(map(on_index, piece.place)), body=on_expr(piece.body))
@@ -144,6 +154,21 @@ class Check(Node):
     def rewritten(self, on_expr: OnExpr, on_view: OnView) -> Self:
         first, second = map(on_expr, self.evidence)
         return replace(self, holds=on_expr(self.holds), evidence=(first, second))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SetSize(Node):
+    """Gives a size its value, which a check before it has kept in bounds. Its output is empty."""
+
+    symbol: Symbol
+    number: Expr
+
+    @property
+    def iterations(self) -> Index:
+        return Index.of(1)
+
+    def rewritten(self, on_expr: OnExpr, on_view: OnView) -> Self:
+        return replace(self, number=on_expr(self.number))
 
 
 @dataclass(frozen=True)

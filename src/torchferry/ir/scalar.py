@@ -222,6 +222,13 @@ def as_index(expr: Expr) -> Index | None:
     return expr.indices[0] if isinstance(expr, Position) else None
 
 
+def index_of(expr: Expr) -> Index:
+    """Undoes `position`."""
+    index = as_index(expr)
+    assert index is not None, expr
+    return index
+
+
 def lookup(source: Expr, extent: Index) -> Index:
     source = source.to(DType.int64)
     index = as_index(source)

@@ -54,6 +54,7 @@ class View:
     strides: Shape
     offset: Index
     must_be_dense: bool = False
+    """The kernel reads it row-major, just as it is: it is neither strided nor packed again."""
 
     @staticmethod
     def of(value: Value, must_be_dense: bool = False) -> View:

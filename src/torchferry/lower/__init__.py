@@ -2,6 +2,7 @@
 
 from torchferry.lower import (  # noqa: F401
     attention,
+    control,
     convolution,
     creation,
     elementwise,
@@ -13,6 +14,6 @@ from torchferry.lower import (  # noqa: F401
     resizing,
     views,
 )
-from torchferry.lower.walk import lower
+from torchferry.lower.methods import lower
 
 __all__ = ["lower"]

@@ -90,7 +90,7 @@ def attention(
     if scale is None:
         scale = 1 / apply("sqrt", scalar(depth, DType.float64))
     factor = scalar(scale, b.dtype)
-    if b.dtype != DType.float32:
+    if b.dtype != DType.float32 or factor.loads:
         return reshape(b, _by_definition(b, query, keys, values, mask, factor, is_causal), b.shape)
     node = Attention(
         output=b.value(b.dtype, (product(batch), queries, heads, b.shape[-1])),

@@ -2,16 +2,20 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 
 from torchferry.ir.dtype import DType
 from torchferry.ir.graph import Guard
-from torchferry.ir.index import Index, Shape, Size, as_shape, axes_of
-from torchferry.ir.nodes import Assemble, Check, Map, Node, Origin, Piece, Reduce
+from torchferry.ir.index import Index, Shape, Size, Symbol, as_shape, axes_of
+from torchferry.ir.nodes import Assemble, Check, Map, Node, Origin, Piece, Reduce, SetSize
 from torchferry.ir.scalar import TRUE, Const, Expr, Number, apply, load, position
 from torchferry.ir.value import Array, Value
+from torchferry.lower.table import Refusal
+
+MOST_SIZES = 64
 
 Scalar = Number | Index | Expr
 """A Python number in the traced program: fixed, or computed from dynamic sizes."""
@@ -22,6 +26,7 @@ class Builder:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self.guards: dict[Expr, Guard] = {}
+        self.symbols: list[Symbol] = []
         self.origin = Origin("")
         self.results: list[Value] = []
         """The types and shapes that PyTorch gives the current operator's results."""
@@ -32,6 +37,7 @@ class Builder:
         self._numbers: Iterator[int] = itertools.count()
         self._maps: dict[tuple[Shape, Expr], Value] = {}
         self._known: dict[Value, Array] = {}
+        self._is_in_region = False
 
     @property
     def shape(self) -> Shape:
@@ -43,6 +49,44 @@ class Builder:
 
     def value(self, dtype: DType, shape: Iterable[Size]) -> Value:
         return Value(f"t{next(self._numbers)}", dtype, as_shape(shape))
+
+    def nothing(self) -> Value:
+        """The output of a node that is run for its effect."""
+        return self.value(DType.bool, [0])
+
+    def symbol(self, name: str, least: int, most: int, is_from_data: bool = False) -> Symbol:
+        if len(self.symbols) >= MOST_SIZES:
+            raise Refusal(f"a method may have {MOST_SIZES} dynamic sizes at most")
+        self.symbols.append(Symbol(name, least, most, is_from_data))
+        return self.symbols[-1]
+
+    def size_from_data(self, number: Expr, least: int, most: int) -> Index:
+        number = number.to(DType.int64)
+        holds = (number >= least) & (number <= most)
+        self.check((), holds, f"expected a number from {least} to {most}, got \1", number)
+        taken = {symbol.name for symbol in self.symbols}
+        name = next(name for n in itertools.count(1) if (name := f"found{n}") not in taken)
+        symbol = self.symbol(name, least, most, is_from_data=True)
+        self.add(SetSize(output=self.nothing(), symbol=symbol, number=number))
+        return Index.of(symbol)
+
+    @contextmanager
+    def region(self) -> Iterator[list[Node]]:
+        """Collects apart the nodes that run only under some condition."""
+        outer = self.nodes, self._maps, self._is_in_region
+        self.nodes, self._maps, self._is_in_region = [], {}, True
+        try:
+            yield self.nodes
+        finally:
+            self.nodes, self._maps, self._is_in_region = outer
+
+    def copy(self, source: Value, output: Value) -> Value:
+        self.nodes.append(Map(output=output, body=load(source, axes_of(output.shape))))
+        return output
+
+    def only_element(self, value: Value) -> Expr:
+        self.require_equal(value.count, 1)
+        return load(value, as_shape([0] * value.rank))
 
     def add(self, node: Node) -> Value:
         self.nodes.append(replace(node, origins=(self.origin,)))
@@ -95,7 +139,7 @@ class Builder:
         first, second, *_ = (*(number.to(DType.int64) for number in evidence), *[position(0)] * 2)
         culprit = " or ".join(self.input_names)
         message = f"{culprit + ': ' if culprit else ''}{message}, in {self._place()}"
-        output = self.value(DType.bool, [0])
+        output = self.nothing()
         self.add(
             Check(
                 output=output,
@@ -111,7 +155,10 @@ class Builder:
 
         Export reasons as if no dynamic size were 0 or 1, so its shapes are no proof of safety.
         """
-        if holds != TRUE:
+        is_late = any(isinstance(atom, Symbol) and atom.is_from_data for atom in holds.atoms)
+        if is_late or holds.loads or self._is_in_region:
+            self.check((), holds, f"expected {expectation}")
+        elif holds != TRUE:
             self.guards.setdefault(holds, Guard(holds, f"{self._place()} expects {expectation}"))
 
     def require_at_most(self, small: Size, large: Size) -> None:

@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from torchferry.ir.dtype import DType
-from torchferry.ir.index import Index, Shape, Size, as_shape, clamped
+from torchferry.ir.index import Index, Shape, Size, as_shape, clamped, product
 from torchferry.ir.nodes import Product, Window
-from torchferry.ir.scalar import TRUE, Const, Expr, apply, in_range, load, position, where
+from torchferry.ir.scalar import TRUE, Const, Expr, apply, load, position, where
 from torchferry.ir.value import Value, View
-from torchferry.lower.builder import Builder, fixed
+from torchferry.lower.builder import Builder, fixed, with_item
+from torchferry.lower.matmul import batched
 from torchferry.lower.table import lowers
-from torchferry.lower.views import padded_element, permute, reshape
+from torchferry.lower.views import inside, padded_element, permute, reshape
 
 VECTOR_CHANNELS = 16
 """With fewer channels than this, one tap is too little work for a microkernel."""
@@ -48,15 +51,30 @@ def _with_merged_taps(
     return padded, Window((window.taps[0], 1), window.step, window.dilation, (0, 0))
 
 
+def _widened(b: Builder, x: Value) -> Value:
+    """With zeros after the last axis, up to the width that a microkernel needs."""
+    if x.data is not None:
+        widths = [(0, 0)] * (x.rank - 1) + [(0, VECTOR_CHANNELS - x.data.shape[-1])]
+        return b.constant(np.pad(x.data, widths))
+    return b.map((*x.shape[:-1], VECTOR_CHANNELS), lambda at: padded_element(x, at, _ZERO))
+
+
 def _tuned(
     b: Builder, x: Value, weight: Value, bias: Value | None, window: Window, groups: int, out: Shape
 ) -> Value:
     columns, depth = weight.shape[:2]
     pixels, shape = permute(b, x, (0, 2, 3, 1)), (x.shape[0], *out, columns)
     taps = window.taps[0] * window.taps[1]
-    is_depthwise = depth == 1 and columns == groups and groups >= VECTOR_CHANNELS
+    is_depthwise = depth == 1 and columns == groups and groups > 1
     if is_depthwise:
         weights = reshape(b, permute(b, weight, (1, 2, 3, 0)), (1, taps, columns))
+        if groups < VECTOR_CHANNELS:
+            pixels, weights, bias = (
+                _widened(b, pixels),
+                _widened(b, weights),
+                bias and _widened(b, bias),
+            )
+            shape = with_item(shape, 3, VECTOR_CHANNELS)
     else:
         grouped = reshape(b, weight, (groups, columns // groups, depth, taps))
         weights = reshape(
@@ -81,32 +99,45 @@ def _tuned(
         window=window,
         is_depthwise=is_depthwise,
     )
-    return permute(b, b.add(node), (0, 3, 1, 2))
+    result = b.add(node)
+    return b.map((x.shape[0], columns, *out), lambda at: load(result, (at[0], *at[2:], at[1])))
+
+
+def _transposed(
+    b: Builder, x: Value, weight: Value, geometry: Sequence[Shape], groups: int
+) -> Value:
+    """A product gives what each input pixel adds under each tap; outputs then collect theirs."""
+    spatial, taps, columns = x.shape[2:], weight.shape[2:], weight.shape[1]
+    depth, pixels = x.shape[1] // groups, (x.shape[0], *spatial)
+    rows = reshape(b, permute(b, x, (0, *range(2, x.rank), 1)), (product(pixels), groups, depth))
+    matrices = permute(b, weight, (0, *range(2, x.rank), 1))
+    matrices = reshape(b, matrices, (groups, depth, product(taps) * columns))
+    shares = batched(b, permute(b, rows, (1, 0, 2)), matrices)
+    shares = reshape(b, shares, (groups, *pixels, *taps, columns))
+
+    def term(at: Shape, along: Shape) -> Expr:
+        counts: Expr = TRUE
+        source = []
+        for out, tap, step, pad, dilation in zip(at[2:], along, *geometry, strict=True):
+            spread = out + pad - tap * dilation
+            counts &= apply("eq", position(spread % step), 0)
+            source.append(spread // step)
+        place = (at[1] // columns, at[0], *map(clamped, source, spatial), *along, at[1] % columns)
+        return where(counts & inside(source, spatial), load(shares, place), 0)
+
+    return b.reduce("sum", b.shape, taps, term)
 
 
 def _by_definition(
-    b: Builder, x: Value, weight: Value, geometry: Sequence[Shape], is_transposed: bool, groups: int
+    b: Builder, x: Value, weight: Value, geometry: Sequence[Shape], groups: int
 ) -> Value:
     depth, columns = x.shape[1] // groups, b.shape[1] // groups
 
     def term(at: Shape, along: Shape) -> Expr:
-        channel = at[1] // columns * depth + along[0]
-        inside: Expr = TRUE
-        source: list[Index] = []
-        for out, tap, extent, step, pad, dilation in zip(
-            at[2:], along[1:], x.shape[2:], *geometry, strict=True
-        ):
-            if is_transposed:
-                spread = out + pad - tap * dilation
-                index = spread // step
-                inside &= apply("eq", position(spread % step), 0)
-            else:
-                index = out * step - pad + tap * dilation
-            inside &= in_range(index, extent)
-            source.append(clamped(index, extent))
-        filter_ = (channel, at[1] % columns) if is_transposed else (at[1], along[0])
-        element = load(x, (at[0], channel, *source)) * load(weight, (*filter_, *along[1:]))
-        return where(inside, element, 0)
+        parts = zip(at[2:], along[1:], *geometry, strict=True)
+        source = (out * step - pad + tap * dilation for out, tap, step, pad, dilation in parts)
+        place = (at[0], at[1] // columns * depth + along[0], *source)
+        return padded_element(x, place, Const(0, x.dtype)) * load(weight, (at[1], *along))
 
     return b.reduce("sum", b.shape, (depth, *weight.shape[2:]), term)
 
@@ -130,7 +161,7 @@ def convolution(
         b.require_at_most(1, extent)
     known = [part for sizes in (weight.shape[2:], *geometry) if (part := fixed(sizes)) is not None]
     if x.dtype != DType.float32 or is_transposed or axes > 2 or len(known) < 4:
-        total = _by_definition(b, x, weight, geometry, is_transposed, groups)
+        total = (_transposed if is_transposed else _by_definition)(b, x, weight, geometry, groups)
         if bias is None:
             return total
         return b.map(b.shape, lambda at: load(total, at) + load(bias, at[1:2]))

@@ -39,7 +39,9 @@ def settled_by_tracing(b: Builder, *_facts: object) -> None:
 
 @lowers("_assert_scalar")
 def assert_sizes(b: Builder, holds: Expr | bool, message: str) -> None:
-    b.require(scalar(holds, DType.bool), f"other sizes: {message}")
+    b.require(
+        scalar(holds, DType.bool), message.removeprefix("Runtime assertion failed for expression ")
+    )
 
 
 @lowers("_assert_async.msg", "_assert_async")

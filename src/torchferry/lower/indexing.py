@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from torchferry.ir.dtype import DType
-from torchferry.ir.index import Index, Shape, axes_of
-from torchferry.ir.nodes import Piece
+from torchferry.ir.index import Index, Shape, as_shape, axes_of, unflatten
+from torchferry.ir.nodes import Assemble, Piece, Scan
 from torchferry.ir.scalar import Expr, load, lookup, position, where
 from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder, Scalar, axis_of, scalar, with_item
 from torchferry.lower.table import Refusal, lowers
-from torchferry.lower.views import reshape, whole
+from torchferry.lower.views import broadcast_to, reshape, whole
 
 
 def _check(b: Builder, indices: Value, extent: Index, wraps: bool = False) -> None:
@@ -76,7 +76,7 @@ def scatter(
     else:
         body = scalar(source, x.dtype)
     place = _along_axis(b, x, dim, indices)
-    return b.assemble([whole(x), Piece(indices.shape, place, body, adds)])
+    return b.assemble([whole(x), Piece(indices.shape, place, body, True, adds)])
 
 
 @lowers("scatter_add")
@@ -84,16 +84,74 @@ def scatter_add(b: Builder, x: Value, dim: int, indices: Value, source: Value) -
     return scatter(b, x, dim, indices, source, adds=True)
 
 
-def _subscripted(b: Builder, x: Value, subscripts: Sequence[Value | None]) -> tuple[Shape, Shape]:
-    """For x[subscripts]: its shape, and the position in `x` of each of its elements."""
-    tensors = {axis: indices for axis, indices in enumerate(subscripts) if indices is not None}
-    if any(indices.dtype in (DType.bool, DType.uint8) for indices in tensors.values()):
-        raise Refusal("indexing by a mask gives a size that depends on the data; use torch.where")
-    rank = max(indices.rank for indices in tensors.values())
-    aligned = [(Index.of(1),) * (rank - t.rank) + t.shape for t in tensors.values()]
-    joint = tuple(
+def _joint_shape(values: Sequence[Value]) -> Shape:
+    rank = max(value.rank for value in values)
+    aligned = [as_shape([1] * (rank - value.rank)) + value.shape for value in values]
+    return tuple(
         next((n for n in extents if n != 1), extents[0]) for extents in zip(*aligned, strict=True)
     )
+
+
+def _true_positions(b: Builder, mask: Value) -> list[Value]:
+    """For each axis, the positions along it of the elements that are not zero."""
+    flat = reshape(b, mask, [mask.count])
+    (counter,) = at = axes_of(flat.shape)
+
+    def counts(place: Shape) -> Expr:
+        return load(flat, place).to(DType.bool).to(DType.int64)
+
+    total = b.reduce("sum", (), flat.shape, lambda _, place: counts(place))
+    found = b.size_from_data(load(total, ()), 0, mask.count.most)
+    so_far = b.add(
+        Scan(output=b.value(DType.int64, flat.shape), body=counts(at), kind="sum", axis=0)
+    )
+    # The elements that are zero all go to one spare place at the end.
+    place = where(load(flat, at).to(DType.bool), load(so_far, at) - 1, position(found))
+    piece = Piece(flat.shape, (lookup(place, found + 1),), position(counter), may_repeat=True)
+    offsets = b.add(Assemble(output=b.value(DType.int64, [found + 1]), pieces=(piece,)))
+
+    def along(axis: int) -> Value:
+        return b.map(
+            [found],
+            lambda at: position(unflatten(lookup(load(offsets, at), mask.count), mask.shape)[axis]),
+        )
+
+    return list(map(along, range(mask.rank)))
+
+
+@lowers("nonzero", sets_sizes=True)
+def nonzero(b: Builder, x: Value) -> Value:
+    columns = _true_positions(b, _at_least_1d(b, x))
+    rows = columns[0].shape
+    (row,) = axes_of(rows)
+    pieces = (
+        Piece(rows, (row, Index.of(axis)), load(column, [row]))
+        for axis, column in enumerate(columns[: x.rank])
+    )
+    return b.add(Assemble(output=b.value(DType.int64, (*rows, x.rank)), pieces=tuple(pieces)))
+
+
+def _without_masks(b: Builder, x: Value, subscripts: Sequence[Value | None]) -> list[Value | None]:
+    plain: list[Value | None] = []
+    for subscript in subscripts:
+        if subscript is None or subscript.dtype not in (DType.bool, DType.uint8):
+            plain.append(subscript)
+            continue
+        if not subscript.rank:
+            raise Refusal("a mask with no dimensions is not supported")
+        for own, extent in zip(subscript.shape, x.shape[len(plain) :], strict=False):
+            b.require_equal(own, extent)
+        plain += _true_positions(b, subscript)
+    return plain
+
+
+def _subscripted(b: Builder, x: Value, subscripts: Sequence[Value | None]) -> tuple[Shape, Shape]:
+    """For x[subscripts]: its shape, and the position in `x` of each of its elements."""
+    tensors = {
+        axis: indices for axis, indices in enumerate(_without_masks(b, x, subscripts)) if indices
+    }
+    joint = _joint_shape(list(tensors.values()))
+    rank = len(joint)
     # Neighbouring index tensors leave their axes in place; separated ones move them to the front.
     start = min(tensors) if max(tensors) - min(tensors) < len(tensors) else 0
     kept = [extent for axis, extent in enumerate(x.shape) if axis not in tensors]
@@ -112,10 +170,16 @@ def _subscripted(b: Builder, x: Value, subscripts: Sequence[Value | None]) -> tu
     )
 
 
-@lowers("index.Tensor", "_unsafe_index.Tensor")
+@lowers("index.Tensor", "_unsafe_index.Tensor", sets_sizes=True)
 def index(b: Builder, x: Value, subscripts: Sequence[Value | None]) -> Value:
     shape, source = _subscripted(b, x, subscripts)
     return b.map(shape, lambda _: load(x, source))
+
+
+@lowers("masked_select", sets_sizes=True)
+def masked_select(b: Builder, x: Value, mask: Value) -> Value:
+    shape = _joint_shape([x, mask]) or as_shape([1])
+    return index(b, broadcast_to(b, x, shape), [broadcast_to(b, mask, shape)])
 
 
 @lowers("index_put")
@@ -134,4 +198,4 @@ def index_put(
     shape, place = _subscripted(b, x, subscripts)
     values = reshape(b, values, values.shape[max(values.rank - len(shape), 0) :])
     body = b.broadcast(values, axes_of(shape), shape).to(x.dtype)
-    return b.assemble([whole(x), Piece(shape, place, body, accumulates)])
+    return b.assemble([whole(x), Piece(shape, place, body, True, accumulates)])

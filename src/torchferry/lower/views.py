@@ -16,7 +16,7 @@ from torchferry.ir.index import (
     unflatten,
 )
 from torchferry.ir.nodes import Piece
-from torchferry.ir.scalar import TRUE, Expr, in_range, load, where
+from torchferry.ir.scalar import TRUE, Expr, in_range, load, position, where
 from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder, Scalar, axis_of, fixed, scalar, with_item
 from torchferry.lower.table import Refusal, lowers
@@ -121,7 +121,11 @@ def slice_(
 
 def _selected(b: Builder, extent: Index, index: Size) -> Index:
     place = _from_end(index, extent)
-    b.require(in_range(place, extent), f"a size ({extent}) that holds index {index}")
+    if place.depends_on_data:
+        message = "expected an index from -\2 to below \2, got \1"
+        b.check((), in_range(place, extent), message, position(index), position(extent))
+    else:
+        b.require(in_range(place, extent), f"a size ({extent}) that holds index {index}")
     return place
 
 

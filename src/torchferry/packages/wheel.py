@@ -28,7 +28,7 @@ _RUNTIME_FILES = (
     "packages/templates/wheel/locate.py",
     "packages/templates/wheel/model.py",
 )
-_LONGEST_NAME = 100  # An iOS framework's name holds it twice, and must fit a file name.
+_LONGEST_NAME = 64  # An iOS framework's name holds it twice, and must fit a file name.
 
 # A wheel serves many Pythons, so modules that only some of them have count too.
 _STANDARD_LIBRARY = {name.lower() for name in sys.stdlib_module_names} | {

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from torchferry.ir.control import Control
 from torchferry.ir.graph import Graph, Program, verify
 from torchferry.passes.epilogues import fuse_epilogues
 from torchferry.passes.inlining import inline
@@ -12,6 +13,12 @@ PASSES = (prune, pack_activations, inline, prune, fuse_epilogues, pack_constants
 
 
 def _optimized(graph: Graph) -> Graph:
+    graph = graph.with_nodes(
+        replace(node, regions=tuple(map(_optimized, node.regions)))
+        if isinstance(node, Control)
+        else node
+        for node in graph.nodes
+    )
     for run_pass in PASSES:
         graph = run_pass(graph)
         verify(graph)

@@ -146,13 +146,13 @@ def _fused(node: Map, product: Product) -> Product:
 
 def fuse_epilogues(graph: Graph) -> Graph:
     readers = Counter(value for node in graph.nodes for value in node.reads())
-    results = graph.results
+    pinned = graph.pinned
     nodes: dict[Value, Node] = {}
     for node in graph.nodes:
         if isinstance(node, Map):
             for value in reversed(node.reads()):
                 source = nodes.get(value)
-                is_private = readers[value] == 1 and value not in results
+                is_private = readers[value] == 1 and value not in pinned
                 if is_private and isinstance(source, Product) and _can_follow(node, source):
                     del nodes[value]  # it now runs here, where the map's other inputs exist
                     node = _fused(node, source)

@@ -45,7 +45,7 @@ def _as_view(body: Expr, shape: Shape, must_be_dense: bool) -> View | None:
 
 class _Inliner:
     def __init__(self, graph: Graph) -> None:
-        self.results = graph.results
+        self.pinned = graph.pinned
         self.uses: Counter[Value] = Counter()
         self.users: defaultdict[Value, list[Node]] = defaultdict(list)
         self.viewed: set[Value] = set()
@@ -55,7 +55,7 @@ class _Inliner:
                 self.users[access.value].append(node)
                 if isinstance(access, View):
                     self.viewed.add(access.value)
-        self.row_major = self.viewed | self.results
+        self.row_major = self.viewed | self.pinned
         self.nodes: list[Node] = []
         self.pending: dict[Value, Map] = {}
         self.views: dict[View, View] = {}
@@ -82,7 +82,7 @@ class _Inliner:
             if follows_product and self.uses[output] == 1:
                 self.fresh_products.add(output)
             return
-        if isinstance(node, Product) and self.uses[output] == 1:
+        if isinstance(node, Product) and self.uses[output] == 1 and output not in self.pinned:
             self.fresh_products.add(output)
         if isinstance(node, Loop | Assemble) and output not in self.row_major:
             node, reading = in_best_layout(node)
@@ -92,7 +92,7 @@ class _Inliner:
 
     def _stays_pending(self, node: Map, follows_product: bool) -> bool:
         output, body = node.output, node.body
-        if output in self.results or len(body.key) > LONGEST_KEY:
+        if output in self.pinned or len(body.key) > LONGEST_KEY:
             return False
         if _is_view(body) or (not body.loads and len(body.parts) <= FREE_PARTS):
             return True

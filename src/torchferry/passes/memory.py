@@ -2,7 +2,9 @@
 
 import bisect
 from collections import defaultdict
+from collections.abc import Iterable
 
+from torchferry.ir.control import Control
 from torchferry.ir.graph import Graph
 from torchferry.ir.value import Value
 
@@ -41,24 +43,33 @@ class _Arena:
         self.gaps.insert(at, (start, end))
 
 
-def place_in_arena(graph: Graph) -> tuple[dict[Value, int], int]:
-    """Offsets, and the arena's size. An input's offset is where a strided one is copied to."""
-    outputs = set(graph.outputs.values())
-    last_use = dict.fromkeys(graph.inputs.values(), 0)
+def _place(graph: Graph, arena: _Arena, offsets: dict[Value, int], given: list[Value]) -> None:
+    """Places `given`, and all that the graph computes but its outputs, which live elsewhere."""
+    outputs, updates = set(graph.outputs.values()), set(graph.updates.values())
+    last_use = dict.fromkeys(given, 0)
     for step, node in enumerate(graph.nodes):
-        if node.output not in outputs:
-            last_use[node.output] = step
+        last_use.update((value, step) for value in node.outputs if value not in outputs)
         last_use.update((value, step) for value in node.reads() if value in last_use)
     expiring = defaultdict(list)
     for value, step in last_use.items():
-        if value not in graph.updates.values():
+        if value not in updates:
             expiring[step].append(value)
 
-    arena = _Arena()
-    offsets = {value: arena.take(aligned(value.most_bytes)) for value in graph.inputs.values()}
+    def take(values: Iterable[Value]) -> None:
+        offsets.update((v, arena.take(aligned(v.most_bytes))) for v in values if v not in outputs)
+
+    take(given)
     for step, node in enumerate(graph.nodes):
-        if node.output not in outputs:
-            offsets[node.output] = arena.take(aligned(node.output.most_bytes))
+        take(node.outputs)
+        for region in node.regions if isinstance(node, Control) else ():
+            _place(region, arena, offsets, [])
         for value in expiring[step]:
             arena.release(offsets[value], offsets[value] + aligned(value.most_bytes))
+
+
+def place_in_arena(graph: Graph) -> tuple[dict[Value, int], int]:
+    """Offsets, and the arena's size. An input's offset is where a strided one is copied to."""
+    arena = _Arena()
+    offsets: dict[Value, int] = {}
+    _place(graph, arena, offsets, list(graph.inputs.values()))
     return offsets, arena.size

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchferry.errors import UnsupportedError
+from torchferry.ir.control import all_nodes
 from torchferry.ir.graph import Graph, Program
 from torchferry.ir.nodes import Attention, Node, Product
 from torchferry.ir.value import Value
@@ -73,7 +74,7 @@ def _plan_method(graph: Graph, weights: Weights) -> MethodPlan:
 
 def make_plan(program: Program, weights_file: Path) -> Plan:
     """Also writes the weights."""
-    nodes = [node for graph in program.methods for node in graph.nodes]
+    nodes = [node for graph in program.methods for node in all_nodes(graph)]
     constants = (value for node in nodes for value in node.reads() if value.data is not None)
     weights = write_weights(weights_file, constants, program.initial_state)
     methods = tuple(_plan_method(graph, weights) for graph in program.methods)

@@ -1,14 +1,19 @@
 """Drops the nodes that nothing needs."""
 
+from torchferry.ir.control import Control
 from torchferry.ir.graph import Graph
-from torchferry.ir.nodes import Check
+from torchferry.ir.nodes import Check, Node, SetSize
 from torchferry.ir.scalar import TRUE
+
+
+def _has_effect(node: Node) -> bool:
+    return node.holds != TRUE if isinstance(node, Check) else isinstance(node, SetSize | Control)
 
 
 def prune(graph: Graph) -> Graph:
     needed, kept = graph.results, []
     for node in reversed(graph.nodes):
-        if node.holds != TRUE if isinstance(node, Check) else node.output in needed:
+        if _has_effect(node) or node.output in needed:
             needed.update(node.reads())
             kept.append(node)
     return graph.with_nodes(reversed(kept))

@@ -63,7 +63,10 @@ class Tensor:
         """Copy a list, a buffer of `dtype` or raw little-endian bytes, and give it a shape."""
         if not isinstance(dtype, str) or dtype not in DTYPES:
             raise ValueError(f"dtype: expected one of {', '.join(DTYPES)}, got {dtype!r}")
-        shape = tuple(map(operator.index, shape))
+        try:
+            shape = tuple(map(operator.index, shape))
+        except TypeError:
+            raise TypeError(f"shape: expected a sequence of integers, got {shape!r}") from None
         if len(shape) > MAX_RANK or not all(0 <= size < 2**63 for size in shape):
             raise ValueError(f"shape: expected up to {MAX_RANK} sizes, none negative, got {shape}")
         try:

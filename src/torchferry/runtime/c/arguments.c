@@ -139,7 +139,9 @@ int32_t tf_check_call(tf_call *call, const char *name, const tf_input *inputs, i
 uint64_t tf_shape_output(const tf_call *call, int32_t index, tf_output *output) {
     output->dtype = call->method->outputs[index].dtype;
     output->rank = call->method->outputs[index].rank;
-    call->method->output_shape(call->sizes, index, output->shape);
+    call->method->output_shape(call->sizes, 0, index, output->shape);
+    for (int32_t axis = 0; axis < output->rank; axis++)
+        if (output->shape[axis] < 0) return call->method->outputs[index].most_bytes;
     return (uint64_t)element_count(output->rank, output->shape) * dtypes[output->dtype].bytes;
 }
 

@@ -13,7 +13,7 @@ typedef struct tf_call {
 int32_t tf_check_call(tf_call *call, const char *method, const tf_input *inputs,
                       int32_t input_count, const tf_output *outputs, int32_t output_count,
                       tf_error *error);
-/* Sets an output's type and shape, and returns its size in bytes. */
+/* Sets an output's type and shape, and returns the bytes that it may need. */
 uint64_t tf_shape_output(const tf_call *call, int32_t index, tf_output *output);
 int32_t tf_check_outputs(const tf_call *call, tf_output *outputs, tf_error *error);
 /* The input's elements, aligned and row-major: where they are, or else copied to `staging`. */

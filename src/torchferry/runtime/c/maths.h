@@ -24,6 +24,15 @@ TF_INLINE float tf_from_bits(uint32_t bits) {
     return value;
 }
 
+/* exp(r) - 1, for r within half of log(2) from zero. */
+TF_INLINE float tf_small_expm1f(float r) {
+    float p = TF_FMA(r, 0.00138146018f, 0.00836871522f);
+    p = TF_FMA(p, r, 0.0416683879f);
+    p = TF_FMA(p, r, 0.166665206f);
+    p = TF_FMA(p, r, 0.499999934f);
+    return TF_FMA(p, r * r, r);
+}
+
 TF_INLINE float tf_expf(float x) {
     const float rounder = 12582912.0f; /* adding 1.5 * 2^23 rounds to a whole number */
     int vanishes = x < -104.0f;        /* masked scores: spare them the slow subnormal path */
@@ -32,11 +41,7 @@ TF_INLINE float tf_expf(float x) {
     float shifted = TF_FMA(x, 1.44269504f, rounder);
     float n = shifted - rounder;
     float r = TF_FMA(n, 2.12194440e-4f, TF_FMA(n, -0.693359375f, x));
-    float p = TF_FMA(r, 0.00138146018f, 0.00836871522f);
-    p = TF_FMA(p, r, 0.0416683879f);
-    p = TF_FMA(p, r, 0.166665206f);
-    p = TF_FMA(p, r, 0.499999934f);
-    p = TF_FMA(TF_FMA(p, r, 1.0f), r, 1.0f);
+    float p = 1.0f + tf_small_expm1f(r);
     /* Two factors, since 2^n itself may be out of range when the result is not. */
     int32_t power = (int32_t)(tf_bits(shifted) - tf_bits(rounder)), half = power >> 1;
     p *= tf_from_bits((uint32_t)(half + 127) << 23);
@@ -56,6 +61,17 @@ TF_INLINE float tf_logf(float x) {
     result = x < TF_INFINITY ? result : x;
     result = x == 0.0f ? -TF_INFINITY : result;
     return x < 0.0f ? TF_NAN : result;
+}
+
+TF_INLINE float tf_expm1f(float x) {
+    float small = tf_small_expm1f(x), large = tf_expf(x) - 1.0f;
+    return __builtin_fabsf(x) < 0.3466f ? small : large;
+}
+
+/* The second term makes up for what rounding 1 + x lost. */
+TF_INLINE float tf_log1pf(float x) {
+    float sum = 1.0f + x, lost = (x - (sum - 1.0f)) / sum;
+    return tf_logf(sum) + ((sum > 0.0f) & (sum < 0x1p24f) ? lost : 0.0f);
 }
 
 TF_INLINE float tf_tanhf(float x) {

@@ -16,7 +16,7 @@ struct tf_microkernels;
 
 typedef struct tf_launch {
     void **operands;
-    const int64_t *sizes; /* the method's dynamic sizes in this call */
+    int64_t *sizes; /* the method's dynamic sizes: those of the inputs, then those found in data */
     const struct tf_microkernels *microkernels;
     tf_pool *pool; /* null with one thread */
     int threads;
@@ -25,7 +25,7 @@ typedef struct tf_launch {
     int64_t evidence[2]; /* the numbers in a failed check's message */
 } tf_launch;
 
-/* Returns 0, or 1 if it is a check and fails. */
+/* Returns 0 to go on, or 1 for a check that fails or a jump that is taken. */
 typedef int (*tf_kernel)(tf_launch *launch);
 
 /* All the kernels, compiled for one instruction set. */
@@ -39,8 +39,9 @@ typedef struct tf_variant {
 
 typedef struct tf_step {
     uint32_t kernel;
-    uint32_t operand_count; /* taken in turn from the method's operands */
-    const char *failure;    /* a check's message; bytes 1 and 2 stand for its evidence */
+    uint32_t first_operand, operand_count;
+    int32_t target;      /* the step that a jump goes to */
+    const char *failure; /* a check's message; bytes 1 and 2 stand for its evidence */
 } tf_step;
 
 typedef struct tf_size {
@@ -60,6 +61,7 @@ typedef struct tf_argument {
     int32_t dtype, rank;
     const tf_extent *extents; /* inputs only */
     uint64_t staging;         /* inputs only: where in the arena a strided one is copied to */
+    uint64_t most_bytes;
 } tf_argument;
 
 typedef struct tf_method {
@@ -69,7 +71,8 @@ typedef struct tf_method {
     const tf_size *sizes;
     /* Null if the method is valid for these sizes, else a message that says why not. */
     const char *(*objection)(const int64_t *sizes);
-    void (*output_shape)(const int64_t *sizes, int32_t output, int64_t *shape);
+    /* Until the method has run, an extent that depends on data is -1. */
+    void (*output_shape)(const int64_t *sizes, int has_run, int32_t output, int64_t *shape);
     const tf_step *steps;
     const uint64_t *operands;
 } tf_method;

@@ -109,7 +109,7 @@ static const char *session_isa(const tf_session *session) {
     return session ? session->variant->isa : "";
 }
 
-static int32_t run_steps(tf_session *session, const tf_call *call, tf_error *error) {
+static int32_t run_steps(tf_session *session, tf_call *call, tf_error *error) {
     int has_workers = session->pool && !tf_pool_is_orphaned(session->pool);
     tf_launch launch = {
         .operands = session->operands,
@@ -120,15 +120,18 @@ static int32_t run_steps(tf_session *session, const tf_call *call, tf_error *err
         .scratch = session->scratch,
         .scratch_bytes = (size_t)tf_the_program.scratch_bytes,
     };
-    const uint64_t *operand = call->method->operands;
-    for (int32_t index = 0; index < call->method->step_count; index++) {
-        const tf_step *step = &call->method->steps[index];
-        for (uint32_t at = 0; at < step->operand_count; at++, operand++)
-            launch.operands[at] = session->buffers[*operand >> 48] + (*operand << 16 >> 16);
-        if (session->variant->kernels[step->kernel](&launch)) {
+    for (int32_t index = 0; index < call->method->step_count;) {
+        const tf_step *step = &call->method->steps[index++];
+        for (uint32_t at = 0; at < step->operand_count; at++) {
+            uint64_t operand = call->method->operands[step->first_operand + at];
+            launch.operands[at] = session->buffers[operand >> 48] + (operand << 16 >> 16);
+        }
+        if (!session->variant->kernels[step->kernel](&launch)) continue;
+        if (step->failure) {
             tf_say_with(error, step->failure, launch.evidence[0], launch.evidence[1]);
             return TF_BAD_VALUE;
         }
+        index = step->target;
     }
     return TF_OK;
 }
@@ -152,6 +155,8 @@ static int32_t run(tf_session *session, const char *method, const tf_input *inpu
         *buffer++ = outputs[at].data ? outputs[at].data : arena; /* null only when empty */
     status = run_steps(session, &call, error);
     tf_os_unlock(&session->mutex);
+    for (int32_t at = 0; !status && at < call.method->output_count; at++)
+        call.method->output_shape(call.sizes, 1, at, outputs[at].shape);
     return status;
 }
 

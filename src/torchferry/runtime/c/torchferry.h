@@ -5,6 +5,7 @@
 #ifndef TORCHFERRY_H
 #define TORCHFERRY_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 #ifdef __cplusplus
@@ -101,7 +102,8 @@ typedef struct tf_api {
     /* The instruction set in use: "avx2", "neon" or "portable". */
     const char *(*session_isa)(const tf_session *session);
 
-    /* Checks the inputs' types and shapes, and fills in all of each output but `data`. */
+    /* Checks the inputs' types and shapes, and fills in all of each output but `data`. An
+     * extent that depends on the inputs' values is -1, and `bytes` is then an upper bound. */
     int32_t (*measure)(const char *method, const tf_input *inputs, int32_t input_count,
                        tf_output *outputs, int32_t output_count, tf_error *error);
     /* Writes the outputs and their final shapes. Calls on one session take turns. After an

@@ -1,0 +1,90 @@
+"""A method as a flat list of steps, each a kernel and the places of its operands."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torchferry.codegen import loops, serial, tuned
+from torchferry.codegen.kernel import Kernel
+from torchferry.ir import nodes
+from torchferry.ir.control import Cond, While
+from torchferry.ir.graph import Graph
+from torchferry.ir.index import Symbol
+from torchferry.ir.scalar import TRUE, Expr, load
+from torchferry.passes.plan import MethodPlan, Place
+
+_GENERATORS: dict[type[nodes.Node], Callable[[Any, Sequence[Symbol]], Kernel]] = {
+    nodes.Map: loops.map_kernel,
+    nodes.Reduce: loops.reduce_kernel,
+    nodes.Scan: loops.scan_kernel,
+    nodes.Assemble: loops.assemble_kernel,
+    nodes.Check: serial.check_kernel,
+    nodes.SetSize: serial.size_kernel,
+    nodes.Product: tuned.product_kernel,
+    nodes.Attention: tuned.attention_kernel,
+    nodes.Softmax: tuned.rows_kernel,
+    nodes.LayerNorm: tuned.rows_kernel,
+}
+
+
+@dataclass(frozen=True)
+class Step:
+    kernel: int
+    operands: tuple[Place, ...]
+    kind: str
+    node: nodes.Node | None
+    target: int = 0
+    """The step that a jump goes to."""
+
+
+class _Sequencer:
+    """Lays a method out as steps. Regions follow one another, with jumps between them."""
+
+    def __init__(self, method: MethodPlan, numbers: dict[str, int]) -> None:
+        self.method, self.numbers = method, numbers
+        self.steps: list[Step] = []
+
+    def add(self, kernel: Kernel, node: nodes.Node | None = None, *more: Place) -> None:
+        places = (*(self.method.places[value] for value in kernel.operands), *more)
+        number = self.numbers.setdefault(kernel.text, len(self.numbers))
+        self.steps.append(Step(number, places, kernel.kind, node))
+
+    @contextmanager
+    def skipped_if(self, condition: Expr) -> Iterator[None]:
+        jump = len(self.steps)
+        self.add(serial.jump_kernel(condition))
+        yield
+        self.steps[jump] = replace(self.steps[jump], target=len(self.steps))
+
+    def graph(self, graph: Graph) -> None:
+        for node in graph.nodes:
+            if isinstance(node, Cond):
+                flag = load(node.flag, ())
+                for region, is_skipped in zip(node.regions, (~flag, flag), strict=True):
+                    with self.skipped_if(is_skipped):
+                        self.graph(region)
+            elif isinstance(node, While):
+                self._loop(node)
+            else:
+                self.add(_GENERATORS[type(node)](node, self.method.graph.symbols), node)
+
+    def _loop(self, node: While) -> None:
+        start, test, body, carry = node.regions
+        self.graph(start)
+        top = len(self.steps)
+        self.graph(test)
+        with self.skipped_if(~load(node.flag, ())):
+            self.graph(body)
+            self.graph(carry)
+            self.add(serial.jump_kernel(TRUE))
+            self.steps[-1] = replace(self.steps[-1], target=top)
+
+
+def steps_of(method: MethodPlan, numbers: dict[str, int]) -> list[Step]:
+    """`numbers` collects the distinct kernels by their text."""
+    sequencer = _Sequencer(method, numbers)
+    sequencer.graph(method.graph)
+    for value, place in method.commits:
+        sequencer.add(serial.commit_kernel(value), None, place)
+    return sequencer.steps

@@ -1,0 +1,94 @@
+"""Lowers whole methods: their inputs, state, guards and results."""
+
+from collections.abc import Mapping, Sequence
+
+from torch import fx
+
+from torchferry.aten import AtenMethod
+from torchferry.errors import UnsupportedError
+from torchferry.ir.dtype import DType
+from torchferry.ir.graph import Graph, Program
+from torchferry.ir.index import Index
+from torchferry.ir.nodes import Origin
+from torchferry.ir.scalar import Expr
+from torchferry.ir.value import Value
+from torchferry.lower.builder import Builder, Scalar, scalar
+from torchferry.lower.refusals import Refusals
+from torchferry.lower.scope import Scope
+from torchferry.lower.sizes import Sizes
+from torchferry.lower.table import Refusal
+from torchferry.lower.types import array_of
+
+
+def _as_tensor(builder: Builder, number: Scalar) -> Value:
+    types: dict[type, DType] = {bool: DType.bool, float: DType.float64}
+    dtype = number.dtype if isinstance(number, Expr) else types.get(type(number), DType.int64)
+    return builder.map((), lambda _: scalar(number, dtype))
+
+
+def _copies(
+    scope: Scope, kind: str, nodes: Mapping[str, fx.Node], like: Mapping[str, Value]
+) -> dict[str, Value]:
+    builder, copies = scope.builder, {}
+    for name, node in nodes.items():
+        with scope.attempt(Origin(f"{kind} {name}")):
+            source = scope.argument(node)
+            if not isinstance(source, Value):
+                source = _as_tensor(builder, source)
+            if name in like and source.signature != like[name].signature:
+                raise Refusal(f"state must keep its type and shape, {like[name].signature}")
+            copies[name] = builder.copy(source, builder.value(source.dtype, source.shape))
+    return copies
+
+
+def _lower_method(method: AtenMethod, state_paths: set[str], refusals: Refusals) -> Graph:
+    builder = Builder()
+    sizes = Sizes(
+        {
+            traced: Index.of(builder.symbol(size.name, size.least, size.most))
+            for traced, size in method.sizes.items()
+        }
+    )
+    scope = Scope(builder, sizes, refusals)
+    inputs, state = {}, {}
+    for node in method.graph.find_nodes(op="placeholder"):
+        if node not in method.stored and node not in method.inputs.values():
+            scope.folded[node] = node.meta.get("val")  # a Python argument, fixed by tracing
+    for name, node in method.inputs.items():
+        with scope.attempt(Origin(f"input {name}")):
+            scope.lowered[node] = inputs[name] = scope.typed(node.meta["val"])
+            scope.sources[node] = (name,)
+    for node, (path, tensor) in method.stored.items():
+        with scope.attempt(Origin(f"state {path}")):
+            if path in state_paths:
+                scope.lowered[node] = state[path] = scope.typed(node.meta["val"])
+            else:
+                scope.folded[node] = tensor if tensor.is_meta else tensor.detach().cpu()
+
+    scope.walk(method.graph)
+    with scope.attempt(Origin(method.name)):
+        for guard in method.guards:
+            builder.require(sizes.truth(guard), f"{sizes.text(guard)}, as tracing assumed")
+    outputs = _copies(scope, "output", method.outputs, {})
+    updates = _copies(scope, "state", method.updates, state)
+    return Graph(
+        name=method.name,
+        nodes=tuple(builder.nodes),
+        inputs=inputs,
+        outputs=outputs,
+        state=state,
+        updates=updates,
+        symbols=tuple(builder.symbols),
+        guards=tuple(builder.guards.values()),
+    )
+
+
+def lower(methods: Sequence[AtenMethod]) -> Program:
+    """Raise UnsupportedError with every operator that cannot be compiled."""
+    refusals = Refusals()
+    state_paths = {path for method in methods for path in method.updates}
+    graphs = tuple(_lower_method(method, state_paths, refusals) for method in methods)
+    if refusals:
+        raise UnsupportedError(str(refusals))
+    stored = dict(pair for method in methods for pair in method.stored.values())
+    return Program(graphs, {path: array_of(stored[path]).copy() for path in sorted(state_paths)})

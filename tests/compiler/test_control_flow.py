@@ -1,0 +1,120 @@
+"""Branches, loops, and sizes that depend on data."""
+
+import pytest
+import torch
+from oracle import assert_matches, assert_runs_like
+from torch import nn
+from torch.export import Dim
+
+import torchferry
+
+ROWS = {0: Dim("rows", min=1, max=30)}
+
+
+class Branches(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(4, 20), nn.Linear(4, 20)
+
+    def forward(self, x):
+        def positive(y):
+            inner = torch.cond(y[0, 0] > 0, torch.sin, torch.cos, (self.first(y),))
+            return inner.relu(), y * y.shape[0]
+
+        def negative(y):
+            return self.second(y).tanh() + 1, y.flip(1) - 1
+
+        doubled = x * 2
+        wide, narrow = torch.cond(x.sum() > 0, positive, negative, (doubled,))
+        return wide.sum(1, keepdim=True) + narrow + doubled
+
+
+def test_nested_branches():
+    model = Branches()
+    lib = torchferry.compile(model, (torch.randn(3, 4),), dynamic_shapes=(ROWS,))
+    for rows, shift, corner in [(1, 3, 1), (7, 3, -1), (30, -3, 1)]:
+        x = torch.randn(rows, 4) + shift
+        x[0, 0] = corner
+        assert_runs_like(lib, model, x)
+    assert lib.explain().count("tuned matmul + bias") == 2
+
+
+def test_a_branch_that_is_not_taken_checks_nothing():
+    table = torch.arange(5.0)
+
+    def model(index):
+        return torch.cond(index[0] < 5, lambda i: table[i], lambda i: -i.float(), (index,))
+
+    lib = torchferry.compile(model, (torch.tensor([1]),))
+    assert [lib(torch.tensor([index])).item() for index in (3, 9)] == [3, -9]
+    with pytest.raises(torchferry.InputError, match="expected an index"):
+        lib(torch.tensor([-9]))
+
+
+def test_a_loop_whose_values_swap():
+    layer = nn.Linear(4, 4)
+
+    def model(x, turns):
+        def body(turn, older, newer):
+            return turn + 1, newer.clone(), (layer(newer) + older).tanh()
+
+        start = torch.tensor(0), x * 2, x + 1
+        return list(torch.while_loop(lambda turn, *_: turn < turns, body, start))
+
+    lib = torchferry.compile(
+        model, (torch.randn(3, 4), torch.tensor(2)), dynamic_shapes=(ROWS, None)
+    )
+    for rows, turns in [(5, 0), (1, 1), (30, 12)]:
+        assert_runs_like(lib, model, torch.randn(rows, 4), torch.tensor(turns))
+
+
+def test_masks_with_any_number_of_survivors():
+    layer = nn.Linear(4, 3)
+
+    def model(boxes, scores):
+        keep = scores > 0.5
+        kept, marked = boxes[keep], boxes.clone()
+        marked[keep] = kept * 2
+        return {
+            "kept": (kept, layer(kept).relu(), kept.sum(0), kept.shape[0]),
+            "elements": (
+                boxes[boxes > 0],
+                boxes.masked_select(keep[:, None]),
+                (boxes > 0).nonzero(),
+            ),
+            "joined": torch.cat([boxes[~keep], kept]),
+            "marked": marked,
+        }
+
+    example = torch.randn(20, 4), torch.rand(20)
+    lib = torchferry.compile(model, example, dynamic_shapes=(ROWS, ROWS))
+    for scores in (torch.rand(20), torch.zeros(20), torch.ones(30), torch.tensor([0.0, 1, 0])):
+        assert_runs_like(lib, model, torch.randn(len(scores), 4), scores)
+    assert lib.verify("ios-sim-x86_64").error < 1e-5
+
+
+def test_indexing_by_a_tensor_with_no_dimensions():
+    def model(x, row):
+        return x[row], x[:, x[0].argmax()]
+
+    lib = torchferry.compile(model, (torch.randn(4, 5), torch.tensor(1)))
+    for row in (0, 3, -1, -4):
+        assert_runs_like(lib, model, torch.randn(4, 5), torch.tensor(row))
+    for row in (4, -5, 2**40):
+        with pytest.raises(torchferry.InputError, match="row: expected"):
+            lib(torch.randn(4, 5), torch.tensor(row))
+
+
+def test_numbers_read_from_tensors():
+    def model(x, count):
+        n = count.item()
+        torch._check(n >= 0)
+        torch._check(n <= 6)
+        return x[:n] * x.max().item(), torch.arange(n), x + n, x * (x.sum() > 0).item()
+
+    lib = torchferry.compile(model, (torch.randn(6), torch.tensor(3)))
+    for count in (0, 1, 6):
+        args = torch.randn(6), torch.tensor(count)
+        assert_matches(lib(*args), model(*args))
+    with pytest.raises(torchferry.InputError, match="count: expected a number from 0 to 6, got 7"):
+        lib(torch.randn(6), torch.tensor(7))
