@@ -1,7 +1,10 @@
-"""Writing files so that an interruption leaves nothing half-written."""
+"""Writing files so that nothing half-written or temporary is left behind."""
 
 import os
 import secrets
+import shutil
+import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,3 +20,16 @@ def atomic_path(destination: Path) -> Iterator[Path]:
         os.replace(partial, destination)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:  # a forked child must leave its parent's files alone
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+class OwnedFolder:
+    """A temporary folder that lasts as long as this object."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="torchferry-"))
+        weakref.finalize(self, _remove, self.path, os.getpid())

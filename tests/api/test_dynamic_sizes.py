@@ -77,6 +77,17 @@ def test_derived_sizes():
         lib(torch.ones(4), torch.ones(4))
 
 
+def test_a_size_that_shrinks_as_another_grows():
+    def model(x, y):
+        return torch.cat([x, y]) * torch.arange(7)
+
+    dims = {0: Dim.AUTO(max=5)}
+    lib = torchferry.compile(model, (torch.randn(3), torch.randn(4)), dynamic_shapes=(dims, dims))
+    assert_runs_like(lib, model, torch.randn(5), torch.randn(2))
+    with pytest.raises(torchferry.InputError, match="y: expected"):
+        lib(torch.randn(5), torch.randn(3))
+
+
 class BranchOnParity(nn.Module):
     def forward(self, x):
         return x + 1 if x.shape[0] % 2 == 0 else x - 1

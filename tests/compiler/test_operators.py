@@ -128,6 +128,7 @@ def test_views():
             ),
             "padded": (F.pad(x, (1, 2, 0, 3), value=5), F.pad(x, (-1, 2, 1, -2))),
             "mirrored": (F.pad(x, (2, 1), "reflect"), F.pad(x, (2, 1), "replicate")),
+            "strided": (x.as_strided((3, 7), (11, 2), 5), (x.mT * 2).as_strided((4, 4), (1, 9))),
             "shuffled": F.pixel_shuffle(x, 2),
             "written": written,
             "same": (x, x),
@@ -225,6 +226,12 @@ def test_pooling_and_resizing():
         }
 
     compile_and_compare(model, lambda: (torch.randn(2, 3, 10, 13),))
+
+
+def test_a_channels_last_model():
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    model.to(memory_format=torch.channels_last)
+    compile_and_compare(model, lambda: (torch.randn(2, 3, 8, 8),))
 
 
 class Norms(nn.Module):

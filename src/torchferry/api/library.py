@@ -2,7 +2,6 @@
 
 import copy
 import os
-import tempfile
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,6 +15,7 @@ from torchferry.api.matching import Sample, largest_error
 from torchferry.api.session import Session, translated
 from torchferry.capture.structure import Structure
 from torchferry.errors import UsageError
+from torchferry.files import OwnedFolder
 from torchferry.ir.value import Array
 from torchferry.runtime import binding
 from torchferry.targets import Target, resolve
@@ -70,7 +70,7 @@ class Library:
     def __init__(
         self,
         compiled: Compiled,
-        folder: tempfile.TemporaryDirectory[str],
+        folder: OwnedFolder,
         progress: Progress | None,
     ) -> None:
         self._compiled, self._folder, self._progress = compiled, folder, progress
@@ -138,7 +138,7 @@ class Library:
         with self._lock:
             if chosen.name not in self._built:
                 self._say(f"Building for {chosen.name}")
-                path = Path(self._folder.name, chosen.name, chosen.library_file(self.name))
+                path = self._folder.path / chosen.name / chosen.library_file(self.name)
                 embedded = None if self.weights_file else self._compiled.weights
                 toolchain.build_library(self.name, self._compiled.sources, chosen, path, embedded)
                 formats.check_library(path, self.name, chosen)

@@ -1,9 +1,7 @@
 """The whole compiler, on one page."""
 
 import json
-import tempfile
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from torchferry.api import describing, options, oracle
@@ -13,6 +11,7 @@ from torchferry.capture.export import Method, capture
 from torchferry.capture.labelling import Captured
 from torchferry.codegen import generate
 from torchferry.errors import UsageError
+from torchferry.files import OwnedFolder
 from torchferry.lower import lower
 from torchferry.passes import optimize
 from torchferry.passes.plan import make_plan
@@ -88,8 +87,8 @@ def compile(
     program = optimize(lower([method.aten for method in captured]))
 
     say("Planning memory and generating C")
-    folder = tempfile.TemporaryDirectory(prefix="torchferry-", ignore_cleanup_errors=True)
-    weights_file = Path(folder.name, f"{name}.weights")
+    folder = OwnedFolder()
+    weights_file = folder.path / f"{name}.weights"
     plan = make_plan(program, weights_file)
     storage = weights or (
         "embedded" if plan.weights.size <= options.MOST_EMBEDDED_BYTES else "file"

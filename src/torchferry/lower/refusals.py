@@ -17,6 +17,8 @@ def origin_of(node: fx.Node) -> Origin:
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
     own = [frame for frame in frames if "torch" not in PurePath(frame[0]).parts[-5:-1]] or frames
     operator = str(node.target).removesuffix(".default")
+    if operator.startswith("<"):  # one of Python's own, on sizes
+        operator = getattr(node.target, "__name__", operator)
     if node.op != "call_function" or not own:
         return Origin(operator)
     file, number, code = own[-1]

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from torchferry.ir.index import Index, Shape, as_shape
 from torchferry.ir.nodes import Origin
 from torchferry.ir.value import Value
 from torchferry.lower import folding
@@ -131,6 +132,7 @@ class Scope:
         if name not in SETS_SIZES:
             builder.results = list(map(self.typed, examples))
         builder.input_names = self._culprits(node)
+        builder.traced_layout = lambda: self._layout(node.all_input_nodes[0].meta["val"])
         result = LOWERINGS[name](builder, *arguments)
         got: Sequence[Value] = [result] if isinstance(result, Value) else result or []
         for value, traced in zip(got, examples, strict=True):
@@ -139,6 +141,10 @@ class Scope:
                 builder.require_equal(own, self.sizes.learn(size, own))
                 builder.require_at_most(0, own)
         self.lowered[node] = result
+
+    def _layout(self, example: torch.Tensor) -> tuple[Shape, Index]:
+        offset, *strides = map(self.sizes.scalar, (example.storage_offset(), *example.stride()))
+        return as_shape(strides), Index.of(offset)
 
     def _is_unknown(self, node: fx.Node) -> bool:
         return node not in self.lowered and node not in self.folded

@@ -13,10 +13,11 @@ from torchferry.ir.index import (
     maximum,
     minimum,
     product,
+    row_major_strides,
     unflatten,
 )
 from torchferry.ir.nodes import Piece
-from torchferry.ir.scalar import TRUE, Expr, in_range, load, position, where
+from torchferry.ir.scalar import FALSE, TRUE, Expr, in_range, load, position, where
 from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder, Scalar, axis_of, fixed, scalar, with_item
 from torchferry.lower.table import Refusal, lowers
@@ -189,6 +190,32 @@ def diagonal(b: Builder, x: Value, offset: int, first: int, second: int) -> Valu
         return load(x, [at[-1] + starts[a] if a in starts else next(rest) for a in range(x.rank)])
 
     return b.map(b.shape, element)
+
+
+@lowers("as_strided", "as_strided_copy")
+def as_strided(
+    b: Builder, x: Value, _shape: object, strides: Sequence[Size], start: Size | None
+) -> Value:
+    """Addresses the storage that eager would have. Channels-last models get it from pooling."""
+    own_strides, own_start = b.traced_layout()
+    order = sorted(range(x.rank), key=lambda axis: -own_strides[axis].most)
+    stored = [x.shape[axis] for axis in order]
+    pairs = zip(order, row_major_strides(stored), strict=True)
+    if any(x.shape[axis] != 1 and own_strides[axis] != dense for axis, dense in pairs):
+        raise Refusal("its argument has gaps or overlaps; call .contiguous() on it first")
+    first = Index.of(0) if start is None else start - own_start
+
+    def offset(at: Iterable[Index]) -> Index:
+        return sum((index * step for index, step in zip(at, strides, strict=True)), first)
+
+    last = offset(extent - 1 for extent in b.shape)
+    is_inside = in_range(first, x.count) & in_range(last, x.count)
+    fits = is_inside | (position(product(b.shape)) <= 0)
+    if fits == FALSE:
+        raise Refusal("it reads storage outside its argument")
+    b.require(fits, "a view that stays inside its argument")
+    flat = reshape(b, permute(b, x, order), [x.count])
+    return b.map(b.shape, lambda at: load(flat, [offset(at)]))
 
 
 def inside(at: Sequence[Index], shape: Shape) -> Expr:

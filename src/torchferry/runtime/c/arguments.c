@@ -85,16 +85,16 @@ static int32_t check_input(tf_call *call, const tf_argument *expected, const tf_
         const tf_argument *origin = origins[extent->size];
         int64_t least = origin ? call->sizes[extent->size] : size->least;
         int64_t most = origin ? least : size->most;
-        if (given < least * extent->scale + extent->offset ||
-            given > most * extent->scale + extent->offset ||
-            (given - extent->offset) % extent->scale) {
+        int64_t scaled = (int64_t)((uint64_t)given - (uint64_t)extent->offset);
+        int64_t value = scaled == INT64_MIN ? -1 : scaled / extent->scale;
+        if (given < 0 || value < least || value > most || value * extent->scale != scaled) {
             wrong_input(expected, input, error);
             tf_say(error, "; ");
             tf_say(error, size->name);
             tf_say_with(error, origin ? " is \1 in " : " must be from \1 to \2", least, most);
             return tf_fail(error, TF_BAD_ARGUMENT, origin ? origin->name : "");
         }
-        call->sizes[extent->size] = (given - extent->offset) / extent->scale;
+        call->sizes[extent->size] = value;
         if (!origin) origins[extent->size] = expected;
     }
     return TF_OK;
