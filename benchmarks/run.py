@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import io
+import logging
 import os
 import statistics
 import subprocess
@@ -24,7 +25,7 @@ from models import CASES, Case
 import torchferry
 from torchferry.api.matching import relative_error
 from torchferry.formats import read_library
-from torchferry.targets import TARGETS
+from torchferry.targets import TARGETS, host
 
 ROUNDS = 12
 SECONDS_PER_TURN = 0.4
@@ -90,10 +91,12 @@ def latency_rows(name: str, case: Case, lib: torchferry.Library, folder: Path) -
 
 
 def size_row(name: str, lib: torchferry.Library, folder: Path) -> list[str]:
-    paths = [folder / f"input{number}.bin" for number in range(len(lib.example_inputs()))]
+    (method,) = lib.signature["methods"]
+    sizes = {size: bounds["max"] for size, bounds in method["sizes"].items()}
     specs = []
-    for path, array in zip(paths, lib.example_inputs(), strict=True):
-        largest = np.resize(array, (1, 512)) if array.ndim == 2 else array
+    for spec, array in zip(method["inputs"], lib.example_inputs(), strict=True):
+        path = folder / spec["name"]
+        largest = np.resize(array, [sizes.get(extent, extent) for extent in spec["shape"]])
         largest.tofile(path)
         specs.append(f"{largest.dtype}:{','.join(map(str, largest.shape))}:{path}")
     script = Path(__file__).with_name("peak_memory.py")
@@ -113,7 +116,7 @@ def build_rows(folder: Path) -> Iterable[list[str]]:
     yield ["`torchferry build`, ios-arm64", f"{time.perf_counter() - start:.1f}"]
     os.environ["TORCHFERRY_CACHE"] = str(folder / "further")
     lib, seconds = torchferry.compile(model), []
-    for target in TARGETS.keys() - {torchferry.targets.host().name}:
+    for target in TARGETS.keys() - {host().name}:
         start = time.perf_counter()
         lib.package("wheel", target, folder)
         seconds.append(time.perf_counter() - start)
@@ -125,6 +128,7 @@ def main() -> None:
     parser.add_argument("--model", action="append", choices=CASES, help="default: all")
     chosen = parser.parse_args().model
     torch.set_num_threads(1)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     latencies, sizes = [], []
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)

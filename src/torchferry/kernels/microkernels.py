@@ -10,24 +10,29 @@ Lines = Iterator[str]
 
 
 class _Tile:
-    """The C of one tile: `rows` by PANEL sums, each vector of them in a variable of its own."""
+    """The C of one tile: `rows` by `columns` sums, each vector in a variable of its own."""
 
-    def __init__(self, isa: Isa, rows: int) -> None:
+    def __init__(self, isa: Isa, rows: int, columns: int = PANEL) -> None:
         self.isa = isa
+        self.size = f"{rows}x{columns}"
         self.rows = range(rows)
-        self.vectors = range(PANEL // isa.lanes)
+        self.vectors = range(columns // isa.lanes)
 
     def product(self) -> Lines:
-        yield f"static TF_TARGET void product_{len(self.rows)}(const tf_tile *tile) {{"
-        yield "const float *weights = tile->weights, *upcoming = tile->upcoming;"
-        yield "const float *const *rows = tile->rows;"
-        yield from self._start("tile->initial + {row} * tile->initial_stride")
+        yield f"static TF_TARGET void product_{self.size}(const tf_tile *tile) {{"
+        yield "ONE_STEP_AT_A_TIME"
+        yield "for (int64_t index = 0; index < tile->count; index++) {"
+        yield f"const int64_t top = index * {len(self.rows)}, corner = top * tile->out_stride;"
+        yield "const float *weights = tile->weights;"
+        yield "uintptr_t upcoming = tile->upcoming + (index & 3) * tile->upcoming_step;"
+        yield "const float *const *rows = tile->rows + top;"
+        yield from self._start("tile->initial + (top + {row}) * tile->initial_stride")
         yield "/* Rows of a tile lie too far apart for the processor to foresee. */"
         for row in self.rows:
-            yield f"__builtin_prefetch(tile->out + {row} * tile->out_stride, 1);"
+            yield f"__builtin_prefetch(tile->out + corner + {row} * tile->out_stride, 1);"
         yield "if (tile->residual) {"
         for row in self.rows:
-            yield f"__builtin_prefetch(tile->residual + {row} * tile->out_stride);"
+            yield f"__builtin_prefetch(tile->residual + corner + {row} * tile->out_stride);"
         yield "}"
         yield "for (int64_t taps = tile->taps; taps; taps--, rows += tile->tap_stride) {"
         for row in self.rows:
@@ -35,8 +40,8 @@ class _Tile:
         yield "int64_t at = tile->row_offset, end = at + tile->depth;"
         yield "ONE_STEP_AT_A_TIME"
         yield f"for (; at + {UNROLL} <= end; at += {UNROLL}, weights += {UNROLL * PANEL}) {{"
-        yield "__builtin_prefetch(upcoming, 0, 2);"
-        yield f"upcoming += {PANEL};"
+        yield "__builtin_prefetch((const void *)upcoming, 0, 2);"
+        yield f"upcoming += {PANEL} * sizeof(float);"
         yield from self._steps_by_lane() if self.isa.fma_by_lane else self._steps(UNROLL)
         yield "}"
         yield "ONE_STEP_AT_A_TIME"
@@ -44,11 +49,12 @@ class _Tile:
         yield from self._steps(1)
         yield "}"
         yield "}"
-        yield from self._finish("0")
+        yield from self._finish("corner")
+        yield "}"
         yield "}"
 
     def depthwise(self) -> Lines:
-        yield f"static TF_TARGET void depthwise_{len(self.rows)}(const tf_tile *tile) {{"
+        yield f"static TF_TARGET void depthwise_{self.size}(const tf_tile *tile) {{"
         yield "const int64_t channels = tile->depth, tap_stride = tile->tap_stride;"
         yield f"for (int64_t next = 0; next < channels; next += {PANEL}) {{"
         yield "/* The last panel overlaps the one before it, so that it is whole. */"
@@ -144,16 +150,22 @@ def indented(lines: Lines | list[str]) -> str:
 def microkernel_unit(isa: Isa) -> str:
     products = range(1, isa.product_rows + 1)
     depthwises = range(1, isa.depthwise_rows + 1)
+
+    def names(kind: str, heights: range, columns: int) -> str:
+        return f"{{{', '.join(f'{kind}_{rows}x{columns}' for rows in heights)}}}"
+
     lines = [
         '#include "rows.h"',
         '#define ONE_STEP_AT_A_TIME _Pragma("GCC unroll 1")',
         *(line for rows in products for line in _Tile(isa, rows).product()),
+        *(line for rows in products for line in _Tile(isa, rows, PANEL // 2).product()),
         *(line for rows in depthwises for line in _Tile(isa, rows).depthwise()),
         f"const tf_microkernels tf_microkernels_{isa.name} = {{",
         f".product_rows = {isa.product_rows},",
         f".depthwise_rows = {isa.depthwise_rows},",
-        f".product = {{{', '.join(f'product_{rows}' for rows in products)}}},",
-        f".depthwise = {{{', '.join(f'depthwise_{rows}' for rows in depthwises)}}},",
+        f".product = {names('product', products, PANEL)},",
+        f".half_product = {names('product', products, PANEL // 2)},",
+        f".depthwise = {names('depthwise', depthwises, PANEL)},",
         ".scale_and_mask = scale_and_mask,",
         ".softmax = softmax,",
         ".layer_norm = layer_norm,",

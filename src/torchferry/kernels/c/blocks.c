@@ -43,21 +43,42 @@ static void copy_tile(float *to, int64_t to_stride, const float *from, int64_t f
     }
 }
 
-/* Microkernels write whole panels, so the last few columns go through a tile on the stack. */
-static void run_narrow(tf_tile_kernel kernel, const tf_tile *tile, int64_t rows, int64_t columns) {
+static void move_down(tf_tile *tile, int64_t rows) {
+    tile->rows += rows;
+    tile->initial += rows * tile->initial_stride;
+    tile->out += rows * tile->out_stride;
+    if (tile->residual) tile->residual += rows * tile->out_stride;
+}
+
+/* Microkernels write whole or half panels, so other widths go through a tile on the stack. */
+static void run_narrow(tf_tile_kernel kernel, tf_tile tile, int64_t rows, int64_t columns) {
     float out[TF_MOST_TILE_ROWS * TF_PANEL] = {0}, residual[TF_MOST_TILE_ROWS * TF_PANEL] = {0};
-    tf_tile wide = *tile;
-    wide.out = out;
-    wide.out_stride = TF_PANEL;
-    copy_tile(out, TF_PANEL, tile->initial, tile->initial_stride, rows, columns);
-    wide.initial = out;
-    wide.initial_stride = TF_PANEL;
-    if (tile->residual) {
-        copy_tile(residual, TF_PANEL, tile->residual, tile->out_stride, rows, columns);
-        wide.residual = residual;
+    tf_tile wide = tile;
+    wide.count = 1;
+    wide.initial = wide.out = out;
+    wide.initial_stride = wide.out_stride = TF_PANEL;
+    if (tile.residual) wide.residual = residual;
+    for (int64_t index = 0; index < tile.count; index++) {
+        if (index) move_down(&tile, rows);
+        copy_tile(out, TF_PANEL, tile.initial, tile.initial_stride, rows, columns);
+        if (tile.residual)
+            copy_tile(residual, TF_PANEL, tile.residual, tile.out_stride, rows, columns);
+        wide.rows = tile.rows;
+        kernel(&wide);
+        copy_tile(tile.out, tile.out_stride, out, TF_PANEL, rows, columns);
     }
-    kernel(&wide);
-    copy_tile(tile->out, tile->out_stride, out, TF_PANEL, rows, columns);
+}
+
+static void run_tiles(const tf_microkernels *microkernels, tf_tile *tile, int64_t count,
+                      int64_t rows, int64_t columns) {
+    int is_half = columns <= TF_PANEL / 2;
+    tf_tile_kernel kernel =
+        (is_half ? microkernels->half_product : microkernels->product)[rows - 1];
+    tile->count = count;
+    if (columns >= TF_PANEL || columns == TF_PANEL / 2)
+        kernel(tile);
+    else
+        run_narrow(kernel, *tile, rows, columns);
 }
 
 /* Adds the products that `tile` spans, from `first_tap` on, to every tile of the block. */
@@ -67,6 +88,7 @@ static void multiply_slice(const tf_microkernels *microkernels, const tf_block *
     const int64_t total = block->taps * block->depth, span = tile->taps * tile->depth;
     const int is_first = start == 0, is_last = start + span == total;
     const float *const *rows = block->rows + first_tap * block->row_count;
+    tile->upcoming_step = span * TF_PANEL / 4 * (int64_t)sizeof(float);
     tile->initial_stride = is_first ? 0 : block->out_stride;
     tile->low = is_last ? block->low : -__builtin_inff();
     tile->high = is_last ? block->high : __builtin_inff();
@@ -77,27 +99,19 @@ static void multiply_slice(const tf_microkernels *microkernels, const tf_block *
     for (int64_t column = 0; column < block->columns; column += TF_PANEL) {
         int64_t columns = block->columns - column;
         tile->weights = block->weights + column * total + start * TF_PANEL;
-        int64_t next =
-            columns > TF_PANEL || is_last
-                ? (column + TF_PANEL) * total + (columns > TF_PANEL ? start : 0) * TF_PANEL
-                : (start + span) * TF_PANEL;
-        const float *bias = block->bias ? block->bias + column : no_bias;
-        for (int64_t index = 0, row = 0; index < tiles; index++) {
-            int64_t height = short_height + (index < tall_tiles);
-            int64_t corner = row * block->out_stride + column;
-            tile->rows = rows + row;
-            /* Only ever prefetched, so it may point past the weights' end. */
-            tile->upcoming = (const float *)((uintptr_t)block->weights +
-                                             sizeof(float) * (next + index % 4 * span * 4));
-            tile->out = block->out + corner;
-            tile->initial = is_first ? bias : tile->out;
-            tile->residual = is_last && block->residual ? block->residual + corner : NULL;
-            if (columns >= TF_PANEL)
-                microkernels->product[height - 1](tile);
-            else
-                run_narrow(microkernels->product[height - 1], tile, height, columns);
-            row += height;
+        int64_t next = columns > TF_PANEL ? (column + TF_PANEL) * total + start * TF_PANEL
+                       : is_last          ? (column + TF_PANEL) * total
+                                          : (start + span) * TF_PANEL;
+        tile->upcoming = (uintptr_t)block->weights + sizeof(float) * (uintptr_t)next;
+        tile->rows = rows;
+        tile->out = block->out + column;
+        tile->initial = !is_first ? tile->out : block->bias ? block->bias + column : no_bias;
+        tile->residual = is_last && block->residual ? block->residual + column : NULL;
+        if (tall_tiles) {
+            run_tiles(microkernels, tile, tall_tiles, short_height + 1, columns);
+            move_down(tile, tall_tiles * (short_height + 1));
         }
+        run_tiles(microkernels, tile, tiles - tall_tiles, short_height, columns);
     }
 }
 

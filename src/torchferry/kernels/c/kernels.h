@@ -10,9 +10,12 @@
 typedef struct tf_tile {
     const float *const *rows; /* row r of tap t is rows[t * tap_stride + r] + row_offset */
     int64_t taps, tap_stride, row_offset;
-    int64_t depth;         /* products per tap; channels for a depthwise tile */
-    const float *weights;  /* [taps][depth][TF_PANEL]; [taps][depth] for a depthwise tile */
-    const float *upcoming; /* weights to start fetching, a quarter as many */
+    int64_t depth;        /* products per tap; channels for a depthwise tile */
+    const float *weights; /* [taps][depth][TF_PANEL]; [taps][depth] for a depthwise tile */
+    int64_t count;        /* tiles of a product to compute, one below the other */
+    /* Weights to start fetching: four tiles take a step each. It may point past their end. */
+    uintptr_t upcoming;
+    int64_t upcoming_step;
     const float *initial;
     int64_t initial_stride;
     const float *residual; /* may be null; laid out like `out` */
@@ -25,7 +28,9 @@ typedef void (*tf_tile_kernel)(const tf_tile *tile);
 
 typedef struct tf_microkernels {
     int64_t product_rows, depthwise_rows;
-    tf_tile_kernel product[TF_MOST_TILE_ROWS], depthwise[TF_MOST_TILE_ROWS]; /* by rows - 1 */
+    /* By rows - 1. A half product computes only the first half of a panel's columns. */
+    tf_tile_kernel product[TF_MOST_TILE_ROWS], half_product[TF_MOST_TILE_ROWS];
+    tf_tile_kernel depthwise[TF_MOST_TILE_ROWS];
     void (*scale_and_mask)(float *row, int64_t count, float scale, const float *mask);
     void (*softmax)(const float *in, float *out, int64_t count, int masked_row_is_zero);
     void (*layer_norm)(const float *in, float *out, int64_t count, const float *weight,
