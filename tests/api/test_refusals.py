@@ -57,6 +57,7 @@ def test_every_unsupported_operator_is_listed_with_its_line():
         (nn.BatchNorm1d(4), r"call model.eval\(\)"),
         (lambda x: x + torch.rand(4), "aten.rand"),
         (lambda x: x if x.sum() > 0 else -x, r"(?s)control flow.*test_refusals.py"),
+        (lambda x: x.as_strided((2, 2), (1, 2)), "aten.as_strided"),
         (lambda x: x.unique(), "aten._unique2"),
         (lambda x: torch.ones(x.long().sum().item()), "needs a bound"),
         (lambda x: x.half().float(), "float16 tensors are not supported"),

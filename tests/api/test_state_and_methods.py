@@ -1,4 +1,6 @@
 import copy
+from collections import deque
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -113,6 +115,7 @@ class Hiding(nn.Module):
         super().__init__()
         self.step, self.calls, self.last, self.table = step, 0, None, {}
         self.plain, self.gain = torch.zeros(3), nn.Parameter(torch.ones(3))
+        self.recent, self.outer = deque(maxlen=3), SimpleNamespace(inner=SimpleNamespace(calls=0))
         self.register_buffer("first", torch.zeros(3))
         self.register_buffer("second", torch.zeros(3))
 
@@ -146,19 +149,40 @@ def remembering(self, x):
     return self.table.setdefault("first", x + 1) + x
 
 
+def queueing(self, x):
+    self.recent.append(x)
+    return torch.stack(list(self.recent)).mean(0)
+
+
+def counting_deep_down(self, x):
+    self.outer.inner.calls += 1
+    return x * (self.outer.inner.calls > 8)
+
+
 def aliasing(self, x):
     self.second = self.first
     return x + self.second
 
 
 @pytest.mark.parametrize(
-    "step", [counting, smoothing, initialising, summing, remembering, aliasing]
+    "step",
+    [
+        counting,
+        smoothing,
+        initialising,
+        summing,
+        remembering,
+        queueing,
+        counting_deep_down,
+        aliasing,
+    ],
 )
 def test_state_that_tracing_cannot_see_is_caught(step):
     model = Hiding(step)
     with pytest.raises(torchferry.Error, match=r"register_buffer|assign a clone"):
         torchferry.compile(model, (torch.zeros(3),))
     assert (model.calls, model.last, model.table) == (0, None, {})
+    assert (len(model.recent), model.outer.inner.calls) == (0, 0)
     assert type(model.plain) is torch.Tensor
     assert model.second is not model.first
 
@@ -171,6 +195,20 @@ def test_a_setter_that_would_compile_to_nothing_is_caught():
     model = Settable(lambda self, x: x + self.plain)
     with pytest.raises(torchferry.MismatchError, match="A call changes plain"):
         torchferry.compile(model, (torch.ones(3),), methods={"set_gain": (torch.zeros(3),)})
+
+
+def test_state_in_a_closure_is_caught():
+    seen = {}
+    with pytest.raises(torchferry.MismatchError, match=r"closure\.seen\.first"):
+        torchferry.compile(lambda x: seen.setdefault("first", x + 1) + x, (torch.zeros(3),))
+    assert not seen
+
+
+def test_a_write_through_data_is_undone():
+    model = Hiding(lambda self, x: x * self.gain.data.clamp_(-0.1, 0.1))
+    with pytest.raises(torchferry.Error):
+        torchferry.compile(model, (torch.ones(3),))
+    assert model.gain.eq(1).all()
 
 
 def test_caches_are_no_state():

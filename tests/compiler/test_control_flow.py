@@ -51,6 +51,34 @@ def test_a_branch_that_is_not_taken_checks_nothing():
         lib(torch.tensor([-9]))
 
 
+def test_numbers_and_masks_read_in_both_branches_and_after():
+    def model(x, flag, mask):
+        result = torch.cond(
+            x.sum() > 0,
+            lambda x, flag, mask: x + flag.item() + x[mask].sum(),
+            lambda x, flag, mask: x * flag.item() - x[mask].sum(),
+            (x, flag, mask),
+        )
+        return result, x[mask] + flag.item()
+
+    mask = torch.tensor([True, False, True, True])
+    lib = torchferry.compile(model, (torch.rand(4), torch.tensor(False), mask))
+    for sign in (1, -1):
+        assert_runs_like(lib, model, sign * torch.rand(4), torch.tensor(True), mask.roll(1))
+
+
+def test_dividing_by_a_zero_read_from_data():
+    def model(x, count):
+        n = count.item()
+        torch._check(n >= 0)
+        return x + 7 // n
+
+    lib = torchferry.compile(model, (torch.ones(2), torch.tensor(3)))
+    assert lib(torch.zeros(2), torch.tensor(2)).tolist() == [3, 3]
+    with pytest.raises(torchferry.InputError, match="other than zero"):
+        lib(torch.zeros(2), torch.tensor(0))
+
+
 def test_a_loop_whose_values_swap():
     layer = nn.Linear(4, 4)
 
@@ -84,6 +112,7 @@ def test_masks_with_any_number_of_survivors():
             ),
             "joined": torch.cat([boxes[~keep], kept]),
             "marked": marked,
+            "padded": nn.functional.pad(kept, (1, 0, 2, 1)),
         }
 
     example = torch.randn(20, 4), torch.rand(20)

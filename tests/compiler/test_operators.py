@@ -128,7 +128,6 @@ def test_views():
             ),
             "padded": (F.pad(x, (1, 2, 0, 3), value=5), F.pad(x, (-1, 2, 1, -2))),
             "mirrored": (F.pad(x, (2, 1), "reflect"), F.pad(x, (2, 1), "replicate")),
-            "strided": (x.as_strided((3, 7), (11, 2), 5), (x.mT * 2).as_strided((4, 4), (1, 9))),
             "shuffled": F.pixel_shuffle(x, 2),
             "written": written,
             "same": (x, x),

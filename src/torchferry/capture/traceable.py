@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import types
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -44,16 +45,22 @@ def _with_assignments_written(before: _Buffers, result: Any) -> Any:
     return result
 
 
+def _variables(function: Any) -> dict[str, Any]:
+    """What a function refers to, besides its arguments."""
+    if isinstance(function, functools.partial):
+        arguments = {str(number): value for number, value in enumerate(function.args)}
+        return {"func": function.func, **arguments, **function.keywords}
+    if inspect.isfunction(function):
+        with contextlib.suppress(ValueError):  # a variable of the closure has no value yet
+            variables = inspect.getclosurevars(function)
+            return {**variables.globals, **variables.nonlocals}
+    return {}
+
+
 def _modules_within(function: Any, depth: int = 3) -> list[torch.nn.Module]:
     if isinstance(function, torch.nn.Module):
         return [function]
-    parts: list[Any] = []
-    if isinstance(function, functools.partial):
-        parts = [function.func, *function.args, *function.keywords.values()]
-    elif inspect.isfunction(function) and depth:
-        with contextlib.suppress(ValueError):  # a variable of the closure has no value yet
-            variables = inspect.getclosurevars(function)
-            parts = [*variables.nonlocals.values(), *variables.globals.values()]
+    parts = _variables(function).values() if depth else ()
     return list(dict.fromkeys(m for part in parts for m in _modules_within(part, depth - 1)))
 
 
@@ -65,6 +72,8 @@ class Traceable(torch.nn.Module):
             self.model = owner
         else:  # as submodules, the modules that a function calls can have state
             self.called = torch.nn.ModuleList(_modules_within(model))
+            # For snapshots to watch. Export does not look inside a namespace.
+            self.closure = types.SimpleNamespace(**_variables(model) | {"self": owner})
         function = model if method is None else getattr(model, method, None)
         if not callable(function):
             raise UsageError(f"methods: the model has no method {method!r}")

@@ -32,8 +32,6 @@ class Builder:
         """The types and shapes that PyTorch gives the current operator's results."""
         self.input_names: tuple[str, ...] = ()
         """The method's inputs that the current operator's integer arguments derive from."""
-        self.traced_layout: Callable[[], tuple[Shape, Index]] = lambda: ((), Index.of(0))
-        """The strides and storage offset that the current operator's first argument had."""
         self.zero_padded: dict[Value, tuple[Value, Shape]] = {}
         """For a value padded with zeros, the original and the padding before each axis."""
         self._numbers: Iterator[int] = itertools.count()

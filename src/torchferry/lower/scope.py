@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import fx
 
-from torchferry.ir.index import Index, Shape, as_shape
+from torchferry.ir.index import Index
 from torchferry.ir.nodes import Origin
+from torchferry.ir.scalar import Expr, apply, position
 from torchferry.ir.value import Value
 from torchferry.lower import folding
 from torchferry.lower.builder import Builder
@@ -21,6 +22,20 @@ from torchferry.lower.types import array_of, dtype_of
 
 class _Unknown(Exception):
     """An argument comes from an operator that was refused, and has no type that we can hold."""
+
+
+def _is_unchanged(view: fx.Node) -> bool:
+    """Whether as_strided restates only the strides of axes of length 1, as pooling a channels-last
+    tensor does. Any other use depends on how the caller's tensors lie in memory."""
+
+    def layout(node: fx.Node) -> list[str]:
+        example = node.meta["val"]
+        steps = [
+            s if str(n) != "1" else 0 for n, s in zip(example.shape, example.stride(), strict=True)
+        ]
+        return list(map(str, (*example.shape, *steps, example.storage_offset())))
+
+    return layout(view) == layout(view.all_input_nodes[0])
 
 
 class Scope:
@@ -93,8 +108,9 @@ class Scope:
                     inner.folded[placeholder] = torch.from_numpy(known)
                 else:
                     inner.lowered[placeholder] = argument
-            inner.walk(module.graph)
-            results = inner.argument(module.graph.output_node().args[0])
+            with self.sizes.local():
+                inner.walk(module.graph)
+                results = inner.argument(module.graph.output_node().args[0])
             return results if isinstance(results, list) else [results]
 
         return call
@@ -108,15 +124,25 @@ class Scope:
                     results[node] = results[whole][index]
         elif name.startswith("aten.") and folding.can_fold(node, self.folded):
             self.folded[node] = folding.fold(node, self.folded)
+        elif name == "aten.as_strided.default" and _is_unchanged(node):
+            self.lowered[node] = self.argument(node.args[0])
         elif name == "aten._local_scalar_dense.default" and isinstance(example, SYMBOLIC):
             self.builder.input_names = self.sources.get(node.all_input_nodes[0], ())
             self.sizes.read(self.builder, example, self.argument(node.args[0]))
             self.lowered[node] = self.sizes.scalar(example)
         elif isinstance(example, (*SYMBOLIC, int, float)):
             if not any(map(self._is_unknown, node.all_input_nodes)):
+                self._require_divisor(node)
                 self.lowered[node] = self.sizes.scalar(example)
         else:
             self._call(node, name, example)
+
+    def _require_divisor(self, node: fx.Node) -> None:
+        if node.target in (operator.floordiv, operator.mod, operator.truediv):
+            divisor = self.argument(node.args[1])
+            if isinstance(divisor, Index | Expr):
+                number = position(divisor) if isinstance(divisor, Index) else divisor
+                self.builder.require(apply("ne", number, 0), "a divisor other than zero")
 
     def _call(self, node: fx.Node, name: str, example: Any) -> None:
         builder, is_many = self.builder, isinstance(example, list | tuple)
@@ -132,7 +158,6 @@ class Scope:
         if name not in SETS_SIZES:
             builder.results = list(map(self.typed, examples))
         builder.input_names = self._culprits(node)
-        builder.traced_layout = lambda: self._layout(node.all_input_nodes[0].meta["val"])
         result = LOWERINGS[name](builder, *arguments)
         got: Sequence[Value] = [result] if isinstance(result, Value) else result or []
         for value, traced in zip(got, examples, strict=True):
@@ -141,10 +166,6 @@ class Scope:
                 builder.require_equal(own, self.sizes.learn(size, own))
                 builder.require_at_most(0, own)
         self.lowered[node] = result
-
-    def _layout(self, example: torch.Tensor) -> tuple[Shape, Index]:
-        offset, *strides = map(self.sizes.scalar, (example.storage_offset(), *example.stride()))
-        return as_shape(strides), Index.of(offset)
 
     def _is_unknown(self, node: fx.Node) -> bool:
         return node not in self.lowered and node not in self.folded

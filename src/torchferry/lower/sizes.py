@@ -3,7 +3,8 @@
 import functools
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from fractions import Fraction
 from typing import Any
 
@@ -56,6 +57,16 @@ class Sizes:
         self.symbols = dict(symbols)
         self.floats: dict[sympy.Symbol, Expr] = {}
 
+    @contextmanager
+    def local(self) -> Iterator[None]:
+        """What a region reads from data is known only there: the region may not run. Tracing
+        reuses the symbol wherever the same tensor is read, so elsewhere it is read again."""
+        outer = dict(self.symbols), dict(self.floats)
+        try:
+            yield
+        finally:
+            self.symbols, self.floats = outer
+
     def scalar(self, number: Any) -> Any:
         """A traced Python number as a Scalar."""
         if not isinstance(number, SYMBOLIC):
@@ -90,7 +101,7 @@ class Sizes:
             return Index.of(int(expr))
         if expr.is_Symbol:
             if expr not in self.symbols:
-                raise Refusal("this kind of size that depends on the data is not supported")
+                raise Refusal("its size depends on the data; bound the number with torch._check")
             return Index.of(self.symbols[expr])
         if isinstance(expr, sympy.Piecewise):
             return self._flag(expr)

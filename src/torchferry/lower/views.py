@@ -13,11 +13,10 @@ from torchferry.ir.index import (
     maximum,
     minimum,
     product,
-    row_major_strides,
     unflatten,
 )
 from torchferry.ir.nodes import Piece
-from torchferry.ir.scalar import FALSE, TRUE, Expr, in_range, load, position, where
+from torchferry.ir.scalar import TRUE, Expr, apply, in_range, load, position, where
 from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder, Scalar, axis_of, fixed, scalar, with_item
 from torchferry.lower.table import Refusal, lowers
@@ -77,7 +76,8 @@ def view(b: Builder, x: Value, _shape: object) -> Value:
 def squeeze(b: Builder, x: Value, dims: Sequence[int] | int) -> Value:
     for dim in [dims] if isinstance(dims, int) else dims:
         if x.rank and x.shape[dim].constant is None:
-            b.require_at_most(2, x.shape[dim])  # at 1, eager would drop the axis
+            extent = x.shape[dim]  # at 1, eager would drop the axis
+            b.require(apply("ne", position(extent), 1), f"{extent} to be other than 1")
     return reshape(b, x, b.shape)
 
 
@@ -192,32 +192,6 @@ def diagonal(b: Builder, x: Value, offset: int, first: int, second: int) -> Valu
     return b.map(b.shape, element)
 
 
-@lowers("as_strided", "as_strided_copy")
-def as_strided(
-    b: Builder, x: Value, _shape: object, strides: Sequence[Size], start: Size | None
-) -> Value:
-    """Addresses the storage that eager would have. Channels-last models get it from pooling."""
-    own_strides, own_start = b.traced_layout()
-    order = sorted(range(x.rank), key=lambda axis: -own_strides[axis].most)
-    stored = [x.shape[axis] for axis in order]
-    pairs = zip(order, row_major_strides(stored), strict=True)
-    if any(x.shape[axis] != 1 and own_strides[axis] != dense for axis, dense in pairs):
-        raise Refusal("its argument has gaps or overlaps; call .contiguous() on it first")
-    first = Index.of(0) if start is None else start - own_start
-
-    def offset(at: Iterable[Index]) -> Index:
-        return sum((index * step for index, step in zip(at, strides, strict=True)), first)
-
-    last = offset(extent - 1 for extent in b.shape)
-    is_inside = in_range(first, x.count) & in_range(last, x.count)
-    fits = is_inside | (position(product(b.shape)) <= 0)
-    if fits == FALSE:
-        raise Refusal("it reads storage outside its argument")
-    b.require(fits, "a view that stays inside its argument")
-    flat = reshape(b, permute(b, x, order), [x.count])
-    return b.map(b.shape, lambda at: load(flat, [offset(at)]))
-
-
 def inside(at: Sequence[Index], shape: Shape) -> Expr:
     holds: Expr = TRUE
     for index, extent in zip(at, shape, strict=True):
@@ -234,16 +208,22 @@ def padded_element(x: Value, at: Sequence[Index], fill: Expr) -> Expr:
 def pad(b: Builder, x: Value, amounts: Sequence[Size], fill: Scalar) -> Value:
     before = [*amounts[::2], *[0] * (x.rank - len(amounts) // 2)][::-1]
     filler = scalar(fill, x.dtype)
+    only_adds = all(Index.of(amount).least >= 0 for amount in amounts)
     if x.count == 0:
         return b.map(b.shape, lambda _: filler)
-    for extent, padded in zip(x.shape, b.shape, strict=True):
-        if extent != padded:
-            b.require_at_most(1, extent)
-    result = b.map(
-        b.shape,
-        lambda at: padded_element(x, [i - n for i, n in zip(at, before, strict=True)], filler),
-    )
-    if fill == 0 and all(Index.of(amount).least >= 0 for amount in amounts):
+    if only_adds and x.count.least <= 0:  # there may be no element to clamp to
+        at = axes_of(x.shape)
+        moved = Piece(x.shape, tuple(i + n for i, n in zip(at, before, strict=True)), load(x, at))
+        result = b.assemble([Piece(b.shape, axes_of(b.shape), filler), moved])
+    else:
+        for extent, padded in zip(x.shape, b.shape, strict=True):
+            if extent != padded:
+                b.require_at_most(1, extent)
+        result = b.map(
+            b.shape,
+            lambda at: padded_element(x, [i - n for i, n in zip(at, before, strict=True)], filler),
+        )
+    if fill == 0 and only_adds:
         b.zero_padded[result] = x, as_shape(before)
     return result
 

@@ -113,6 +113,7 @@ int32_t tf_check_call(tf_call *call, const char *name, const tf_input *inputs, i
     if (output_count != method->output_count)
         return wrong_count(method, "output", method->outputs, method->output_count, output_count,
                            error);
+    memset(call->sizes, 0, sizeof call->sizes);
     const tf_argument *origins[TF_MAX_SIZES];
     for (int32_t size = 0; size < method->size_count; size++) origins[size] = NULL;
     for (int32_t index = 0; index < input_count; index++) {
