@@ -95,7 +95,7 @@ def _operators(node: Node) -> str:
 def _work(step: Step) -> tuple[str, str]:
     if step.node is None:
         return "", ""
-    output = step.node.output
+    output = step.node.outputs[0]
     return "" if output.count == 0 else output.signature, _operators(step.node)
 
 

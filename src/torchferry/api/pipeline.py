@@ -12,7 +12,7 @@ from torchferry.capture.labelling import Captured
 from torchferry.codegen import generate
 from torchferry.errors import UsageError
 from torchferry.files import OwnedFolder
-from torchferry.lower import lower
+from torchferry.lower import DECOMPOSITIONS, lower
 from torchferry.passes import optimize
 from torchferry.passes.plan import make_plan
 
@@ -24,7 +24,7 @@ def _capture_all(model: Any, main: Method | None, named: Mapping[str, Method]) -
         raise UsageError("forward has example inputs twice: in args and in methods")
     calls = {"forward": main, **named} if main else named
     return [
-        capture(model, name, None if name == "forward" else name, call)
+        capture(model, name, None if name == "forward" else name, call, DECOMPOSITIONS)
         for name, call in calls.items()
     ]
 

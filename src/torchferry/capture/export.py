@@ -14,6 +14,7 @@ import torch
 from torch.export import ExportedProgram
 
 from torchferry.capture import private
+from torchferry.capture.decomposing import Departures, decomposed
 from torchferry.capture.dynamic import check_example
 from torchferry.capture.labelling import Call, Captured, label
 from torchferry.capture.private import pytree
@@ -21,7 +22,6 @@ from torchferry.capture.snapshot import Snapshot
 from torchferry.capture.traceable import Traceable
 from torchferry.errors import Error, UnsupportedError, UsageError
 
-KEPT_WHOLE = (torch.ops.aten.linear.default, torch.ops.aten.scaled_dot_product_attention.default)
 _LINES_OF_CAUSE = 8
 
 
@@ -75,14 +75,6 @@ def _own_copy(leaf: Any) -> Any:
     return leaf.detach().clone(memory_format=torch.contiguous_format)
 
 
-def _decomposed(program: ExportedProgram) -> ExportedProgram:
-    table = torch.export.default_decompositions()
-    for operator in KEPT_WHOLE:
-        table.pop(operator, None)
-    decomposed: ExportedProgram = program.run_decompositions(table)
-    return decomposed
-
-
 def _as_exported(program: ExportedProgram, eager: torch.nn.Module, call: Method) -> Call:
     """The arguments, by position or by keyword just as the program was exported."""
     spec = program.call_spec.in_spec
@@ -98,15 +90,17 @@ def _as_exported(program: ExportedProgram, eager: torch.nn.Module, call: Method)
     return arranged
 
 
-def _capture_program(name: str, program: ExportedProgram, call: Method) -> Captured:
+def _capture_program(
+    name: str, program: ExportedProgram, call: Method, departures: Departures
+) -> Captured:
     if call.dynamic_shapes is not None:
         raise UsageError(
             "an exported program's dynamic sizes cannot be changed; export it again with them"
         )
     with _explained(name):
-        eager, decomposed = program.module(), _decomposed(program)
+        eager, simplified = program.module(), decomposed(program, departures)
     arguments = _as_exported(program, eager, call)
-    return label(name, decomposed, eager, arguments, {}, private.guard_sources(program))
+    return label(name, simplified, eager, arguments, {}, private.guard_sources(program))
 
 
 def _require_eager_runs(eager: Traceable, call: Call) -> None:
@@ -118,7 +112,9 @@ def _require_eager_runs(eager: Traceable, call: Call) -> None:
         raise UsageError(f"the model fails in eager on the examples:\n  {_cause(error)}") from error
 
 
-def _capture_callable(name: str, eager: Traceable, call: Method) -> Captured:
+def _capture_callable(
+    name: str, eager: Traceable, call: Method, departures: Departures
+) -> Captured:
     args, kwargs, dynamic_shapes = call.args, call.kwargs or {}, call.dynamic_shapes
     try:
         inspect.signature(eager.forward).bind(*args, **kwargs)
@@ -141,11 +137,13 @@ def _capture_callable(name: str, eager: Traceable, call: Method) -> Captured:
         _require_eager_runs(eager, (args, kwargs))  # a plain mistake is the likelier cause
         raise
     with _explained(name):
-        decomposed = _decomposed(program)
-    return label(name, decomposed, eager, (args, kwargs), requests, [])
+        simplified = decomposed(program, departures)
+    return label(name, simplified, eager, (args, kwargs), requests, [])
 
 
-def capture(model: Any, name: str, attribute: str | None, call: Method) -> Captured:
+def capture(
+    model: Any, name: str, attribute: str | None, call: Method, departures: Departures
+) -> Captured:
     """Trace the model itself, or its method `attribute`, as the library's method `name`."""
     eager = None if isinstance(model, ExportedProgram) else Traceable(model, attribute)
     dynamic_shapes = call.dynamic_shapes
@@ -156,7 +154,7 @@ def capture(model: Any, name: str, attribute: str | None, call: Method) -> Captu
     args, kwargs = pytree.tree_map(_own_copy, (call.args, call.kwargs or {}))
     call = Method(args, kwargs, dynamic_shapes)
     if eager is not None:
-        return _capture_callable(name, eager, call)
+        return _capture_callable(name, eager, call, departures)
     if attribute is not None:
         raise UsageError("methods: an exported program has only the method that was exported")
-    return _capture_program(name, model, call)
+    return _capture_program(name, model, call, departures)

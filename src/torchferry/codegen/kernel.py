@@ -1,5 +1,6 @@
 """The C of one step of a launch plan."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torchferry.codegen.expressions import Writer
@@ -20,14 +21,16 @@ class Kernel:
     """What runs the step, for people."""
 
 
-def loop_functions(writer: Writer, suffix: str, output: Value, ranges: list[str]) -> list[str]:
+def loop_functions(
+    writer: Writer, suffix: str, outputs: Sequence[Value], ranges: list[str]
+) -> list[str]:
     """Wrap the writer's lines as NAME_suffix(launch, *ranges).
 
     They go in a function of their own, since compilers heed `restrict` only on parameters.
     """
     pointers = [
-        f"{'const ' * (value is not output)}{c_type(value.dtype)} *restrict {writer.pointer(value)}"
-        for value in writer.used
+        f"{'const ' * (one not in outputs)}{c_type(one.dtype)} *restrict {writer.pointer(one)}"
+        for one in writer.used
     ]
     operands = [f"launch->operands[{writer.operand(value)}]" for value in writer.used]
     declared = [f"TF_UNUSED int64_t {name}" for name in ranges]

@@ -1,12 +1,13 @@
 """All the C of one library: the runtime, the kernel library, and the model's own code."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from torchferry import kernels, runtime
 from torchferry.codegen.kernel import NAME
 from torchferry.codegen.steps import Step, steps_of
 from torchferry.codegen.tables import entry_unit, program_unit
+from torchferry.kernels import routines
 from torchferry.kernels.isa import ISAS, Isa
 from torchferry.passes.plan import Plan
 
@@ -19,11 +20,12 @@ class Generated:
     kernel_count: int
 
 
-def _kernels_header(texts: Sequence[str]) -> str:
+def _kernels_header(texts: Sequence[str], routine_files: Iterable[str]) -> str:
     functions = (text.replace(NAME, f"kernel{number}") for number, text in enumerate(texts))
     names = "".join(f"    kernel{number},\n" for number in range(len(texts)))
     table = f"static const tf_kernel kernels[] = {{\n{names}    NULL,\n}};\n"
-    return "\n".join(['#include "maths.h"\n', *functions, table])
+    headers = ["maths.h", *(name for name in routine_files if name.endswith(".h"))]
+    return "\n".join(["".join(f'#include "{name}"\n' for name in headers), *functions, table])
 
 
 def _variant_unit(isa: Isa) -> str:
@@ -39,10 +41,12 @@ def generate(plan: Plan, name: str, description: str, embeds_weights: bool) -> G
     """`description` is the JSON that the library hands out."""
     numbers: dict[str, int] = {}
     steps = {method.graph.name: steps_of(method, numbers) for method in plan.methods}
+    routine_sources = routines.sources_for("".join(numbers))
     sources = {
         **runtime.c_sources(),
         **kernels.c_sources(),
-        "model_kernels.h": _kernels_header(list(numbers)),
+        **routine_sources,
+        "model_kernels.h": _kernels_header(list(numbers), routine_sources),
         **{f"model_{isa.name}.c": _variant_unit(isa) for isa in ISAS},
         "model_entry.c": entry_unit(name),
         "model_program.c": program_unit(plan, steps, name, description, embeds_weights),

@@ -102,7 +102,7 @@ class _LoopKernel:
     ) -> None:
         suffix = f"part{self.count}"
         self.count += 1
-        self.functions += loop_functions(writer, suffix, self.output, ["first", "end"])
+        self.functions += loop_functions(writer, suffix, [self.output], ["first", "end"])
         count = self.entry.index(units)
         cost = self.entry.index(unit_size * (1 + len(nest.exprs[-1].parts) // 4))
         self.entry.line(

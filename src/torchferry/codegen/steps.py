@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from torchferry.codegen import loops, serial, tuned
+from torchferry.codegen import loops, routines, serial, tuned
 from torchferry.codegen.kernel import Kernel
 from torchferry.ir import nodes
 from torchferry.ir.control import Cond, While
@@ -21,6 +21,7 @@ _GENERATORS: dict[type[nodes.Node], Callable[[Any, Sequence[Symbol]], Kernel]] =
     nodes.Assemble: loops.assemble_kernel,
     nodes.Check: serial.check_kernel,
     nodes.SetSize: serial.size_kernel,
+    nodes.Routine: routines.routine_kernel,
     nodes.Product: tuned.product_kernel,
     nodes.Attention: tuned.attention_kernel,
     nodes.Softmax: tuned.rows_kernel,

@@ -51,7 +51,7 @@ def _finish(call: _Call, node: Product, symbols: Sequence[Symbol]) -> str | None
         writer.line(f"const float partial = {element};")
         writer.line(f"{element} = {writer.expr(node.epilogue.finish)};")
     ranges = ["first_row", "end_row", "first_column", "end_column"]
-    call.functions += loop_functions(writer, "finish", node.output, ranges)
+    call.functions += loop_functions(writer, "finish", [node.output], ranges)
     return f"{NAME}_finish"
 
 

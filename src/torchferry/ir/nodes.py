@@ -171,6 +171,44 @@ class SetSize(Node):
         return replace(self, number=on_expr(self.number))
 
 
+@dataclass(frozen=True, kw_only=True)
+class Routine(Node):
+    """Calls a hand-written C function once for each item of a batch. Its output is empty.
+
+    The first axis of every tensor is the batch; an input of length 1 there serves all items. The
+    function takes a pointer to the item's part of each input and each result, then the numbers.
+    """
+
+    function: str
+    inputs: tuple[Value, ...]
+    results: tuple[Value, ...]
+    numbers: tuple[Expr, ...]
+    cost: Index
+    """Roughly how many operations one item takes."""
+
+    @property
+    def outputs(self) -> tuple[Value, ...]:
+        return self.results
+
+    @property
+    def pins(self) -> list[Value]:
+        return list(self.inputs)
+
+    @property
+    def iterations(self) -> Index:
+        return self.results[0].shape[0]
+
+    @property
+    def flops(self) -> Index:
+        return self.iterations * self.cost
+
+    def rewritten(self, on_expr: OnExpr, on_view: OnView) -> Self:
+        return replace(self, numbers=tuple(map(on_expr, self.numbers)))
+
+    def reads(self) -> list[Value]:
+        return list(dict.fromkeys((*self.inputs, *super().reads())))
+
+
 @dataclass(frozen=True)
 class Window:
     """A convolution's geometry, as (down, across) pairs."""

@@ -1,19 +1,9 @@
-"""From ATen to the IR. Each family module registers its operators in `table`."""
+"""From ATen to the IR."""
 
-from torchferry.lower import (  # noqa: F401
-    attention,
-    control,
-    convolution,
-    creation,
-    elementwise,
-    indexing,
-    matmul,
-    normalization,
-    pooling,
-    reductions,
-    resizing,
-    views,
-)
 from torchferry.lower.methods import lower
+from torchferry.lower.operators import register_all
+from torchferry.lower.table import DECOMPOSITIONS
 
-__all__ = ["lower"]
+register_all()
+
+__all__ = ["DECOMPOSITIONS", "lower"]

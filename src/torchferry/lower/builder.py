@@ -10,7 +10,7 @@ import numpy as np
 from torchferry.ir.dtype import DType
 from torchferry.ir.graph import Guard
 from torchferry.ir.index import Index, Shape, Size, Symbol, as_shape, axes_of
-from torchferry.ir.nodes import Assemble, Check, Map, Node, Origin, Piece, Reduce, SetSize
+from torchferry.ir.nodes import Assemble, Check, Map, Node, Origin, Piece, Reduce, Routine, SetSize
 from torchferry.ir.scalar import TRUE, Const, Expr, Number, apply, load, position
 from torchferry.ir.value import Array, Value
 from torchferry.lower.table import Refusal
@@ -30,6 +30,8 @@ class Builder:
         self.origin = Origin("")
         self.results: list[Value] = []
         """The types and shapes that PyTorch gives the current operator's results."""
+        self.used: set[int] = set()
+        """Which of several results the program goes on to read."""
         self.input_names: tuple[str, ...] = ()
         """The method's inputs that the current operator's integer arguments derive from."""
         self.zero_padded: dict[Value, tuple[Value, Shape]] = {}
@@ -132,6 +134,30 @@ class Builder:
         output = self.value(self.dtype, self.shape)
         return self.add(Assemble(output=output, pieces=tuple(pieces)))
 
+    def routine(
+        self,
+        function: str,
+        inputs: Sequence[Value],
+        results: Iterable[tuple[DType, Iterable[Size]]],
+        numbers: Iterable[Size | float | Expr],
+        cost: Size,
+    ) -> list[Value]:
+        """See `Routine`. Working memory is one more result."""
+        values = [self.value(dtype, shape) for dtype, shape in results]
+        for value in (*inputs, *values):
+            if value in values or value.shape[0] != 1:
+                self.require_equal(value.shape[0], values[0].shape[0])
+        node = Routine(
+            output=self.nothing(),
+            function=function,
+            inputs=tuple(inputs),
+            results=tuple(values),
+            numbers=tuple(map(as_expr, numbers)),
+            cost=Index.of(cost),
+        )
+        self.add(node)
+        return values
+
     def check(self, extents: Shape, holds: Expr, message: str, *evidence: Expr) -> None:
         """Make the call fail unless a condition on the data holds throughout `extents`."""
         if holds == TRUE:
@@ -199,6 +225,13 @@ def scalar(number: Scalar, dtype: DType) -> Expr:
     if isinstance(number, Index):
         number = position(number)
     return number.to(dtype) if isinstance(number, Expr) else Const(number, dtype)
+
+
+def as_expr(number: Scalar) -> Expr:
+    """In the type that Python would give it."""
+    types: dict[type, DType] = {bool: DType.bool, float: DType.float64}
+    dtype = number.dtype if isinstance(number, Expr) else types.get(type(number), DType.int64)
+    return scalar(number, dtype)
 
 
 def fixed(sizes: Iterable[Size]) -> list[int] | None:

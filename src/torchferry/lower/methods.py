@@ -6,13 +6,11 @@ from torch import fx
 
 from torchferry.aten import AtenMethod
 from torchferry.errors import UnsupportedError
-from torchferry.ir.dtype import DType
 from torchferry.ir.graph import Graph, Program
 from torchferry.ir.index import Index
 from torchferry.ir.nodes import Origin
-from torchferry.ir.scalar import Expr
 from torchferry.ir.value import Value
-from torchferry.lower.builder import Builder, Scalar, scalar
+from torchferry.lower.builder import Builder, Scalar, as_expr
 from torchferry.lower.refusals import Refusals
 from torchferry.lower.scope import Scope
 from torchferry.lower.sizes import Sizes
@@ -21,9 +19,7 @@ from torchferry.lower.types import array_of
 
 
 def _as_tensor(builder: Builder, number: Scalar) -> Value:
-    types: dict[type, DType] = {bool: DType.bool, float: DType.float64}
-    dtype = number.dtype if isinstance(number, Expr) else types.get(type(number), DType.int64)
-    return builder.map((), lambda _: scalar(number, dtype))
+    return builder.map((), lambda _: as_expr(number))
 
 
 def _copies(

@@ -38,6 +38,11 @@ def _is_unchanged(view: fx.Node) -> bool:
     return layout(view) == layout(view.all_input_nodes[0])
 
 
+def _used_results(node: fx.Node) -> set[int]:
+    picks = (user.args[1] for user in node.users if user.target is operator.getitem and user.users)
+    return {pick for pick in picks if isinstance(pick, int)}
+
+
 class Scope:
     def __init__(self, builder: Builder, sizes: Sizes, refusals: Refusals) -> None:
         self.builder, self.sizes, self.refusals = builder, sizes, refusals
@@ -158,6 +163,7 @@ class Scope:
         if name not in SETS_SIZES:
             builder.results = list(map(self.typed, examples))
         builder.input_names = self._culprits(node)
+        builder.used = _used_results(node)
         result = LOWERINGS[name](builder, *arguments)
         got: Sequence[Value] = [result] if isinstance(result, Value) else result or []
         for value, traced in zip(got, examples, strict=True):

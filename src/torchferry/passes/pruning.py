@@ -13,7 +13,7 @@ def _has_effect(node: Node) -> bool:
 def prune(graph: Graph) -> Graph:
     needed, kept = graph.results, []
     for node in reversed(graph.nodes):
-        if _has_effect(node) or node.output in needed:
+        if _has_effect(node) or not needed.isdisjoint(node.outputs):
             needed.update(node.reads())
             kept.append(node)
     return graph.with_nodes(reversed(kept))

@@ -14,6 +14,7 @@ _C_FLAGS = (
     *("-O3", "-std=gnu11", "-ffreestanding", "-g0", "-fno-ident"),
     *("-ffp-contract=off", "-fno-math-errno", "-fwrapv", "-fno-strict-aliasing"),
     *("-fvisibility=hidden", "-ffunction-sections", "-fdata-sections", "-fno-stack-protector"),
+    "-Werror=incompatible-pointer-types",
 )
 _INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
 

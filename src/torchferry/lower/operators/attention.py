@@ -8,9 +8,9 @@ from torchferry.ir.nodes import Attention
 from torchferry.ir.scalar import Expr, apply, load, position, where
 from torchferry.ir.value import Value, View
 from torchferry.lower.builder import Builder, Scalar, scalar
-from torchferry.lower.reductions import Along, softmax
+from torchferry.lower.operators.reductions import Along, softmax
+from torchferry.lower.operators.views import broadcast_to, permute, reshape
 from torchferry.lower.table import Refusal, lowers
-from torchferry.lower.views import broadcast_to, permute, reshape
 
 
 def _additive(b: Builder, mask: Value | None, dtype: DType) -> Value | None:
@@ -59,7 +59,7 @@ def _by_definition(
     return b.reduce("sum", (*query.shape[:3], values.shape[3]), keys.shape[2:3], term)
 
 
-@lowers("scaled_dot_product_attention")
+@lowers("scaled_dot_product_attention", keeps_whole=True)
 def attention(
     b: Builder,
     query: Value,

@@ -8,7 +8,7 @@ from torchferry.ir.index import Index, Shape, maximum, minimum
 from torchferry.ir.scalar import Const, Expr, apply, load, lookup, position, where
 from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder, scalar
-from torchferry.lower.pooling import require_floats
+from torchferry.lower.operators.pooling import require_floats
 from torchferry.lower.table import Refusal, lowers
 
 

@@ -8,8 +8,8 @@ from torchferry.ir.nodes import Assemble, Piece, Scan
 from torchferry.ir.scalar import Expr, load, lookup, position, where
 from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder, Scalar, axis_of, scalar, with_item
+from torchferry.lower.operators.views import broadcast_to, reshape, whole
 from torchferry.lower.table import Refusal, lowers
-from torchferry.lower.views import broadcast_to, reshape, whole
 
 
 def _check(b: Builder, indices: Value, extent: Index, wraps: bool = False) -> None:

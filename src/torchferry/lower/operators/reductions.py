@@ -9,8 +9,8 @@ from torchferry.ir.nodes import Scan, Softmax
 from torchferry.ir.scalar import Expr, apply, load, position
 from torchferry.ir.value import Value, View
 from torchferry.lower.builder import Builder, Scalar, axis_of, scalar
+from torchferry.lower.operators.views import reshape
 from torchferry.lower.table import lowers
-from torchferry.lower.views import reshape
 
 Dims = Sequence[int] | int | None
 

@@ -10,9 +10,9 @@ from torchferry.ir.nodes import Product, Window
 from torchferry.ir.scalar import TRUE, Const, Expr, apply, load, position, where
 from torchferry.ir.value import Value, View
 from torchferry.lower.builder import Builder, fixed, with_item
-from torchferry.lower.matmul import batched
+from torchferry.lower.operators.matmul import batched
+from torchferry.lower.operators.views import inside, padded_element, permute, reshape
 from torchferry.lower.table import lowers
-from torchferry.lower.views import inside, padded_element, permute, reshape
 
 VECTOR_CHANNELS = 16
 """With fewer channels than this, one tap is too little work for a microkernel."""

@@ -18,9 +18,9 @@ from torchferry.ir.index import (
 from torchferry.ir.scalar import TRUE, Const, Expr, apply, load, position, where
 from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder, scalar
-from torchferry.lower.convolution import per_axis
+from torchferry.lower.operators.convolution import per_axis
+from torchferry.lower.operators.views import inside, padded_element
 from torchferry.lower.table import Refusal, lowers
-from torchferry.lower.views import inside, padded_element
 
 Sizes = Sequence[Size]
 

@@ -6,8 +6,8 @@ from torchferry.ir.nodes import Product
 from torchferry.ir.scalar import Expr, load
 from torchferry.ir.value import Value, View
 from torchferry.lower.builder import Builder, Scalar, scalar
+from torchferry.lower.operators.views import permute, reshape
 from torchferry.lower.table import lowers
-from torchferry.lower.views import permute, reshape
 
 
 @lowers("bmm")
@@ -60,7 +60,7 @@ def addmm(
     return b.map(b.shape, element)
 
 
-@lowers("linear")
+@lowers("linear", keeps_whole=True)
 def linear(b: Builder, x: Value, weight: Value, bias: Value | None) -> Value:
     columns = product(weight.shape[:-1])
     matrix = permute(b, reshape(b, weight, (columns, weight.shape[-1])), (1, 0))

@@ -10,9 +10,9 @@ from torchferry.ir.nodes import LayerNorm
 from torchferry.ir.scalar import Expr, apply, load
 from torchferry.ir.value import Value, View
 from torchferry.lower.builder import Builder
-from torchferry.lower.reductions import Along
+from torchferry.lower.operators.reductions import Along
+from torchferry.lower.operators.views import reshape
 from torchferry.lower.table import Refusal, lowers
-from torchferry.lower.views import reshape
 
 
 def _affine(element: Expr, weight: Value | None, bias: Value | None, at: Shape) -> Expr:

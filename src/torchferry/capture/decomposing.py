@@ -1,0 +1,25 @@
+"""Rewrites an exported program in the operators that lowering knows."""
+
+import operator
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+Departures = Mapping[str, Callable[..., Any] | None]
+"""From PyTorch's own decompositions, by operator name. None keeps an operator whole."""
+
+
+def decomposed(program: ExportedProgram, departures: Departures) -> ExportedProgram:
+    table = torch.export.default_decompositions()
+    for name, definition in departures.items():
+        with suppress(AttributeError):  # it belongs to a package that is not loaded
+            overload = operator.attrgetter(name)(torch.ops)
+            if definition is not None:
+                table[overload] = definition
+            elif overload in table:
+                table.pop(overload)
+    result: ExportedProgram = program.run_decompositions(table)
+    return result
