@@ -65,8 +65,9 @@ def compile(
 
     `model` is a module, a function, an ExportedProgram, a .pt2 file, "file.py:factory" or
     "hf:ID". `dynamic_shapes` is as in torch.export, with upper bounds. `methods` maps further
-    methods of the module to their example arguments, or to a `Method`. `weights` is "embedded"
-    or "file"; by default, up to 256 MB are embedded. `trust` lets a .pt2 file run code as it loads.
+    methods of the module to their example arguments, or to a `Method`; it replaces those that an
+    "hf:" model brings. `weights` is "embedded" or "file"; by default, up to 256 MB are embedded.
+    `trust` lets a .pt2 file run code as it loads.
     """
     say = progress or (lambda _message: None)
     if name is not None:
@@ -76,6 +77,7 @@ def compile(
     options.check_choice("weights", weights, (None, "embedded", "file"))
     named = options.named_methods(methods)
     source = sources.load(model, trust)
+    named = options.named_methods(source.methods) if methods is None else named
     name = name or source.name
     labels = options.as_labels(source.labels if labels is None else labels)
     description = source.description if description is None else str(description)

@@ -4,6 +4,7 @@ import keyword
 import re
 import sys
 import unicodedata
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,8 @@ class Source:
     name: str = "model"
     labels: tuple[str, ...] = ()
     description: str = ""
+    methods: Mapping[str, Any] | None = None
+    """The model's further methods, as `compile` takes them."""
 
 
 def suggest_name(text: str) -> str:
