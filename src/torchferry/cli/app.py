@@ -112,12 +112,15 @@ def run(
         list[Path] | None,
         typer.Argument(
             metavar="[FILE]...",
-            help="A .npy or JSON file for each input, or one .npz or JSON object with all of "
-            "them by name. Default: the example inputs.",
+            help="An image, .npy or JSON file for each input, or one .npz or JSON object with all "
+            "of them by name. Default: the example inputs.",
         ),
     ] = None,
     inputs: Inputs = None,
-    method: Annotated[str | None, typer.Option(help="Default: the first method.")] = None,
+    method: Annotated[
+        str | None,
+        typer.Option(help="Default: the first method; for an image, the first that takes pixels."),
+    ] = None,
     threads: Annotated[int, typer.Option(min=1, metavar="N", help="Threads to run on.")] = 1,
     save: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save the outputs: .npy, .npz or .json.")
@@ -126,10 +129,10 @@ def run(
     debug: Debug = False,
 ) -> None:
     """Compile MODEL and run it on this machine."""
-    from torchferry.cli import commands
+    from torchferry.cli import commands, running
 
     options = commands.ModelOptions(model, inputs or (), trust)
-    commands.run(options, files or (), method, threads, save and save.expanduser())
+    running.run(options, files or (), method, threads, save and save.expanduser())
 
 
 @app.command()

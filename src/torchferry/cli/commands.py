@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from torchferry import emulate, packages, targets
-from torchferry.cli import arrays, input_specs, summaries, terminal
+from torchferry.cli import input_specs, summaries, terminal
 from torchferry.errors import EmulatorError, MismatchError, UsageError
 from torchferry.targets import Target
 
@@ -35,14 +35,14 @@ def build(
 ) -> None:
     chosen = _resolve(names)
     packages.check_request(kind, "model" if options.name is None else options.name, version)
-    _check_folder("--out", out)
+    check_folder("--out", out)
     if verify == "always":
         for target in chosen:
             emulate.runner(target)
 
     options = replace(options, check_name=lambda name: packages.check_request(kind, name, version))
     with terminal.progress() as step:
-        library = _compile(options, step)
+        library = compile_model(options, step)
         # Every check comes before the first package, so that a failure leaves none.
         checks = [_check(library, target, verify) for target in chosen]
         step(f"Writing to {out}")
@@ -80,7 +80,7 @@ def verify(options: ModelOptions, names: Sequence[str], cpu: str | None) -> None
     results, failures = [], []
     try:
         with terminal.progress() as step:
-            library = _compile(options, step)
+            library = compile_model(options, step)
             for target in chosen:
                 try:
                     results.append(str(library.verify(target.name, cpu)))
@@ -93,45 +93,15 @@ def verify(options: ModelOptions, names: Sequence[str], cpu: str | None) -> None
         raise MismatchError("\n".join(failures))
 
 
-def run(
-    options: ModelOptions,
-    paths: Sequence[Path],
-    method: str | None,
-    threads: int,
-    save: Path | None,
-) -> None:
-    if save:
-        arrays.check_save_path(save)
-        _check_folder("--save", save.parent)
-    files = [arrays.read(path) for path in paths]
-    with terminal.progress() as step:
-        library = _compile(options, step)
-        methods = {entry["name"]: entry for entry in library.signature["methods"]}
-        name = next(iter(methods)) if method is None else method
-        if name not in methods:
-            raise UsageError(f"--method {name!r}: the model's methods are {', '.join(methods)}")
-        step(f"Running {name} on {', '.join(map(str, paths)) or 'the example inputs'}")
-        inputs = (
-            arrays.arrange(files, methods[name]["inputs"])
-            if files
-            else library.example_inputs(name)
-        )
-        results = library.session(threads=threads).run_flat(name, inputs)
-    outputs = {e["name"]: array for e, array in zip(methods[name]["outputs"], results, strict=True)}
-    summaries.print_outputs(outputs, library.signature["labels"])
-    if save:
-        arrays.save(save, outputs)
-
-
 def inspect(options: ModelOptions) -> None:
     with terminal.progress() as step:
-        library = _compile(options, step)
+        library = compile_model(options, step)
     summaries.print_signature(library.signature)
     terminal.say()
     terminal.say(library.explain())
 
 
-def _compile(options: ModelOptions, step: Step) -> "Library":
+def compile_model(options: ModelOptions, step: Step) -> "Library":
     specs = input_specs.parse(options.inputs)
     step(f"Loading {options.model}")
     import torch
@@ -169,7 +139,7 @@ def _resolve(names: Sequence[str]) -> list[Target]:
     )
 
 
-def _check_folder(option: str, folder: Path) -> None:
+def check_folder(option: str, folder: Path) -> None:
     """`folder` need not exist yet, but it must be possible to make it and write there."""
     folder = folder.absolute()
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
