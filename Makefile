@@ -6,7 +6,7 @@ READY := .venv/.ready
 DEMO := build/demo
 C_FILES = $(shell find src tests -name '*.c' -o -name '*.h')
 
-.PHONY: help setup test lint format tools demo bench
+.PHONY: help setup test lint format tools demo bench conformance
 
 help:
 	@echo "make demo    compile ResNet-50, build wheels and classify a photograph with one"
@@ -14,6 +14,7 @@ help:
 	@echo "make lint    check formatting, types and import layers (make format mends the first)"
 	@echo "make tools   fetch the other Pythons that wheels are tested on (needs micromamba)"
 	@echo "make bench   measure latency beside ONNX Runtime"
+	@echo "make conformance       run PyTorch's operator tests, and write docs/conformance.md"
 
 setup: $(READY)
 
@@ -25,6 +26,9 @@ $(READY): pyproject.toml
 
 test: $(READY)
 	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+conformance: $(READY)
+	$(BIN)/python -m conformance
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,0 +1,66 @@
+"""Runs checks in other processes, so that a crash or a hang is an outcome like any other."""
+
+import faulthandler
+import multiprocessing
+import queue
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+
+from conformance.outcomes import Outcome, Settings, Verdict
+
+Check = Callable[[str, Settings], Outcome]
+MOST_SECONDS = 600
+
+
+def check_operator(name: str, settings: Settings) -> Outcome:
+    # Only workers import op_db: it is slow to load, and freezes some of PyTorch's global flags.
+    from conformance.checking import check
+
+    return check(name, settings)
+
+
+def _watched(check: Check, name: str, settings: Settings, seconds: float) -> Outcome:
+    faulthandler.enable()
+    faulthandler.dump_traceback_later(seconds, exit=True)
+    try:
+        return check(name, settings)
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+def _new_worker() -> ProcessPoolExecutor:
+    """A pool of one, since the death of any worker breaks its whole pool."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def run(
+    names: Sequence[str],
+    settings: Settings,
+    jobs: int = 1,
+    check: Check = check_operator,
+    seconds: float = MOST_SECONDS,
+) -> Iterator[Outcome]:
+    """The outcomes, in the order of the names."""
+    idle: queue.SimpleQueue[ProcessPoolExecutor] = queue.SimpleQueue()
+    for _ in range(jobs):
+        idle.put(_new_worker())
+
+    def outcome(name: str) -> Outcome:
+        worker = idle.get()
+        try:
+            return worker.submit(_watched, check, name, settings, seconds).result()
+        except BrokenProcessPool:
+            worker.shutdown()
+            worker = _new_worker()
+            reason = f"the process died, or hung for {seconds:g} seconds"
+            return Outcome(name, Verdict.crashed, reason)
+        finally:
+            idle.put(worker)
+
+    try:
+        with ThreadPoolExecutor(jobs) as threads:
+            yield from threads.map(outcome, names)
+    finally:
+        while not idle.empty():
+            idle.get().shutdown()
