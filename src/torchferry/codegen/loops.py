@@ -22,7 +22,7 @@ LANES = 64
 """Running totals that a reduction keeps side by side."""
 ENOUGH_UNITS = 16
 """Outer loops are joined until threads have this many iterations to share."""
-_COMBINE = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
+_COMBINE = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "logsumexp": "tf_log_add_exp"}
 
 
 def _for(counter: str, first: str, end: str, step: int = 1) -> str:
@@ -42,7 +42,7 @@ def _identity(kind: str, dtype: DType) -> str:
     if kind in ("sum", "prod"):
         return str(int(kind == "prod"))
     if dtype in FLOATS:
-        return c_number(-math.inf if kind == "max" else math.inf, dtype)
+        return c_number(math.inf if kind == "min" else -math.inf, dtype)
     if dtype == DType.bool:
         return str(int(kind == "min"))
     limits = np.iinfo(dtype.name)
@@ -54,7 +54,7 @@ class _Total:
 
     def __init__(self, kind: str, dtype: DType) -> None:
         self.kind = kind
-        self.dtype = DType.float64 if dtype in FLOATS and kind in ("sum", "prod") else dtype
+        self.dtype = DType.float64 if dtype in FLOATS and kind not in ("max", "min") else dtype
         self.type, self.identity = c_type(self.dtype), _identity(kind, dtype)
 
     def update(self, total: str, term: str) -> str:
@@ -128,7 +128,7 @@ class _LoopKernel:
         with self.shared(nest, len(nest.extents), not piece.may_repeat) as writer:
             element, target = writer.expr(nest.exprs[1]), self.target(writer, nest.exprs[0])
             if piece.accumulates:
-                element = operation("add", self.output.dtype, (target, element))
+                element = operation(piece.combine, self.output.dtype, (target, element))
             writer.line(f"{target} = {element};")
 
 

@@ -100,7 +100,7 @@ class Reduce(Loop):
 
 @dataclass(frozen=True, kw_only=True)
 class Scan(Loop):
-    """The running sum or prod of `body` along one axis."""
+    """The running sum, prod, max, min or logsumexp of `body` along one axis."""
 
     kind: str
     axis: int
@@ -116,6 +116,8 @@ class Piece:
     may_repeat: bool = False
     """Whether two points may have one place. They are then written in order, by one thread."""
     accumulates: bool = False
+    combine: str = "add"
+    """The operation that accumulates."""
 
 
 @dataclass(frozen=True, kw_only=True)

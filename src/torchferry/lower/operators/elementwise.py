@@ -9,7 +9,7 @@ import torch
 
 from torchferry.ir.dtype import FLOATS, DType
 from torchferry.ir.index import Index, axes_of
-from torchferry.ir.scalar import FALSE, Const, Expr, Operand, apply, where
+from torchferry.ir.scalar import FALSE, Const, Expr, Operand, apply, load, where
 from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder, Scalar
 from torchferry.lower.table import Refusal, lowers
@@ -72,6 +72,14 @@ def _unequal(left: Operand, right: Operand) -> Expr:
     return apply("ne", left, right)
 
 
+def is_nan(x: Expr) -> Expr:
+    return _unequal(x, x)
+
+
+def converted(b: Builder, x: Value, dtype: DType) -> Value:
+    return x if x.dtype == dtype else b.map(x.shape, lambda at: load(x, at).to(dtype))
+
+
 def _rounding(name: str) -> Formula:
     return lambda x: apply(name, x) if x.dtype in FLOATS else x
 
@@ -82,7 +90,7 @@ def _clamp(x: Expr, low: Expr | None, high: Expr | None) -> Expr:
 
 
 def _ignoring_nan(name: str) -> Formula:
-    return lambda x, y: where(_unequal(x, x), y, where(_unequal(y, y), x, apply(name, x, y)))
+    return lambda x, y: where(is_nan(x), y, where(is_nan(y), x, apply(name, x, y)))
 
 
 _SAME_NAME = """
@@ -125,7 +133,7 @@ _register("reciprocal", lambda x: 1 / x)
 _register("rsqrt", lambda x: 1 / apply("sqrt", x))
 _register("exp2", lambda x: apply("pow", 2, x))
 _register("sign", lambda x: (x > 0).to(x.dtype) - (x < 0).to(x.dtype))
-_register("isnan", lambda x: _unequal(x, x), lambda x: x.dtype)
+_register("isnan", is_nan, lambda x: x.dtype)
 _register(
     "isinf",
     lambda x: _equal(apply("abs", x), math.inf) if x.dtype in FLOATS else FALSE,

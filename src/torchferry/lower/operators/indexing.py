@@ -8,7 +8,7 @@ from torchferry.ir.nodes import Assemble, Piece, Scan
 from torchferry.ir.scalar import Expr, load, lookup, position, where
 from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder, Scalar, axis_of, scalar, with_item
-from torchferry.lower.operators.views import broadcast_to, reshape, whole
+from torchferry.lower.operators.views import at_least_1d, broadcast_to, reshape, whole
 from torchferry.lower.table import Refusal, lowers
 
 
@@ -20,10 +20,6 @@ def _check(b: Builder, indices: Value, extent: Index, wraps: bool = False) -> No
     b.check(indices.shape, holds, f"expected an index {span}, got \1", index, limit)
 
 
-def _at_least_1d(b: Builder, x: Value) -> Value:
-    return reshape(b, x, x.shape or [1])
-
-
 @lowers("embedding")
 def embedding(b: Builder, table: Value, indices: Value, *_training_only: object) -> Value:
     rows = table.shape[0]
@@ -33,7 +29,7 @@ def embedding(b: Builder, table: Value, indices: Value, *_training_only: object)
 
 @lowers("index_select")
 def index_select(b: Builder, x: Value, dim: int, indices: Value) -> Value:
-    x, indices = _at_least_1d(b, x), _at_least_1d(b, indices)
+    x, indices = at_least_1d(b, x), at_least_1d(b, indices)
     axis = axis_of(x, dim)
     _check(b, indices, x.shape[axis])
 
@@ -56,7 +52,7 @@ def _along_axis(b: Builder, x: Value, dim: int, indices: Value) -> Shape:
 def gather(b: Builder, x: Value, dim: int, indices: Value, _sparse_gradient: bool) -> Value:
     if indices.count == 0:
         return b.full(b.shape, 0, b.dtype)
-    x, indices = _at_least_1d(b, x), _at_least_1d(b, indices)
+    x, indices = at_least_1d(b, x), at_least_1d(b, indices)
     source = _along_axis(b, x, dim, indices)
     return reshape(b, b.map(indices.shape, lambda _: load(x, source)), b.shape)
 
@@ -121,7 +117,7 @@ def _true_positions(b: Builder, mask: Value) -> list[Value]:
 
 @lowers("nonzero", sets_sizes=True)
 def nonzero(b: Builder, x: Value) -> Value:
-    columns = _true_positions(b, _at_least_1d(b, x))
+    columns = _true_positions(b, at_least_1d(b, x))
     rows = columns[0].shape
     (row,) = axes_of(rows)
     pieces = (

@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from torchferry.ir.dtype import DType
 from torchferry.ir.index import Index, Shape, axes_of, product
 from torchferry.ir.nodes import Scan, Softmax
-from torchferry.ir.scalar import Expr, apply, load, position
+from torchferry.ir.scalar import Expr, apply, load, position, where
 from torchferry.ir.value import Value, View
 from torchferry.lower.builder import Builder, Scalar, axis_of, scalar
+from torchferry.lower.operators.elementwise import converted, is_nan
 from torchferry.lower.operators.views import reshape
 from torchferry.lower.table import lowers
 
@@ -151,18 +152,39 @@ def norm(b: Builder, x: Value, order: float, dims: Dims, _keep: bool, _dtype: ob
     return _result(b, total if order in (0, 1) else along.then(total, root))
 
 
-def _register_scan(kind: str) -> None:
+def running(b: Builder, kind: str, x: Value, dim: int) -> Value:
+    if not x.rank:
+        return x
+    body, output = load(x, axes_of(x.shape)), b.value(x.dtype, x.shape)
+    return b.add(Scan(output=output, body=body, kind=kind, axis=axis_of(x, dim)))
+
+
+def _register_scan(name: str, kind: str) -> None:
+    @lowers(name)
+    def scan(b: Builder, x: Value, dim: int, _dtype: object = None) -> Value:
+        return running(b, kind, converted(b, x, b.dtype), dim)
+
+
+_register_scan("cumsum", "sum")
+_register_scan("cumprod", "prod")
+_register_scan("logcumsumexp", "logsumexp")
+
+
+def _register_running_extreme(kind: str) -> None:
     @lowers(f"cum{kind}")
-    def scan(b: Builder, x: Value, dim: int, _dtype: object) -> Value:
-        if not x.rank:
-            return b.map((), lambda at: load(x, at).to(b.dtype))
-        body = load(x, axes_of(x.shape)).to(b.dtype)
-        output = b.value(b.dtype, x.shape)
-        return b.add(Scan(output=output, body=body, kind=kind, axis=axis_of(x, dim)))
+    def extreme(b: Builder, x: Value, dim: int) -> list[Value]:
+        best = running(b, kind, x, dim)
+
+        def if_best(at: Shape) -> Expr:
+            own = load(x, at)
+            is_best = apply("eq", own, load(best, at)) | is_nan(own)
+            return where(is_best, position(at[dim] if at else 0), 0)
+
+        return [best, running(b, "max", b.map(x.shape, if_best), dim)]
 
 
-_register_scan("sum")
-_register_scan("prod")
+_register_running_extreme("max")
+_register_running_extreme("min")
 
 
 def _shifted_exponentials(along: Along) -> tuple[Callable[[Shape], Expr], Value]:

@@ -51,6 +51,10 @@ def reshape(b: Builder, x: Value, sizes: Iterable[Size]) -> Value:
     return b.map(shape, element)
 
 
+def at_least_1d(b: Builder, x: Value) -> Value:
+    return reshape(b, x, x.shape or [1])
+
+
 def broadcast_to(b: Builder, x: Value, sizes: Iterable[Size]) -> Value:
     shape = as_shape(sizes)
     return x if shape == x.shape else b.map(shape, lambda at: b.broadcast(x, at, shape))

@@ -102,6 +102,11 @@ TF_INLINE float tf_erff(float x) {
     return __builtin_copysignf(z > 15.4f ? 1.0f : ratio, x);
 }
 
+TF_INLINE double tf_log_add_exp(double a, double b) {
+    double gap = a == b ? 0 : -__builtin_fabs(a - b); /* equal infinities have no difference */
+    return (a > b ? a : b) + log1p(exp(gap));
+}
+
 TF_INLINE int64_t tf_min(int64_t a, int64_t b) {
     return a < b ? a : b;
 }

@@ -1,0 +1,147 @@
+"""Operators that put elements in order. Among equals, the earlier comes first."""
+
+from collections.abc import Callable
+
+from torchferry.ir.dtype import FLOATS, DType
+from torchferry.ir.index import Index, Shape, Size, maximum, minimum, product
+from torchferry.ir.scalar import Expr, apply, load, lookup, position, where
+from torchferry.ir.value import Value
+from torchferry.lower.builder import Builder, axis_of, with_item
+from torchferry.lower.operators.elementwise import converted, is_nan
+from torchferry.lower.operators.reductions import running
+from torchferry.lower.operators.views import at_least_1d, permute, reshape
+from torchferry.lower.table import lowers
+
+COMPARISON_COST = 20
+"""Roughly the operations that sorting or searching spends on one element."""
+
+
+def widened(b: Builder, x: Value) -> Value:
+    """In one of the two types that the routines compare."""
+    return converted(b, x, DType.float64 if x.dtype in FLOATS else DType.int64)
+
+
+class Rows:
+    """A tensor as a matrix whose rows run along one of its axes."""
+
+    def __init__(self, b: Builder, x: Value, dim: int) -> None:
+        x = at_least_1d(b, x)
+        self.b, self.axis = b, axis_of(x, dim)
+        moved = permute(b, x, [*(a for a in range(x.rank) if a != self.axis), self.axis])
+        self.outer, self.length = moved.shape[:-1], moved.shape[-1]
+        self.count = product(self.outer)
+        self.matrix = reshape(b, moved, (self.count, self.length))
+
+    def order(self, wanted: Size | None = None, descends: bool = False) -> Value:
+        """For each row, the positions of its first `wanted` elements in order."""
+        wanted = self.length if wanted is None else wanted
+        room = minimum(self.length, wanted * 2 + 32)
+        return self.b.routine(
+            "tf_sort",
+            [widened(self.b, self.matrix)],
+            [(DType.int64, (self.count, wanted)), (DType.int64, (self.count, room * 4))],
+            [self.length, wanted, room, self.matrix.dtype in FLOATS, descends],
+            self.length + room * COMPARISON_COST,
+        )[0]
+
+    def taken(self, places: Value) -> Value:
+        return self.b.map(
+            places.shape,
+            lambda at: load(self.matrix, (at[0], lookup(load(places, at), self.length))),
+        )
+
+    def ranked(self, order: Value, rank: Callable[[Index], Expr]) -> Value:
+        """For each row, the position of the element of one rank."""
+        self.b.require_at_most(1, self.length)
+        return self.b.map(
+            (self.count, 1), lambda at: load(order, (at[0], lookup(rank(at[0]), order.shape[1])))
+        )
+
+    def nan_counts(self) -> Value:
+        return self.b.reduce(
+            "sum",
+            [self.count],
+            [self.length],
+            lambda row, column: is_nan(load(self.matrix, row + column)).to(DType.int64),
+        )
+
+    def results(self, places: Value) -> list[Value]:
+        """The elements at `places`, and the places, in the shape of the operator's results."""
+        axes = list(range(len(self.outer)))
+        axes.insert(self.axis, len(axes))
+        shape = (*self.outer, places.shape[1])
+        return [
+            reshape(self.b, permute(self.b, reshape(self.b, matrix, shape), axes), self.b.shape)
+            for matrix in (self.taken(places), places)
+        ]
+
+
+@lowers("sort")
+def sort(b: Builder, x: Value, dim: int, descends: bool) -> list[Value]:
+    rows = Rows(b, x, dim)
+    return rows.results(rows.order(descends=descends))
+
+
+@lowers("sort.stable")
+def stable_sort(b: Builder, x: Value, _stable: object, dim: int, descends: bool) -> list[Value]:
+    return sort(b, x, dim, descends)
+
+
+@lowers("topk")
+def topk(b: Builder, x: Value, k: Size, dim: int, largest: bool, _sorted: bool) -> list[Value]:
+    rows = Rows(b, x, dim)
+    b.require_at_most(0, k)
+    b.require_at_most(k, rows.length)
+    return rows.results(rows.order(k if x.rank else 1, largest))
+
+
+@lowers("kthvalue")
+def kthvalue(b: Builder, x: Value, k: Size, dim: int, _keep: bool) -> list[Value]:
+    rows = Rows(b, x, dim)
+    b.require_at_most(1, k)
+    b.require_at_most(k, rows.length)
+    return rows.results(rows.ranked(rows.order(k), lambda _: position(k - 1)))
+
+
+def _register_median(name: str, skips_nan: bool) -> None:
+    @lowers(f"{name}.dim")
+    def along(b: Builder, x: Value, dim: int, _keep: bool = False) -> list[Value]:
+        rows = Rows(b, x, dim)
+        nans, length = rows.nan_counts(), position(rows.length)
+
+        def rank(row: Index) -> Expr:
+            numbers = length - load(nans, [row])  # and so the rank of the first NaN
+            if skips_nan:
+                return apply("floor_div", where(numbers > 0, numbers, length) - 1, 2)
+            return where(numbers < length, numbers, position((rows.length - 1) // 2))
+
+        return rows.results(rows.ranked(rows.order(), rank))
+
+    @lowers(name)
+    def overall(b: Builder, x: Value) -> Value:
+        return along(b, reshape(b, x, [x.count]), 0)[0]
+
+
+_register_median("median", skips_nan=False)
+_register_median("nanmedian", skips_nan=True)
+
+
+@lowers("mode")
+def mode(b: Builder, x: Value, dim: int, _keep: bool) -> list[Value]:
+    """The smallest of the commonest values, and the last place where it occurs."""
+    rows = Rows(b, x, dim)
+    order = rows.order()
+    ordered = rows.taken(order)
+
+    def if_new(at: Shape) -> Expr:
+        before = load(ordered, with_item(at, 1, maximum(at[1] - 1, 0)))
+        return where(apply("ne", load(ordered, at), before), position(at[1]), 0)
+
+    starts = running(b, "max", b.map(ordered.shape, if_new), 1)
+    longest = b.reduce(
+        "argmax",
+        [rows.count],
+        [rows.length],
+        lambda row, column: position(column[0]) - load(starts, row + column),
+    )
+    return rows.results(rows.ranked(order, lambda row: load(longest, [row])))
