@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
+from torchferry.capture import private
+
 Departures = Mapping[str, Callable[..., Any] | None]
 """From PyTorch's own decompositions, by operator name. None keeps an operator whole."""
 
@@ -21,5 +23,6 @@ def decomposed(program: ExportedProgram, departures: Departures) -> ExportedProg
                 table[overload] = definition
             elif overload in table:
                 table.pop(overload)
-    result: ExportedProgram = program.run_decompositions(table)
+    with private.recurrences_defined_by(departures):
+        result: ExportedProgram = program.run_decompositions(table)
     return result

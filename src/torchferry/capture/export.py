@@ -130,9 +130,10 @@ def _capture_callable(
         with _explained(name), torch.no_grad(), Snapshot(eager):
             if dynamic_shapes:
                 private.for_each_shape_request(eager, args, kwargs, dynamic_shapes, note)
-            program = torch.export.export(
-                eager, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False
-            )
+            with private.recurrences_defined_by(departures):
+                program = torch.export.export(
+                    eager, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False
+                )
     except UnsupportedError:
         _require_eager_runs(eager, (args, kwargs))  # a plain mistake is the likelier cause
         raise

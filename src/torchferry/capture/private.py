@@ -48,6 +48,19 @@ def tracing() -> Iterator[None]:
         logger.setLevel(level)
 
 
+@contextlib.contextmanager
+def recurrences_defined_by(definitions: Mapping[str, Any]) -> Iterator[None]:
+    """To find a recurrent layer's shapes, export would unroll it and so fix its length."""
+    with contextlib.ExitStack() as stack:
+        for cell in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
+            overload = getattr(torch.ops.aten, cell).input
+            kernel = {torch.DispatchKey.CompositeImplicitAutograd: definitions[str(overload)]}
+            stack.callback(overload._dispatch_cache.clear)
+            stack.enter_context(mock.patch.dict(overload.py_kernels, kernel))
+            overload._dispatch_cache.clear()
+        yield
+
+
 def traced_guards(program: torch.export.ExportedProgram) -> list[sympy.Basic]:
     """The conditions on sizes that steered tracing. A program read from a file has none."""
     environment = _get_shape_env(program.graph_module)

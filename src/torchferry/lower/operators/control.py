@@ -20,7 +20,11 @@ def _as_flag(b: Builder, test: Value | Scalar) -> Value:
 
 
 def _region(
-    b: Builder, name: str, compute: Callable[[], Sequence[Any]], outputs: Sequence[Value]
+    b: Builder,
+    name: str,
+    compute: Callable[[], Sequence[Any]],
+    outputs: Sequence[Value],
+    filled: Sequence[Value] = (),
 ) -> Graph:
     with b.region() as nodes:
         for source, output in zip(compute(), outputs, strict=True):
@@ -35,7 +39,7 @@ def _region(
         name=name,
         nodes=tuple(nodes),
         inputs={value.name: value for value in outer},
-        outputs={value.name: value for value in outputs},
+        outputs={value.name: value for value in (*outputs, *filled)},
     )
 
 
@@ -51,18 +55,31 @@ def cond(
     return results
 
 
+def loop(
+    b: Builder,
+    carried: Sequence[Value],
+    start: Sequence[Any],
+    test: Callable[[], Value | Scalar],
+    body: Callable[[], Sequence[Any]],
+    filled: Sequence[Value] = (),
+) -> None:
+    """`body` gives the next values of `carried`. Each pass also writes a part of `filled`."""
+    flag = b.value(DType.bool, ())
+    upcoming = [b.value(value.dtype, value.shape) for value in carried]
+    regions = (
+        _region(b, "start", lambda: start, carried),
+        _region(b, "test", lambda: [_as_flag(b, test())], [flag]),
+        _region(b, "body", body, upcoming, filled),
+        _region(b, "carry", lambda: upcoming, carried),
+    )
+    b.add(While(output=b.nothing(), regions=regions, flag=flag, results=(*carried, *filled)))
+
+
 def while_loop(
     b: Builder, test: Subgraph, body: Subgraph, start: Sequence[Any], fixed: Sequence[Any]
 ) -> list[Value]:
-    results, flag = b.results, b.value(DType.bool, ())
-    upcoming = [b.value(value.dtype, value.shape) for value in results]
-    regions = (
-        _region(b, "start", lambda: start, results),
-        _region(b, "test", lambda: [_as_flag(b, test(*results, *fixed)[0])], [flag]),
-        _region(b, "body", lambda: body(*results, *fixed), upcoming),
-        _region(b, "carry", lambda: upcoming, results),
-    )
-    b.add(While(output=b.nothing(), regions=regions, flag=flag, results=tuple(results)))
+    results = b.results
+    loop(b, results, start, lambda: test(*results, *fixed)[0], lambda: body(*results, *fixed))
     return results
 
 

@@ -1,0 +1,158 @@
+"""RNN, GRU and LSTM. All inputs go through one product; only the recurrence is a loop."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from torchferry.ir.dtype import DType
+from torchferry.ir.index import Shape, axes_of
+from torchferry.ir.nodes import Assemble, Piece
+from torchferry.ir.scalar import Expr, apply, load, lookup, position
+from torchferry.ir.value import Value
+from torchferry.lower.builder import Builder
+from torchferry.lower.operators.control import loop
+from torchferry.lower.operators.matmul import matmul
+from torchferry.lower.operators.views import permute
+from torchferry.lower.table import Refusal, decomposes, lowers
+
+Gate = Callable[[int, Shape], Expr]
+
+# One direction of one layer. It returns the hidden state at every step, then the last states.
+torch.library.define(
+    "torchferry::recur",
+    "(Tensor fed, Tensor[] states, Tensor weight, Tensor? bias, Tensor? projection, str cell, "
+    "bool is_reversed) -> Tensor[]",
+)
+
+
+@torch.library.register_fake("torchferry::recur")  # type: ignore[untyped-decorator]
+def _shapes(fed: Tensor, states: Sequence[Tensor], *_: object) -> list[Tensor]:
+    shapes = [(fed.shape[0], *states[0].shape), *(state.shape for state in states)]
+    return [fed.new_empty(shape) for shape in shapes]
+
+
+def _layers(
+    cell: str,
+    x: Tensor,
+    initial: Tensor | Sequence[Tensor],
+    parameters: Sequence[Tensor],
+    has_biases: bool,
+    layers: int,
+    dropout: float,
+    is_training: bool,
+    is_bidirectional: bool,
+    is_batch_first: bool,
+) -> tuple[Tensor, ...]:
+    starts = [initial] if isinstance(initial, Tensor) else initial
+    directions = 1 + is_bidirectional
+    count = len(parameters) // (layers * directions)
+    x, ends = x.transpose(0, 1) if is_batch_first else x, []
+    for layer in range(layers):
+        if layer and dropout and is_training:
+            x = torch.dropout(x, dropout, True)
+        sequences = []
+        for slot in range(layer * directions, (layer + 1) * directions):
+            feeding, weight, *rest = parameters[slot * count : (slot + 1) * count]
+            biases = rest[:2] if has_biases else (None, None)
+            sequence, *states = torch.ops.torchferry.recur(
+                torch.nn.functional.linear(x, feeding, biases[0]),
+                [start[slot] for start in starts],
+                weight,
+                biases[1],
+                rest[-1] if len(rest) % 2 else None,
+                cell,
+                bool(slot % directions),
+            )
+            sequences.append(sequence)
+            ends.append(states)
+        x = torch.cat(sequences, 2) if is_bidirectional else sequences[0]
+    return x.transpose(0, 1) if is_batch_first else x, *map(torch.stack, zip(*ends, strict=True))
+
+
+for _cell in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
+    decomposes(f"{_cell}.input")(partial(_layers, _cell))
+
+
+def _sigmoid(x: Expr) -> Expr:
+    return 1 / (1 + apply("exp", -x))
+
+
+def _next_states(
+    b: Builder, cell: str, fed: Gate, recurred: Gate, states: Sequence[Value]
+) -> list[Value]:
+    """The gates are numbered as PyTorch stacks their weights."""
+
+    def gate(number: int, at: Shape) -> Expr:
+        return fed(number, at) + recurred(number, at)
+
+    def remembered(at: Shape) -> Expr:
+        kept = _sigmoid(gate(1, at)) * load(states[1], at)
+        return kept + _sigmoid(gate(0, at)) * apply("tanh", gate(2, at))
+
+    def gated(at: Shape) -> Expr:
+        new = apply("tanh", fed(2, at) + _sigmoid(gate(0, at)) * recurred(2, at))
+        return (load(states[0], at) - new) * _sigmoid(gate(1, at)) + new
+
+    shape = states[-1].shape
+    if cell == "lstm":
+        memory = b.map(shape, remembered)
+        hidden = b.map(shape, lambda at: _sigmoid(gate(3, at)) * apply("tanh", load(memory, at)))
+        return [hidden, memory]
+    formulas: dict[str, Callable[[Shape], Expr]] = {
+        "gru": gated,
+        "rnn_tanh": lambda at: apply("tanh", gate(0, at)),
+        "rnn_relu": lambda at: apply("max", gate(0, at), 0),
+    }
+    return [b.map(shape, formulas[cell])]
+
+
+@lowers("torchferry::recur")
+def recur(
+    b: Builder,
+    fed: Value,
+    initial: Sequence[Value],
+    weight: Value,
+    bias: Value | None,
+    projection: Value | None,
+    cell: str,
+    is_reversed: bool,
+) -> list[Value]:
+    sequence, *states = b.results
+    (length, batch, gates), width = fed.shape, initial[-1].shape[1]
+    if weight.shape != (gates, initial[0].shape[1]):
+        raise Refusal("the initial state does not fit the layer")
+    b.require_at_most(1, length)
+    for state in initial:
+        b.require_equal(state.shape[0], batch)
+    weight, projection = permute(b, weight, (1, 0)), projection and permute(b, projection, (1, 0))
+    counter = b.value(DType.int64, ())
+    done = load(counter, ())
+    step = lookup(position(length - 1) - done if is_reversed else done, length)
+
+    def body() -> list[Value]:
+        recurred = matmul(b, states[0], weight, bias)
+        hidden, *others = _next_states(
+            b,
+            cell,
+            lambda gate, at: load(fed, (step, at[0], at[1] + width * gate)),
+            lambda gate, at: load(recurred, (at[0], at[1] + width * gate)),
+            states,
+        )
+        hidden = matmul(b, hidden, projection) if projection else hidden
+        at = axes_of(hidden.shape)
+        b.add(
+            Assemble(output=sequence, pieces=(Piece(hidden.shape, (step, *at), load(hidden, at)),))
+        )
+        return [b.map((), lambda _: done + 1), hidden, *others]
+
+    loop(
+        b,
+        [counter, *states],
+        [b.full((), 0, DType.int64), *initial],
+        lambda: b.map((), lambda _: done < position(length)),
+        body,
+        filled=[sequence],
+    )
+    return [sequence, *states]
