@@ -28,3 +28,5 @@ class AtenMethod:
     sizes: Mapping[sympy.Symbol, DynamicSize]
     guards: tuple[sympy.Basic, ...]
     """What tracing assumed of the sizes."""
+    widens_halves: bool = False
+    """The graph does arithmetic on half tensors, so only its outputs are rounded."""

@@ -60,7 +60,7 @@ def test_every_unsupported_operator_is_listed_with_its_line():
         (lambda x: x.as_strided((2, 2), (1, 2)), "aten.as_strided"),
         (lambda x: x.unique(), "aten._unique2"),
         (lambda x: torch.ones(x.long().sum().item()), "needs a bound"),
-        (lambda x: x.half().float(), "float16 tensors are not supported"),
+        (lambda x: x.to(torch.float8_e5m2).float(), "float8_e5m2 tensors are not supported"),
         (nn.ReLU(inplace=True), "writes to an input"),
         (lambda x: torch.from_numpy(x.numpy()), "cannot trace forward"),
     ],

@@ -90,6 +90,6 @@ def test_an_emulator_that_fails_is_not_blamed_on_the_library(tmp_path):
 
 
 def test_an_input_of_a_type_that_the_abi_lacks_is_refused(tmp_path):
-    calls = [Call("deep", [np.zeros(1, np.float16)])]
-    with pytest.raises(InputError, match="input 0 of deep is float16"):
+    calls = [Call("deep", [np.zeros(1, np.uint16)])]
+    with pytest.raises(InputError, match="input 0 of deep is uint16"):
         runner_or_skip(IOS).run(build_probe(IOS.name, tmp_path), "probe", calls)

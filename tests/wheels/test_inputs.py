@@ -127,8 +127,9 @@ def test_lists_keep_each_types_full_range(model):
     lowest = [-3.0e38, -1.0e300, -(2**7), -(2**15), -(2**31), -(2**63), 0, False]
     highest = [0.5, 0.1, 2**7 - 2, 2**15 - 2, 2**31 - 2, 2**63 - 2, 254, np.True_]
     lists = [list(pair) for pair in zip(lowest, highest, strict=True)]
+    dtypes = [name for name in DTYPES if "float16" not in name]
     tensors = [
-        torch.from_numpy(np.array(pair, dtype)) for pair, dtype in zip(lists, DTYPES, strict=True)
+        torch.from_numpy(np.array(pair, dtype)) for pair, dtype in zip(lists, dtypes, strict=True)
     ]
     eager = [tensor.tolist() for tensor in Toolbox().every_type(*tensors)]
     for inputs in (lists, tensors, [memoryview(tensor.numpy()) for tensor in tensors]):
@@ -219,7 +220,7 @@ def test_tensor_gives_data_a_shape(model, data):
         (b"\0\2", [2], "bool", "0 and 1"),
         ([1.5], [1], "int64", "expected integers"),
         ([1], [-1, -1], "int64", "negative"),
-        ([1], [1], "float16", "dtype: expected one of"),
+        ([1], [1], "uint16", "dtype: expected one of"),
         ("ab", [2], "uint8", "got str"),
     ],
 )

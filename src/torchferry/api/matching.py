@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from torchferry.errors import MismatchError
+from torchferry.ir.dtype import HALVES
 from torchferry.ir.value import Array
 
 TOLERANCE = 1e-4
@@ -25,6 +28,13 @@ def _first(flags: Array) -> tuple[int, ...]:
     return tuple(map(int, np.unravel_index(np.argmax(flags), flags.shape)))
 
 
+def _widened(got: Array, expected: Array) -> tuple[Array, Array, Any]:
+    """Also one unit in each element's last place: two close numbers may round that far apart."""
+    kind, wide = ml_dtypes.finfo(expected.dtype), expected.astype(np.float32)
+    power = np.frexp(np.fmax(np.abs(wide), float(kind.smallest_normal)))[1]
+    return got.astype(np.float32), wide, np.ldexp(float(kind.eps), power - 1)
+
+
 def relative_error(name: str, got: Array, expected: Array) -> float:
     """Raise MismatchError unless the arrays match."""
     if (got.dtype, got.shape) != (expected.dtype, expected.shape):
@@ -32,11 +42,15 @@ def relative_error(name: str, got: Array, expected: Array) -> float:
             f"{name} is {got.dtype}{list(got.shape)}; "
             f"eager gives {expected.dtype}{list(expected.shape)}"
         )
+    last_place: Any = 0
+    if any(expected.dtype == half.numpy for half in HALVES):
+        got, expected, last_place = _widened(got, expected)
     wrong, error = np.asarray(got != expected), 0.0
     if expected.dtype.kind == "f":
         is_finite = np.isfinite(expected) & np.isfinite(got)
         ours, eagers = (np.where(is_finite, side, 0).astype(np.float64) for side in (got, expected))
         distance, largest = np.abs(ours - eagers), np.abs(eagers).max(initial=0)
+        distance = np.fmax(distance - last_place, 0)
         error = float(distance.max(initial=0) / (largest or 1))
         are_both_nan = np.isnan(got) & np.isnan(expected)
         wrong = np.where(is_finite, distance > TOLERANCE * largest, wrong & ~are_both_nan)

@@ -5,14 +5,19 @@ import warnings
 from collections.abc import Iterator, Sequence
 
 import torch
+from torch import fx
 
 from torchferry.api.matching import Sample, largest_error
 from torchferry.api.session import Session
+from torchferry.aten import AtenMethod
 from torchferry.capture.labelling import Captured
+from torchferry.capture.private import RewritingArguments
 from torchferry.capture.snapshot import Snapshot
 from torchferry.capture.traceable import PREFIX
 from torchferry.errors import InputError, MismatchError, UnsupportedError, UsageError
+from torchferry.halves import as_array, is_half, widened
 from torchferry.ir.graph import Graph
+from torchferry.ir.value import Array
 
 Call = tuple[Captured, Sequence[torch.Tensor]]
 _BUFFERS_ONLY = "only tensors given to register_buffer carry over from call to call"
@@ -51,15 +56,28 @@ def _varied(tensor: torch.Tensor, generator: torch.Generator, integers_too: bool
     return tensor ^ True if integers_too else tensor
 
 
+def precision_of(method: AtenMethod) -> contextlib.AbstractContextManager[object]:
+    """Inside, PyTorch computes in the types that the library does."""
+    return RewritingArguments(widened) if method.widens_halves else contextlib.nullcontext()
+
+
+def as_output(result: torch.Tensor, node: fx.Node) -> Array:
+    traced = node.meta.get("val")
+    return as_array(
+        result.to(traced.dtype) if traced is not None and is_half(traced) else result
+    ).copy()
+
+
 def _eager_sample(method: Captured, tensors: Sequence[torch.Tensor]) -> Sample:
     args, kwargs = method.structure.call_with([tensor.clone() for tensor in tensors])
-    results = method.structure.tensors_of(method.eager(*args, **kwargs))
+    with precision_of(method.aten):
+        results = method.structure.tensors_of(method.eager(*args, **kwargs))
     if any(type(result).__name__ in ("FakeTensor", "FunctionalTensor") for result in results):
         raise RuntimeError(
             "tracing left a stand-in in a cache; call the model once before compiling"
         )
-    outputs = (result.numpy(force=True).copy() for result in results)
-    inputs = [tensor.numpy().copy() for tensor in tensors]
+    outputs = map(as_output, results, method.aten.outputs.values())
+    inputs = [as_array(tensor).copy() for tensor in tensors]
     return Sample(method.aten.name, inputs, dict(zip(method.aten.outputs, outputs, strict=True)))
 
 

@@ -1,6 +1,7 @@
 """The whole compiler, on one page."""
 
 import json
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -15,6 +16,11 @@ from torchferry.files import OwnedFolder
 from torchferry.lower import DECOMPOSITIONS, lower
 from torchferry.passes import optimize
 from torchferry.passes.plan import make_plan
+
+_WIDENED = (
+    "the model does arithmetic in half precision; the library does it in float32, and is checked "
+    "against eager doing the same"
+)
 
 
 def _capture_all(model: Any, main: Method | None, named: Mapping[str, Method]) -> list[Captured]:
@@ -84,6 +90,9 @@ def compile(
 
     say("Tracing the model")
     captured = _capture_all(source.model, _main_call(source, args, kwargs, dynamic_shapes), named)
+
+    if any(method.aten.widens_halves for method in captured):
+        warnings.warn(_WIDENED, stacklevel=2)
 
     say("Lowering and fusing operators")
     program = optimize(lower([method.aten for method in captured]))

@@ -6,16 +6,22 @@ from types import TracebackType
 from typing import Any, Self
 
 import numpy as np
-import torch
 
 from torchferry.capture.structure import Structure
 from torchferry.errors import Error, InputError
+from torchferry.halves import as_tensor
+from torchferry.ir.dtype import DType
 from torchferry.ir.value import Array
 from torchferry.runtime import binding
+from torchferry.runtime.tensor import Tensor
 
 
 def translated(error: binding.Error) -> Error:
     return InputError(str(error)) if isinstance(error, binding.InputError) else Error(str(error))
+
+
+def _as_array(output: Tensor) -> Array:
+    return np.frombuffer(output.data, DType[output.dtype].numpy).reshape(output.shape)
 
 
 class Session:
@@ -37,12 +43,12 @@ class Session:
             raise InputError(f"no method {method!r}; the model has {', '.join(self._structures)}")
         structure = self._structures[method]
         outputs = self.run_flat(method, structure.flatten(args, kwargs))
-        return structure.unflatten([torch.from_numpy(output) for output in outputs])
+        return structure.unflatten([as_tensor(output) for output in outputs])
 
     def run_flat(self, method: str, inputs: Sequence[Any]) -> list[Array]:
         """As on a device: a list of arrays in, and a list out."""
         try:
-            return [np.asarray(output) for output in self._native.run(method, inputs)]
+            return [_as_array(output) for output in self._native.run(method, inputs)]
         except binding.Error as error:
             raise translated(error) from None
 

@@ -21,6 +21,7 @@ from torchferry.capture.private import pytree
 from torchferry.capture.snapshot import Snapshot
 from torchferry.capture.traceable import Traceable
 from torchferry.errors import Error, UnsupportedError, UsageError
+from torchferry.halves import as_tensor
 
 _LINES_OF_CAUSE = 8
 
@@ -67,7 +68,7 @@ def _explained(name: str) -> Iterator[None]:
 def _own_copy(leaf: Any) -> Any:
     """Export would take one tensor passed twice for one input, and specialise on odd strides."""
     if isinstance(leaf, np.ndarray):
-        leaf = torch.from_numpy(leaf.copy())
+        leaf = as_tensor(leaf.copy())
     if not isinstance(leaf, torch.Tensor):
         return leaf
     if leaf.device.type != "cpu" or leaf.layout != torch.strided:

@@ -18,6 +18,7 @@ from torchferry.capture.private import pytree
 from torchferry.capture.structure import Slot, Structure, leaf_names, unique_names
 from torchferry.capture.traceable import PREFIX
 from torchferry.errors import UnsupportedError
+from torchferry.halves import computes_in_half
 
 _STORED = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 _UPDATES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
@@ -120,8 +121,7 @@ def label(
     scope |= kwargs | signature.bind(*args, **kwargs).arguments
     guards = private.traced_guards(program) + [parse_guard(text, scope) for text in saved_guards]
 
-    aten = AtenMethod(
-        name, program.graph, inputs, outputs, stored, updates, sizes, binding_guards(guards, sizes)
-    )
+    binding, widens = binding_guards(guards, sizes), computes_in_half(program.graph_module)
+    aten = AtenMethod(name, program.graph, inputs, outputs, stored, updates, sizes, binding, widens)
     written = [tensor for path, tensor in stored.values() if path in updates]
     return Captured(aten, structure, list(examples.values()), eager, written)

@@ -14,6 +14,7 @@ from torch import fx
 from torch.export import dynamic_shapes as _dynamic_shapes
 from torch.export.exported_program import _get_shape_env
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._sympy import functions as size_functions
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
@@ -59,6 +60,20 @@ def recurrences_defined_by(definitions: Mapping[str, Any]) -> Iterator[None]:
             stack.enter_context(mock.patch.dict(overload.py_kernels, kernel))
             overload._dispatch_cache.clear()
         yield
+
+
+class RewritingArguments(TorchDispatchMode):
+    """Inside, every operator gets its (args, kwargs) through a function."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self, rewrite: Callable[[Any], Any]) -> None:
+        TorchDispatchMode.__init__(self)
+        self._rewrite = rewrite
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args, kwargs = self._rewrite((args, kwargs or {}))
+        return func(*args, **kwargs)
 
 
 def traced_guards(program: torch.export.ExportedProgram) -> list[sympy.Basic]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from torchferry.codegen.literals import c_number, c_type
-from torchferry.ir.dtype import FLOATS, DType
+from torchferry.ir.dtype import FLOATS, HALVES, DType
 from torchferry.ir.index import Atom, Axis, Extreme, Index, Quotient, Symbol
 from torchferry.ir.scalar import Apply, Const, Expr, Load, Lookup, Partial, Position
 from torchferry.ir.value import Value
@@ -64,6 +64,10 @@ def operation(op: str, dtype: DType, operands: Sequence[str]) -> str:
 
 
 def _cast(operand: str, source: DType, target: DType) -> str:
+    if source in HALVES:
+        return f"tf_from_{source.name}({operand})"
+    if target in HALVES:
+        return f"tf_to_{target.name}({operand})"
     if target == DType.bool:
         return f"{operand} != 0"
     if source in FLOATS and target not in FLOATS:

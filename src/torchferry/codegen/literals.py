@@ -2,7 +2,9 @@
 
 import math
 
-from torchferry.ir.dtype import FLOATS, DType
+import numpy as np
+
+from torchferry.ir.dtype import FLOATS, HALVES, DType
 from torchferry.ir.scalar import Number
 
 _PLAIN = frozenset(range(0x20, 0x7F)) - set(b'"\\?')
@@ -11,11 +13,13 @@ _BYTES_PER_LINE = 80
 
 def c_type(dtype: DType) -> str:
     special = {DType.float32: "float", DType.float64: "double", DType.bool: "uint8_t"}
-    return special.get(dtype, f"{dtype.name}_t")
+    return "uint16_t" if dtype in HALVES else special.get(dtype, f"{dtype.name}_t")
 
 
 def c_number(number: Number, dtype: DType) -> str:
-    if dtype not in FLOATS:
+    if dtype in HALVES:
+        text = hex(np.array(number, dtype.numpy).view(np.uint16))
+    elif dtype not in FLOATS:
         text = "INT64_MIN" if number == -(2**63) else str(int(number))
     elif math.isnan(number):
         text = "TF_NAN"

@@ -12,12 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchferry.errors import BuildError, Error, InputError, UsageError
+from torchferry.ir.dtype import DType
 
 STARTED = struct.pack("<q", 0x74666472)
 """How every reply begins. Without it, the emulator never reached the driver."""
 
-# In the order of tf_dtype, which counts from 1.
-_DTYPES = ("float32", "float64", "int8", "int16", "int32", "int64", "uint8", "bool")
 _NOT_LOADED = -1
 _ERRORS = {1: InputError, 2: InputError, 3: UsageError}
 
@@ -87,11 +86,11 @@ def _text(text: str) -> bytes:
 
 
 def _input(method: str, index: int, array: NDArray[Any]) -> bytes:
-    dtype = array.dtype.name
-    if dtype not in _DTYPES:
-        raise InputError(f"input {index} of {method} is {dtype}, not one of {', '.join(_DTYPES)}")
-    data = array.astype(dtype, copy=False).tobytes()  # in the machine's byte order, row-major
-    return _words(_DTYPES.index(dtype) + 1, array.ndim, *array.shape) + _blob(data)
+    name, known = array.dtype.name, DType.__members__
+    if name not in known:
+        raise InputError(f"input {index} of {method} is {name}, not one of {', '.join(known)}")
+    data = array.astype(known[name].numpy, copy=False).tobytes()  # native byte order, row-major
+    return _words(known[name].value, array.ndim, *array.shape) + _blob(data)
 
 
 class _Reader:
@@ -112,7 +111,7 @@ class _Reader:
         return bytes(self.blob()).decode(errors="replace")
 
     def array(self) -> NDArray[Any]:
-        dtype = _DTYPES[self.word() - 1]
+        dtype = DType(self.word()).numpy
         shape = np.frombuffer(self.blob(), np.int64).tolist()
         # An output whose size depends on the data fills only the start of its buffer.
         return np.frombuffer(self.blob(), dtype, math.prod(shape)).reshape(shape).copy()

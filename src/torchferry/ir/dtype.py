@@ -2,6 +2,7 @@
 
 from enum import Enum
 
+import ml_dtypes
 import numpy as np
 
 
@@ -16,10 +17,12 @@ class DType(Enum):
     int64 = 6
     uint8 = 7
     bool = 8
+    float16 = 9
+    bfloat16 = 10
 
     @property
     def numpy(self) -> np.dtype[np.generic]:
-        return np.dtype(self.name)
+        return np.dtype(ml_dtypes.bfloat16 if self == DType.bfloat16 else self.name)
 
     @property
     def bytes(self) -> int:
@@ -27,3 +30,5 @@ class DType(Enum):
 
 
 FLOATS = (DType.float32, DType.float64)
+HALVES = (DType.float16, DType.bfloat16)
+"""These are only stored, and cast to and from float32."""

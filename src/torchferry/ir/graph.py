@@ -59,6 +59,8 @@ class Program:
 
     methods: tuple[Graph, ...]
     initial_state: Mapping[str, Array]
+    narrow_types: tuple[DType, ...] = ()
+    """The half types that the model keeps weights in."""
 
 
 def _verify_axes(expr: Expr, extents: Shape) -> None:

@@ -23,7 +23,8 @@ Element = Callable[[Shape], Expr]
 
 
 class Builder:
-    def __init__(self) -> None:
+    def __init__(self, widens_halves: bool = False) -> None:
+        self.widens_halves = widens_halves
         self.nodes: list[Node] = []
         self.guards: dict[Expr, Guard] = {}
         self.symbols: list[Symbol] = []
@@ -85,6 +86,11 @@ class Builder:
     def copy(self, source: Value, output: Value) -> Value:
         self.nodes.append(Map(output=output, body=load(source, axes_of(output.shape))))
         return output
+
+    def converted(self, value: Value, dtype: DType) -> Value:
+        if value.dtype == dtype:
+            return value
+        return self.map(value.shape, lambda at: load(value, at).to(dtype))
 
     def only_element(self, value: Value) -> Expr:
         self.require_equal(value.count, 1)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from torchferry.halves import widened
 from torchferry.lower.table import LOWERINGS, Refusal
 
 FREE_GROWTH = 4096
@@ -32,9 +33,11 @@ def can_fold(node: fx.Node, folded: Mapping[fx.Node, Any]) -> bool:
     return sum(result.numel() for result in results) <= given + FREE_GROWTH
 
 
-def fold(node: fx.Node, folded: Mapping[fx.Node, Any]) -> Any:
+def fold(node: fx.Node, folded: Mapping[fx.Node, Any], widens_halves: bool) -> Any:
     target: Any = node.target
     args, kwargs = fx.node.map_arg((node.args, dict(node.kwargs)), folded.__getitem__)
+    if widens_halves:
+        args, kwargs = widened((args, kwargs))
     try:
         with torch.no_grad():
             return target(*args, **kwargs)

@@ -1,11 +1,13 @@
 """Lowers whole methods: their inputs, state, guards and results."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from torch import fx
 
 from torchferry.aten import AtenMethod
 from torchferry.errors import UnsupportedError
+from torchferry.halves import is_half
 from torchferry.ir.graph import Graph, Program
 from torchferry.ir.index import Index
 from torchferry.ir.nodes import Origin
@@ -15,7 +17,7 @@ from torchferry.lower.refusals import Refusals
 from torchferry.lower.scope import Scope
 from torchferry.lower.sizes import Sizes
 from torchferry.lower.table import Refusal
-from torchferry.lower.types import array_of
+from torchferry.lower.types import array_of, stored_dtype_of
 
 
 def _as_tensor(builder: Builder, number: Scalar) -> Value:
@@ -31,6 +33,8 @@ def _copies(
             source = scope.argument(node)
             if not isinstance(source, Value):
                 source = _as_tensor(builder, source)
+            if is_half(node.meta.get("val")) and name not in like:
+                source = builder.converted(source, stored_dtype_of(node.meta["val"]))
             if name in like and source.signature != like[name].signature:
                 raise Refusal(f"state must keep its type and shape, {like[name].signature}")
             copies[name] = builder.copy(source, builder.value(source.dtype, source.shape))
@@ -38,7 +42,7 @@ def _copies(
 
 
 def _lower_method(method: AtenMethod, state_paths: set[str], refusals: Refusals) -> Graph:
-    builder = Builder()
+    builder = Builder(method.widens_halves)
     sizes = Sizes(
         {
             traced: Index.of(builder.symbol(size.name, size.least, size.most))
@@ -52,12 +56,16 @@ def _lower_method(method: AtenMethod, state_paths: set[str], refusals: Refusals)
             scope.folded[node] = node.meta.get("val")  # a Python argument, fixed by tracing
     for name, node in method.inputs.items():
         with scope.attempt(Origin(f"input {name}")):
-            scope.lowered[node] = inputs[name] = scope.typed(node.meta["val"])
+            seen = scope.typed(node.meta["val"])
+            inputs[name] = replace(seen, dtype=stored_dtype_of(node.meta["val"]))
+            scope.lowered[node] = builder.converted(inputs[name], seen.dtype)
             scope.sources[node] = (name,)
     for node, (path, tensor) in method.stored.items():
         with scope.attempt(Origin(f"state {path}")):
             if path in state_paths:
                 scope.lowered[node] = state[path] = scope.typed(node.meta["val"])
+                if is_half(tensor):
+                    raise Refusal("state cannot be of a half type; keep this buffer in float32")
             else:
                 scope.folded[node] = tensor if tensor.is_meta else tensor.detach().cpu()
 
@@ -87,4 +95,6 @@ def lower(methods: Sequence[AtenMethod]) -> Program:
     if refusals:
         raise UnsupportedError(str(refusals))
     stored = dict(pair for method in methods for pair in method.stored.values())
-    return Program(graphs, {path: array_of(stored[path]).copy() for path in sorted(state_paths)})
+    initial_state = {path: array_of(stored[path]).copy() for path in sorted(state_paths)}
+    narrow_types = dict.fromkeys(map(stored_dtype_of, filter(is_half, stored.values())))
+    return Program(graphs, initial_state, tuple(narrow_types))

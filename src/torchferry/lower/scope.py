@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from torchferry.halves import CONVERSIONS, is_half, operator_name
 from torchferry.ir.index import Index
 from torchferry.ir.nodes import Origin
 from torchferry.ir.scalar import Expr, apply, position
@@ -17,7 +18,7 @@ from torchferry.lower.builder import Builder
 from torchferry.lower.refusals import Refusals, origin_of
 from torchferry.lower.sizes import MOST_NUMBER, SYMBOLIC, Sizes
 from torchferry.lower.table import LOWERINGS, SETS_SIZES, Refusal
-from torchferry.lower.types import array_of, dtype_of
+from torchferry.lower.types import array_of, dtype_of, stored_dtype_of
 
 
 class _Unknown(Exception):
@@ -128,7 +129,7 @@ class Scope:
                 if whole in results:
                     results[node] = results[whole][index]
         elif name.startswith("aten.") and folding.can_fold(node, self.folded):
-            self.folded[node] = folding.fold(node, self.folded)
+            self.folded[node] = folding.fold(node, self.folded, self.builder.widens_halves)
         elif name == "aten.as_strided.default" and _is_unchanged(node):
             self.lowered[node] = self.argument(node.args[0])
         elif name == "aten._local_scalar_dense.default" and isinstance(example, SYMBOLIC):
@@ -171,6 +172,10 @@ class Scope:
             for own, size in zip(value.shape, traced.shape, strict=True):
                 builder.require_equal(own, self.sizes.learn(size, own))
                 builder.require_at_most(0, own)
+        if is_half(example) and operator_name(node) in CONVERSIONS and not builder.widens_halves:
+            result = builder.converted(
+                builder.converted(got[0], stored_dtype_of(example)), got[0].dtype
+            )
         self.lowered[node] = result
 
     def _is_unknown(self, node: fx.Node) -> bool:

@@ -2,14 +2,15 @@
 
 import torch
 
-from torchferry.ir.dtype import DType
+from torchferry.halves import as_array, widened
+from torchferry.ir.dtype import HALVES, DType
 from torchferry.ir.value import Array
 from torchferry.lower.table import Refusal
 
 MOST_RANK = 16
 
 
-def dtype_of(tensor: torch.Tensor) -> DType:
+def stored_dtype_of(tensor: torch.Tensor) -> DType:
     name = str(tensor.dtype).removeprefix("torch.")
     if name not in DType.__members__:
         raise Refusal(f"{name} tensors are not supported")
@@ -20,8 +21,14 @@ def dtype_of(tensor: torch.Tensor) -> DType:
     return DType[name]
 
 
+def dtype_of(tensor: torch.Tensor) -> DType:
+    """The type that operators see."""
+    stored = stored_dtype_of(tensor)
+    return DType.float32 if stored in HALVES else stored
+
+
 def array_of(tensor: torch.Tensor) -> Array:
     dtype_of(tensor)
     if tensor.is_meta:
         raise Refusal("a weight is on the meta device and has no values")
-    return tensor.numpy(force=True)
+    return as_array(widened(tensor))

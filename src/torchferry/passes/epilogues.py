@@ -103,12 +103,14 @@ def _with_partial_for(step: Expr, finish: Expr) -> Expr:
     return marked.transformed(lambda part: PARTIAL if part == marker else part)
 
 
-def _peeled(node: Product, finish: Expr) -> Product:
+def _peeled(node: Product, finish: Expr, scales_weights: bool) -> Product:
     """Absorb the innermost operations of `finish` for as long as that is possible."""
     while finish != PARTIAL:
         step, *more = (part for part in finish.parts if PARTIAL in part.operands)
         others = [operand for operand in step.operands if operand != PARTIAL]
         if more or not isinstance(step, Apply) or len(step.operands) != 2 or len(others) != 1:
+            break
+        if step.op == "mul" and not scales_weights:
             break
         absorbed = _absorbing(node, step.op, others[0])
         if absorbed is None:
@@ -133,7 +135,7 @@ def _can_follow(node: Map, product: Product) -> bool:
     return not is_indirect and all(one.address == own for one in reads)
 
 
-def _fused(node: Map, product: Product) -> Product:
+def _fused(node: Map, product: Product, scales_weights: bool) -> Product:
     so_far = product.epilogue.finish or PARTIAL
     marked = node.body.transformed(
         lambda part: PARTIAL if isinstance(part, Load) and part.value is product.output else part
@@ -141,10 +143,11 @@ def _fused(node: Map, product: Product) -> Product:
     place = unflatten(flatten(product.grid_axes, product.grid), node.output.shape)
     finish = marked.transformed(lambda part: so_far if part == PARTIAL else part, at_axes(place))
     origins = tuple(dict.fromkeys(product.origins + node.origins))
-    return _peeled(replace(product, output=node.output, origins=origins), finish)
+    return _peeled(replace(product, output=node.output, origins=origins), finish, scales_weights)
 
 
-def fuse_epilogues(graph: Graph) -> Graph:
+def fuse_epilogues(graph: Graph, scales_weights: bool = True) -> Graph:
+    """Weights that are to be stored in 16 bits must stay as they are."""
     readers = Counter(value for node in graph.nodes for value in node.reads())
     pinned = graph.pinned
     nodes: dict[Value, Node] = {}
@@ -155,7 +158,7 @@ def fuse_epilogues(graph: Graph) -> Graph:
                 is_private = readers[value] == 1 and value not in pinned
                 if is_private and isinstance(source, Product) and _can_follow(node, source):
                     del nodes[value]  # it now runs here, where the map's other inputs exist
-                    node = _fused(node, source)
+                    node = _fused(node, source, scales_weights)
                     break
         nodes[node.output] = node
     return graph.with_nodes(nodes.values())

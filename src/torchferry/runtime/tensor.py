@@ -35,6 +35,9 @@ DTYPES = {
     "int64": DType(6, "q", "<i8", 8),
     "uint8": DType(7, "B", "|u1", 1),
     "bool": DType(8, "?", "|b1", 1),
+    # Few Pythons have buffers of these, and NumPy has no bfloat16, so they are seen as bits.
+    "float16": DType(9, "H", "<f2", 2),
+    "bfloat16": DType(10, "H", "", 2),
 }
 _BY_TYPESTR = {dtype.typestr: name for name, dtype in DTYPES.items()}
 _TYPESTR_KINDS = {"f": "float", "i": "int", "u": "uint", "c": "complex"}
@@ -92,7 +95,7 @@ class Tensor:
 
     @property
     def data(self) -> memoryview[Any]:
-        """The elements as a flat, typed and writable view."""
+        """The elements as a flat, typed and writable view. Half types show as their bits."""
         dtype = DTYPES[self._dtype]
         used: Any = memoryview(self._memory)[: math.prod(self._shape) * dtype.size]
         typed: memoryview[Any] = used.cast(dtype.format)
@@ -100,7 +103,7 @@ class Tensor:
 
     def tolist(self) -> Any:
         """The elements as nested lists, or as one number if the shape is ()."""
-        rows: list[Any] = self.data.tolist()
+        rows: list[Any] = _numbers(self.data, self._dtype)
         for axis in reversed(range(len(self._shape))):
             size, count = self._shape[axis], math.prod(self._shape[:axis])
             rows = [rows[row * size : (row + 1) * size] for row in range(count)]
@@ -108,6 +111,8 @@ class Tensor:
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
+        if self._dtype == "bfloat16":
+            raise AttributeError("__array_interface__")
         return {
             "version": 3,
             "shape": self._shape,
@@ -115,12 +120,25 @@ class Tensor:
             "data": (self._address, False),
         }
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        """NumPy asks only for bfloat16, and gets a copy in float32."""
+        elements = _numbers(self.data, self._dtype)
+        return sys.modules["numpy"].array(elements, dtype or "float32").reshape(self._shape)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Tensor, (self.data.tobytes(), self._shape, self._dtype)
 
     def __repr__(self) -> str:
         values = f" {self.tolist()}" if 0 < math.prod(self._shape) <= 16 else ""
         return f"<Tensor {self._dtype}{list(self._shape)}{values}>"
+
+
+def _numbers(data: memoryview[Any], dtype: str) -> list[Any]:
+    if dtype == "float16":
+        return list(struct.unpack(f"<{len(data)}e", data))
+    if dtype == "bfloat16":
+        return array.array("f", array.array("I", [bits << 16 for bits in data]).tobytes()).tolist()
+    return data.tolist()
 
 
 def adopt(memory: bytearray, address: int, shape: tuple[int, ...], dtype: str) -> Tensor:
@@ -158,6 +176,8 @@ def view_of(value: Any, dtype: str, shape: Sequence[int | str]) -> View:
 def _view_of_interface(value: object, interface: dict[str, Any]) -> View:
     typestr, shape, data = interface["typestr"], tuple(interface["shape"]), interface["data"]
     dtype = _BY_TYPESTR.get(typestr) or _describe_typestr(typestr)
+    if typestr == "<V2" and str(getattr(value, "dtype", "")) == "bfloat16":  # from ml_dtypes
+        dtype = "bfloat16"
     strides = interface.get("strides")
     if isinstance(data, tuple):
         # A NumPy scalar's memory belongs to the interface, not to the value.
@@ -254,7 +274,7 @@ def _flatten(value: object) -> tuple[list[Any], tuple[int, ...]]:
 
 
 def _pack(elements: list[Any], dtype: str) -> bytes:
-    real = dtype.startswith("float")
+    real = "float" in dtype
     for kind in dict.fromkeys(map(type, elements)):
         if issubclass(kind, _LISTS):
             raise ValueError("ragged: expected a number, got a list beside one")
@@ -278,7 +298,20 @@ def _pack_in_range(elements: list[Any], dtype: str) -> bytes:
     if dtype == "bool" and not set(elements) <= {0, 1}:
         raise OverflowError
     # With an explicit byte order, `struct` refuses a float that would overflow to infinity.
-    return struct.pack(f"<{len(elements)}{DTYPES[dtype].format}", *elements)
+    code = {"float16": "e", "bfloat16": "f"}.get(dtype, DTYPES[dtype].format)
+    packed = struct.pack(f"<{len(elements)}{code}", *elements)
+    if dtype == "bfloat16":
+        return array.array("H", map(_bfloat16_bits, array.array("I", packed))).tobytes()
+    return packed
+
+
+def _bfloat16_bits(float_bits: int) -> int:
+    if float_bits & 0x7FFFFFFF > 0x7F800000:
+        return 0x7FC0
+    rounded = (float_bits + 0x7FFF + (float_bits >> 16 & 1)) >> 16
+    if rounded & 0x7FFF == 0x7F80 and float_bits & 0xFFFF:
+        raise OverflowError
+    return rounded
 
 
 def _fits(item: object, dtype: str) -> bool:
@@ -293,7 +326,7 @@ def _copy_elements(data: Any, dtype: str) -> bytearray:
     if isinstance(data, (*_LISTS, numbers.Real)):
         return bytearray(_pack(_flatten(data)[0], dtype))
     buffer = data.data if isinstance(data, Tensor) else _buffer(data, "a buffer or a list")
-    found = _buffer_dtype(buffer)
+    found = data.dtype if isinstance(data, Tensor) else _buffer_dtype(buffer)
     if found != dtype and (found != "uint8" or _is_typed(data) or _is_typed(buffer.obj)):
         raise ValueError(f"expected {dtype} or raw bytes, got {found}")
     memory = bytearray(buffer)

@@ -2,12 +2,13 @@
 #include "message.h"
 
 static const struct {
-    char name[8];
+    char name[12];
     int bytes;
 } dtypes[] = {
-    [TF_FLOAT32] = {"float32", 4}, [TF_FLOAT64] = {"float64", 8}, [TF_INT8] = {"int8", 1},
-    [TF_INT16] = {"int16", 2},     [TF_INT32] = {"int32", 4},     [TF_INT64] = {"int64", 8},
-    [TF_UINT8] = {"uint8", 1},     [TF_BOOL] = {"bool", 1},
+    [TF_FLOAT32] = {"float32", 4},   [TF_FLOAT64] = {"float64", 8}, [TF_INT8] = {"int8", 1},
+    [TF_INT16] = {"int16", 2},       [TF_INT32] = {"int32", 4},     [TF_INT64] = {"int64", 8},
+    [TF_UINT8] = {"uint8", 1},       [TF_BOOL] = {"bool", 1},       [TF_FLOAT16] = {"float16", 2},
+    [TF_BFLOAT16] = {"bfloat16", 2},
 };
 
 static int same_text(const char *left, const char *right) {
@@ -56,7 +57,7 @@ static int32_t wrong_input(const tf_argument *expected, const tf_input *input, t
     tf_say(error, ": expected ");
     tf_say(error, expected->signature);
     tf_say(error, ", got ");
-    int is_known = input->dtype >= TF_FLOAT32 && input->dtype <= TF_BOOL;
+    int is_known = input->dtype >= TF_FLOAT32 && input->dtype <= TF_BFLOAT16;
     tf_say(error, is_known ? dtypes[input->dtype].name : "an unknown type ");
     if (input->rank < 0 || input->rank > TF_MAX_RANK || (input->rank && !input->shape)) {
         tf_say_with(error, input->shape ? " of rank \1" : " with no shape", input->rank, 0);

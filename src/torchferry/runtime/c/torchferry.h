@@ -24,7 +24,9 @@ enum tf_dtype {
     TF_INT32 = 5,
     TF_INT64 = 6,
     TF_UINT8 = 7,
-    TF_BOOL = 8 /* one byte, 0 or 1 */
+    TF_BOOL = 8, /* one byte, 0 or 1 */
+    TF_FLOAT16 = 9,
+    TF_BFLOAT16 = 10
 };
 
 enum tf_status {
