@@ -2,22 +2,24 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
-from torch import fx
 
+from torchferry import emulate
+from torchferry.api.diagnosis import first_wrong_layer
 from torchferry.api.matching import Sample, largest_error
+from torchferry.api.precision import as_output, precision_of
 from torchferry.api.session import Session
-from torchferry.aten import AtenMethod
+from torchferry.api.translation import Progress, Settings
 from torchferry.capture.labelling import Captured
-from torchferry.capture.private import RewritingArguments
 from torchferry.capture.snapshot import Snapshot
 from torchferry.capture.traceable import PREFIX
-from torchferry.errors import InputError, MismatchError, UnsupportedError, UsageError
-from torchferry.halves import as_array, is_half, widened
+from torchferry.errors import Error, InputError, MismatchError, UnsupportedError, UsageError
+from torchferry.halves import as_array
 from torchferry.ir.graph import Graph
 from torchferry.ir.value import Array
+from torchferry.targets import host
 
 Call = tuple[Captured, Sequence[torch.Tensor]]
 _BUFFERS_ONLY = "only tensors given to register_buffer carry over from call to call"
@@ -56,18 +58,6 @@ def _varied(tensor: torch.Tensor, generator: torch.Generator, integers_too: bool
     return tensor ^ True if integers_too else tensor
 
 
-def precision_of(method: AtenMethod) -> contextlib.AbstractContextManager[object]:
-    """Inside, PyTorch computes in the types that the library does."""
-    return RewritingArguments(widened) if method.widens_halves else contextlib.nullcontext()
-
-
-def as_output(result: torch.Tensor, node: fx.Node) -> Array:
-    traced = node.meta.get("val")
-    return as_array(
-        result.to(traced.dtype) if traced is not None and is_half(traced) else result
-    ).copy()
-
-
 def _eager_sample(method: Captured, tensors: Sequence[torch.Tensor]) -> Sample:
     args, kwargs = method.structure.call_with([tensor.clone() for tensor in tensors])
     with precision_of(method.aten):
@@ -84,8 +74,12 @@ def _eager_sample(method: Captured, tensors: Sequence[torch.Tensor]) -> Sample:
 class Oracle:
     """Every run starts from the initial state, and leaves the model as it was."""
 
-    def __init__(self, methods: Sequence[Captured]) -> None:
-        self._methods = methods
+    def __init__(self, methods: Sequence[Captured], settings: Settings, say: Progress) -> None:
+        self._methods, self._settings, self._say = methods, settings, say
+        self.structures = {method.aten.name: method.structure for method in methods}
+        stored = dict(pair for method in methods for pair in method.aten.stored.values())
+        self._live_state = {path: stored[path] for m in methods for path in m.aten.updates}
+        self._initial_state = {path: x.detach().clone() for path, x in self._live_state.items()}
         self._examples: list[Call] = [(method, method.examples) for method in methods]
         self._state = [tensor for method in methods for tensor in method.written]
         try:
@@ -99,6 +93,63 @@ class Oracle:
         if counters:
             raise UnsupportedError(f"each call changes {', '.join(counters)}, but {_BUFFERS_ONLY}")
 
+    def samples_for(self, method: str, calls: Sequence[Sequence[torch.Tensor]]) -> list[Sample]:
+        (chosen,) = (one for one in self._methods if one.aten.name == method)
+        try:
+            with self._running():
+                return [_eager_sample(chosen, tensors) for tensors in calls]
+        except Exception as error:
+            raise UsageError(f"the model fails in eager on these inputs: {error}") from error
+
+    def compare(
+        self,
+        samples: Sequence[Sample],
+        outputs: Iterable[Sequence[Array]],
+        context: str,
+        runner: emulate.Runner,
+    ) -> float:
+        """The largest error. A MismatchError names the first wrong operator."""
+        errors = [0.0]
+        for count, (sample, got) in enumerate(zip(samples, outputs, strict=True), 1):
+            try:
+                errors.append(largest_error(sample, got, context))
+            except MismatchError as error:
+                cause = self._cause(samples[:count], got, runner)
+                raise MismatchError(f"{error}\n{cause}") from None
+        return max(errors)
+
+    def _cause(
+        self, samples: Sequence[Sample], got: Sequence[Array], runner: emulate.Runner
+    ) -> str:
+        if not self._answers_as_at_first():
+            return "Eager's answer to the examples has changed: the model is random, or was edited."
+        self._say("Looking for the first wrong operator")
+        methods = {method.aten.name: method.aten for method in self._methods}
+        try:
+            return first_wrong_layer(
+                methods, self._initial_state, samples, got, self._settings, runner
+            )
+        except (Error, RuntimeError, IndexError) as error:  # the mismatch itself must be told
+            return f"The search for the first wrong operator failed: {error}"
+
+    def _answers_as_at_first(self) -> bool:
+        try:
+            for first, now in zip(self.samples, self._answers(self._examples), strict=True):
+                largest_error(first, list(now.outputs.values()), "")
+        except (MismatchError, ValueError):
+            return False
+        return True
+
+    def _compare(
+        self, session: Session, samples: Sequence[Sample], context: str, advice: str
+    ) -> None:
+        session.reset()
+        outputs = (session.run_flat(sample.method, sample.inputs) for sample in samples)
+        try:
+            self.compare(samples, outputs, context, emulate.runner(host()))
+        except MismatchError as error:
+            raise MismatchError(f"{error}\n{advice}".rstrip()) from None
+
     def check(self, session: Session, graphs: Sequence[Graph]) -> None:
         is_flat = any(
             x.is_floating_point() and x.numel() > 1 and bool((x == x.flatten()[0]).all())
@@ -106,9 +157,10 @@ class Oracle:
             for x in tensors
         )
         advice = "Where an output cancels to zero, only rounding is left; try realistic examples."
-        _compare(session, self.samples, "on the examples", advice * is_flat)
+        self._compare(session, self.samples, "on the examples", advice * is_flat)
         advice = f"Does the model keep state elsewhere? Note that {_BUFFERS_ONLY}."
-        _compare(session, self._second_round, "on a second call with the examples", advice)
+        twice = self.samples * bool(self._state) + self._second_round
+        self._compare(session, twice, "on a second call with the examples", advice)
         if self._changed:
             self._check_hidden_state(session)
         for method, graph in zip(self._methods, graphs, strict=True):
@@ -124,18 +176,16 @@ class Oracle:
                 for method, tensors in self._examples * 2
             ]
             if samples := self._answers(self._examples + calls + self._examples):
-                session.reset()
                 advice = f"A call changes {', '.join(self._changed)}, but {_BUFFERS_ONLY}."
-                _compare(session, samples, "on later calls", advice)
+                self._compare(session, samples, "on later calls", advice)
                 return
 
     def _check_small_size(self, session: Session, label: str, call: Call) -> None:
         """Export takes dynamic sizes to be 2 or more, so it misses a branch on `n == 1`."""
         around = self._examples if self._state else []
-        session.reset()
         try:
             advice = "The model treats this size specially; give the Dim min=2."
-            _compare(session, self._answers([*around, call, *around]), f"at {label}", advice)
+            self._compare(session, self._answers([*around, call, *around]), f"at {label}", advice)
         except InputError as error:
             warnings.warn(f"the library refuses {label}, unlike eager: {error}", stacklevel=4)
 
@@ -166,12 +216,6 @@ class Oracle:
             torch.backends.mha.set_fastpath_enabled(False)
             for method in self._methods:
                 stack.enter_context(Snapshot(method.eager, method.written))
+            for path, tensor in self._live_state.items():
+                tensor.copy_(self._initial_state[path])
             yield
-
-
-def _compare(session: Session, samples: Sequence[Sample], context: str, advice: str) -> None:
-    try:
-        for sample in samples:
-            largest_error(sample, session.run_flat(sample.method, sample.inputs), context)
-    except MismatchError as error:
-        raise MismatchError(f"{error}\n{advice}".rstrip()) from None

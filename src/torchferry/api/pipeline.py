@@ -1,21 +1,17 @@
 """The whole compiler, on one page."""
 
-import json
 import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from torchferry.api import describing, options, oracle
-from torchferry.api.library import Compiled, Library, Progress
+from torchferry.api.library import Library
+from torchferry.api.translation import Progress, Settings, Translation, optimized, silence
 from torchferry.capture import sources
 from torchferry.capture.export import Method, capture
 from torchferry.capture.labelling import Captured
-from torchferry.codegen import generate
 from torchferry.errors import UsageError
-from torchferry.files import OwnedFolder
-from torchferry.lower import DECOMPOSITIONS, lower
-from torchferry.passes import optimize
-from torchferry.passes.plan import make_plan
+from torchferry.lower import DECOMPOSITIONS
 
 _WIDENED = (
     "the model does arithmetic in half precision; the library does it in float32, and is checked "
@@ -75,7 +71,7 @@ def compile(
     "hf:" model brings. `weights` is "embedded" or "file"; by default, up to 256 MB are embedded.
     `trust` lets a .pt2 file run code as it loads.
     """
-    say = progress or (lambda _message: None)
+    say = progress or silence
     if name is not None:
         options.check_name("the model name", name)
     options.check_choice("quantize", quantize, (None,))
@@ -95,33 +91,17 @@ def compile(
         warnings.warn(_WIDENED, stacklevel=2)
 
     say("Lowering and fusing operators")
-    program = optimize(lower([method.aten for method in captured]))
-
-    say("Planning memory and generating C")
-    folder = OwnedFolder()
-    weights_file = folder.path / f"{name}.weights"
-    plan = make_plan(program, weights_file)
-    storage = weights or (
-        "embedded" if plan.weights.size <= options.MOST_EMBEDDED_BYTES else "file"
-    )
-    signature = describing.signature(plan, name, description, labels, storage)
-    generated = generate(plan, name, json.dumps(signature), storage == "embedded")
+    program = optimized([method.aten for method in captured])
+    settings = Settings(name, description, labels, weights)
+    translation = Translation(program, settings, say)
 
     say("Running eager PyTorch")
-    eager = oracle.Oracle(captured)
-    compiled = Compiled(
-        signature=signature,
-        explanation=describing.explanation(plan, generated, name, storage),
-        sources=generated.sources,
-        weights=weights_file,
-        structures={method.aten.name: method.structure for method in captured},
-        samples=eager.samples,
-        sample_flops=sum(
-            describing.flops(graph, oracle.example_sizes(method, graph))
-            for method, graph in zip(captured, program.methods, strict=True)
-        ),
+    eager = oracle.Oracle(captured, settings, say)
+    sample_flops = sum(
+        describing.flops(graph, oracle.example_sizes(method, graph))
+        for method, graph in zip(captured, program.methods, strict=True)
     )
-    library = Library(compiled, folder, progress)
+    library = Library(translation, eager, sample_flops, progress)
     with library.session() as session:
         say("Checking against eager")
         eager.check(session, program.methods)

@@ -33,6 +33,27 @@ def _shapes(fed: Tensor, states: Sequence[Tensor], *_: object) -> list[Tensor]:
     return [fed.new_empty(shape) for shape in shapes]
 
 
+@torch.library.impl("torchferry::recur", "cpu")
+def _in_pytorch(
+    fed: Tensor,
+    states: Sequence[Tensor],
+    weight: Tensor,
+    bias: Tensor | None,
+    projection: Tensor | None,
+    cell: str,
+    is_reversed: bool,
+) -> list[Tensor]:
+    """PyTorch's own layer, with the identity for input weights."""
+    identity = torch.eye(len(weight), dtype=fed.dtype)
+    biases = [] if bias is None else [torch.zeros_like(bias), bias]
+    parameters = [identity, weight, *biases, *([] if projection is None else [projection])]
+    initial = [state[None] for state in states] if cell == "lstm" else states[0][None]
+    x = fed.flip(0) if is_reversed else fed
+    layer = getattr(torch, cell)
+    sequence, *ends = layer(x, initial, parameters, bool(biases), 1, 0.0, False, False, False)
+    return [sequence.flip(0) if is_reversed else sequence, *(end[0] for end in ends)]
+
+
 def _layers(
     cell: str,
     x: Tensor,

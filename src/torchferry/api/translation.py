@@ -1,0 +1,77 @@
+"""From ATen graphs to C and weights, and from those to a library for any target."""
+
+import json
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchferry import emulate, formats, toolchain
+from torchferry.api import describing, options
+from torchferry.api.matching import Sample
+from torchferry.aten import AtenMethod
+from torchferry.codegen import generate
+from torchferry.files import OwnedFolder
+from torchferry.ir.graph import Program
+from torchferry.lower import lower
+from torchferry.passes import optimize
+from torchferry.passes.plan import make_plan
+from torchferry.targets import Target
+
+Progress = Callable[[str], None]
+
+
+def silence(_message: str) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Settings:
+    name: str
+    description: str = ""
+    labels: Sequence[str] = ()
+    weights: str | None = None
+
+
+class Translation:
+    """Its files last as long as it does."""
+
+    def __init__(self, program: Program, settings: Settings, say: Progress = silence) -> None:
+        self.settings, self._say = settings, say
+        self._folder, self._lock = OwnedFolder(), threading.Lock()
+        self._built: dict[str, Path] = {}
+        name = settings.name
+        self._weights = self._folder.path / f"{name}.weights"
+
+        say("Planning memory and generating C")
+        plan = make_plan(program, self._weights)
+        is_small = plan.weights.size <= options.MOST_EMBEDDED_BYTES
+        storage = settings.weights or ("embedded" if is_small else "file")
+        self.weights_file = self._weights if storage == "file" else None
+        self.signature = describing.signature(
+            plan, name, settings.description, settings.labels, storage
+        )
+        generated = generate(plan, name, json.dumps(self.signature), storage == "embedded")
+        self.sources = generated.sources
+        self.explanation = describing.explanation(plan, generated, name, storage)
+
+    def build(self, target: Target) -> Path:
+        name = self.settings.name
+        with self._lock:
+            if target.name not in self._built:
+                self._say(f"Building for {target.name}")
+                path = self._folder.path / target.name / target.library_file(name)
+                embedded = None if self.weights_file else self._weights
+                toolchain.build_library(name, self.sources, target, path, embedded)
+                formats.check_library(path, name, target)
+                self._built[target.name] = path
+            return self._built[target.name]
+
+    def run(self, runner: emulate.Runner, samples: Sequence[Sample]) -> emulate.Result:
+        """In order, from the initial state."""
+        calls = [emulate.Call(sample.method, sample.inputs) for sample in samples]
+        return runner.run(self.build(runner.target), self.settings.name, calls, self.weights_file)
+
+
+def optimized(methods: Sequence[AtenMethod]) -> Program:
+    return optimize(lower(methods))
