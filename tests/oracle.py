@@ -16,9 +16,9 @@ def assert_matches(got, expected, label=""):
         if not isinstance(theirs, torch.Tensor):
             assert (type(ours), ours) == (type(theirs), theirs), where
             continue
-        ours, theirs = ours.numpy(), theirs.detach().numpy()
+        ours, theirs = ours.numpy(), theirs.numpy(force=True)
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), where
-        if theirs.dtype.kind == "f":
+        if theirs.dtype.kind in "fc":
             largest = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
             np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4 * largest, err_msg=where)
         else:

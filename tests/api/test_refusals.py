@@ -31,7 +31,7 @@ def helper(x):
 def several_unsupported(x):
     y = helper(x).relu()
     z = mystery(y)
-    return torch.linalg.eigvals(z).abs(), torch.linalg.matrix_exp(z)
+    return torch.linalg.eigvals(z).abs(), torch.linalg.eigh(z)
 
 
 def test_every_unsupported_operator_is_listed_with_its_line():
@@ -41,8 +41,8 @@ def test_every_unsupported_operator_is_listed_with_its_line():
     for operator, function, offset in [
         ("special_zeta", helper, 1),
         ("tests.mystery", several_unsupported, 2),
-        ("linalg_eig", several_unsupported, 3),
-        ("linalg_matrix_exp", several_unsupported, 3),
+        ("linalg_eig:", several_unsupported, 3),
+        ("linalg_eigh", several_unsupported, 3),
     ]:
         lines, first = inspect.getsourcelines(function)
         where = message.split(operator)[1].splitlines()[1]

@@ -35,6 +35,12 @@ class Captured:
     """The tensors of `eager` that a call changes."""
 
 
+def _slot(index: int, traced: object) -> Slot:
+    if isinstance(traced, torch.Tensor):
+        return Slot(index, is_complex=traced.is_complex())
+    return Slot(index, is_number=True)
+
+
 def _results(program: ExportedProgram) -> tuple[dict[str, fx.Node], dict[str, fx.Node], list[Any]]:
     """The outputs by name, the updates by path, and the leaves of the returned structure."""
     (returned,) = program.graph.output_node().args
@@ -58,9 +64,7 @@ def _results(program: ExportedProgram) -> tuple[dict[str, fx.Node], dict[str, fx
     names = unique_names((wish for wish, _ in nodes), "output")
     numbers = iter(range(len(nodes)))
     slots = [
-        Slot(next(numbers), not isinstance(leaf.meta.get("val"), torch.Tensor))
-        if isinstance(leaf, fx.Node)
-        else leaf
+        _slot(next(numbers), leaf.meta.get("val")) if isinstance(leaf, fx.Node) else leaf
         for leaf in leaves
     ]
     return {name: node for name, (_, node) in zip(names, nodes, strict=True)}, updates, slots

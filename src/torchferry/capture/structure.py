@@ -36,6 +36,11 @@ def leaf_names(tree: Any) -> list[str]:
     return [pytree.keystr(path) for path, _ in pytree.tree_flatten_with_path(tree)[0]]
 
 
+def _as_output(leaf: Any) -> torch.Tensor:
+    tensor = torch.as_tensor(leaf, dtype=torch.float64 if isinstance(leaf, float) else None)
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
 @dataclass(frozen=True)
 class Slot:
     """Stands in a structure for the tensor at `index` of a flat list."""
@@ -43,6 +48,8 @@ class Slot:
     index: int
     is_number: bool = False
     """Eager gives a Python number here."""
+    is_complex: bool = False
+    """The flat tensor has a last axis of 2, for the real and imaginary parts."""
 
 
 @dataclass(frozen=True)
@@ -80,20 +87,17 @@ class Structure:
         def filled(leaf: Any) -> Any:
             if not isinstance(leaf, Slot):
                 return leaf
-            return tensors[leaf.index].item() if leaf.is_number else tensors[leaf.index]
+            tensor = tensors[leaf.index]
+            if leaf.is_complex:
+                return torch.complex(*tensor.unbind(-1))
+            return tensor.item() if leaf.is_number else tensor
 
         return pytree.tree_unflatten(map(filled, self.result_leaves), self.result_spec)
 
     def tensors_of(self, result: Any) -> list[torch.Tensor]:
         """The flat outputs within what eager returned."""
         pairs = zip(self.result_leaves, pytree.tree_leaves(result), strict=True)
-        return [
-            torch.tensor(leaf, dtype=torch.float64)
-            if isinstance(leaf, float)
-            else torch.as_tensor(leaf)
-            for slot, leaf in pairs
-            if isinstance(slot, Slot)
-        ]
+        return [_as_output(leaf) for slot, leaf in pairs if isinstance(slot, Slot)]
 
     def call_with(self, tensors: Sequence[torch.Tensor]) -> Any:
         """The (args, kwargs) that hold these flat inputs."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import torch
 from torch import fx
 
 from torchferry.aten import AtenMethod
@@ -13,6 +14,7 @@ from torchferry.ir.index import Index
 from torchferry.ir.nodes import Origin
 from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder, Scalar, as_expr
+from torchferry.lower.complex import Complex, interleaved, is_complex
 from torchferry.lower.refusals import Refusals
 from torchferry.lower.scope import Scope
 from torchferry.lower.sizes import Sizes
@@ -24,6 +26,16 @@ def _as_tensor(builder: Builder, number: Scalar) -> Value:
     return builder.map((), lambda _: as_expr(number))
 
 
+def _given(scope: Scope, node: fx.Node) -> Value:
+    """An input, or state."""
+    if is_complex(node):
+        raise Refusal(
+            "it is complex; hold it as torch.view_as_real(z), and call torch.view_as_complex "
+            "inside the model"
+        )
+    return scope.typed(node.meta["val"])
+
+
 def _copies(
     scope: Scope, kind: str, nodes: Mapping[str, fx.Node], like: Mapping[str, Value]
 ) -> dict[str, Value]:
@@ -31,6 +43,8 @@ def _copies(
     for name, node in nodes.items():
         with scope.attempt(Origin(f"{kind} {name}")):
             source = scope.argument(node)
+            if isinstance(source, Complex):
+                source = interleaved(builder, source)
             if not isinstance(source, Value):
                 source = _as_tensor(builder, source)
             if is_half(node.meta.get("val")) and name not in like:
@@ -53,17 +67,18 @@ def _lower_method(method: AtenMethod, state_paths: set[str], refusals: Refusals)
     inputs, state = {}, {}
     for node in method.graph.find_nodes(op="placeholder"):
         if node not in method.stored and node not in method.inputs.values():
-            scope.folded[node] = node.meta.get("val")  # a Python argument, fixed by tracing
+            traced = node.meta.get("val")  # a Python argument, or the token that orders effects
+            scope.folded[node] = torch.empty(0) if isinstance(traced, torch.Tensor) else traced
     for name, node in method.inputs.items():
         with scope.attempt(Origin(f"input {name}")):
-            seen = scope.typed(node.meta["val"])
+            seen = _given(scope, node)
             inputs[name] = replace(seen, dtype=stored_dtype_of(node.meta["val"]))
             scope.lowered[node] = builder.converted(inputs[name], seen.dtype)
             scope.sources[node] = (name,)
     for node, (path, tensor) in method.stored.items():
         with scope.attempt(Origin(f"state {path}")):
             if path in state_paths:
-                scope.lowered[node] = state[path] = scope.typed(node.meta["val"])
+                scope.lowered[node] = state[path] = _given(scope, node)
                 if is_half(tensor):
                     raise Refusal("state cannot be of a half type; keep this buffer in float32")
             else:

@@ -16,7 +16,8 @@ def origin_of(node: fx.Node) -> Origin:
     """Lines name only the file: they ship in error messages, and builds must be reproducible."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
     own = [frame for frame in frames if "torch" not in PurePath(frame[0]).parts[-5:-1]] or frames
-    operator = str(node.target).removesuffix(".default")
+    target = node.args[1] if str(node.target) == "with_effects" else node.target
+    operator = str(target).removesuffix(".default")
     if operator.startswith("<"):  # one of Python's own, on sizes
         operator = getattr(node.target, "__name__", operator)
     if node.op != "call_function" or not own:

@@ -1,7 +1,7 @@
 """Walks one fx graph: folds what is constant, lowers the rest, and notes every refusal."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -15,9 +15,10 @@ from torchferry.ir.scalar import Expr, apply, position
 from torchferry.ir.value import Value
 from torchferry.lower import folding
 from torchferry.lower.builder import Builder
+from torchferry.lower.complex import Complex, as_traced, is_complex, lowering_for
 from torchferry.lower.refusals import Refusals, origin_of
 from torchferry.lower.sizes import MOST_NUMBER, SYMBOLIC, Sizes
-from torchferry.lower.table import LOWERINGS, SETS_SIZES, Refusal
+from torchferry.lower.table import SETS_SIZES, Refusal
 from torchferry.lower.types import array_of, dtype_of, stored_dtype_of
 
 
@@ -87,8 +88,8 @@ class Scope:
     def argument(self, argument: object) -> Any:
         if isinstance(argument, list | tuple):
             return [self.argument(item) for item in argument]
-        if isinstance(argument, complex):
-            raise Refusal("complex numbers are not supported")
+        if isinstance(argument, torch.Tensor) and argument.is_complex():
+            return Complex(self.argument(argument.real), self.argument(argument.imag))
         if isinstance(argument, torch.Tensor):
             return self.builder.constant(array_of(argument))
         if not isinstance(argument, fx.Node):
@@ -157,25 +158,29 @@ class Scope:
         with suppress(Refusal):
             # If this operator is refused, those after it can still be tried on stand-ins.
             builder.results = list(map(self.typed, examples))
-            self.lowered[node] = builder.results if is_many else next(iter(builder.results), None)
-        if name not in LOWERINGS:
-            raise Refusal("")
+            stand_ins = [
+                Complex(value, value) if is_complex(traced) else value
+                for value, traced in zip(builder.results, examples, strict=True)
+            ]
+            self.lowered[node] = stand_ins if is_many else next(iter(stand_ins), None)
+        lowering = lowering_for(node)
         arguments = self._arguments(node)
         if name not in SETS_SIZES:
             builder.results = list(map(self.typed, examples))
         builder.input_names = self._culprits(node)
         builder.used = _used_results(node)
-        result = LOWERINGS[name](builder, *arguments)
-        got: Sequence[Value] = [result] if isinstance(result, Value) else result or []
-        for value, traced in zip(got, examples, strict=True):
+        result = as_traced(builder, lowering(builder, *arguments), example)
+        got = [result] if isinstance(result, Value | Complex) else result or []
+        for whole, traced in zip(got, examples, strict=True):
+            assert isinstance(whole, Complex) == is_complex(traced), node
+            value = whole.real if isinstance(whole, Complex) else whole
             assert (value.dtype, value.rank) == (dtype_of(traced), traced.dim()), (node, value)
             for own, size in zip(value.shape, traced.shape, strict=True):
                 builder.require_equal(own, self.sizes.learn(size, own))
                 builder.require_at_most(0, own)
         if is_half(example) and operator_name(node) in CONVERSIONS and not builder.widens_halves:
-            result = builder.converted(
-                builder.converted(got[0], stored_dtype_of(example)), got[0].dtype
-            )
+            narrow = builder.converted(result, stored_dtype_of(example))
+            result = builder.converted(narrow, result.dtype)
         self.lowered[node] = result
 
     def _is_unknown(self, node: fx.Node) -> bool:
@@ -188,7 +193,7 @@ class Scope:
             n
             for n, example in examples.items()
             if isinstance(example, torch.SymInt | torch.SymBool)
-            or (isinstance(example, torch.Tensor) and not example.is_floating_point())
+            or (isinstance(example, torch.Tensor) and not example.dtype.to_real().is_floating_point)
         ]
         is_subject = len(integers) > 1 and integers[0] is node.all_input_nodes[0]
         suspects = integers[1:] if is_subject else integers

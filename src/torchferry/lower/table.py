@@ -21,7 +21,7 @@ class Refusal(Exception):
     """This use of an operator cannot be compiled; the message says why."""
 
 
-def _qualified(overload: str) -> str:
+def qualified(overload: str) -> str:
     namespace, _, name = overload.rpartition("::")
     return f"{namespace or 'aten'}.{name if '.' in name else f'{name}.default'}"
 
@@ -32,7 +32,7 @@ def lowers(
     """Register a lowering for overloads, written as "relu", "add.Tensor" or "torchvision::nms"."""
 
     def register(function: _Function) -> _Function:
-        for name in map(_qualified, overloads):
+        for name in map(qualified, overloads):
             assert name not in LOWERINGS, f"{name} is lowered twice"
             LOWERINGS[name] = function
             if sets_sizes:
@@ -48,7 +48,7 @@ def decomposes(*overloads: str) -> Callable[[_Function], _Function]:
     """Register a definition in other PyTorch operators. It may return NotImplemented."""
 
     def register(function: _Function) -> _Function:
-        DECOMPOSITIONS.update(dict.fromkeys(map(_qualified, overloads), function))
+        DECOMPOSITIONS.update(dict.fromkeys(map(qualified, overloads), function))
         return function
 
     return register

@@ -11,7 +11,9 @@ MOST_RANK = 16
 
 
 def stored_dtype_of(tensor: torch.Tensor) -> DType:
-    name = str(tensor.dtype).removeprefix("torch.")
+    """For a complex tensor, that of each part."""
+    is_in_parts = tensor.dtype in (torch.complex64, torch.complex128)
+    name = str(tensor.dtype.to_real() if is_in_parts else tensor.dtype).removeprefix("torch.")
     if name not in DType.__members__:
         raise Refusal(f"{name} tensors are not supported")
     if tensor.layout != torch.strided:

@@ -1,0 +1,194 @@
+"""Fourier transforms, computed in float64. Within this module, a last axis of 2 holds the parts."""
+
+from collections.abc import Callable, Sequence
+
+from torchferry.ir.index import Index, Shape, Size, as_shape, axes_of, clamped, minimum, product
+from torchferry.ir.scalar import Const, Expr, apply, in_range, load, position, where
+from torchferry.ir.value import Value
+from torchferry.lower.builder import Builder, scalar, with_item
+from torchferry.lower.complex import Complex, from_interleaved, interleaved, lowers_complex
+from torchferry.lower.matrices import WIDE, for_each
+from torchferry.lower.operators.views import padded_element, permute, reshape
+from torchferry.lower.table import DECOMPOSITIONS, Refusal
+
+_UNSCALED, _BY_ROOT, _BY_LENGTH = range(3)
+_LEAST_ENVELOPE = 1e-11
+"""Below this sum of squared windows, PyTorch's istft refuses to divide."""
+
+
+def _has_only_small_factors(length: Index) -> bool:
+    return length.constant is not None and pow(2 * 3 * 5, 64, max(length.constant, 1)) == 0
+
+
+def _plan(b: Builder, length: Index) -> tuple[Value, Shape]:
+    """And the shape of the working memory. fourier.h states both sizes."""
+    b.require_at_most(1, length)
+    planned, working = (1, 1) if _has_only_small_factors(length) else (13, 8)
+    results = [(WIDE, (1, length * planned, 2))]
+    (plan,) = b.routine("tf_fourier_plan", [], results, [length], length * 20)
+    return reshape(b, plan, plan.shape[1:]), as_shape((length * working, 2))
+
+
+def _cost(length: Index) -> Index:
+    return length * 5 * length.most.bit_length()
+
+
+def _moved(b: Builder, x: Value, source: int, destination: int) -> Value:
+    order = [axis for axis in range(x.rank) if axis != source]
+    order.insert(destination, source)
+    return permute(b, x, order)
+
+
+def _transformed(b: Builder, z: Complex, axes: Sequence[int], is_forward: bool) -> Complex:
+    if not is_forward:  # exchanging the parts, before and after, reverses a transform
+        result = _transformed(b, Complex(z.imag, z.real), axes, is_forward=True)
+        return Complex(result.imag, result.real)
+    for axis in axes:
+        length, last = z.shape[axis], len(z.shape) - 1
+        plan, work = _plan(b, length)
+        inputs = [(_moved(b, interleaved(b, z), axis, last), 2), (plan, 2)]
+        results = [(WIDE, (length, 2)), (WIDE, work)]
+        spectrum, _ = for_each(b, "tf_fourier", inputs, results, [length], _cost(length))
+        z = from_interleaved(b, _moved(b, spectrum, last, axis))
+    return z
+
+
+def _half_spectrum(b: Builder, x: Value, axis: int) -> Complex:
+    length, last = x.shape[axis], x.rank - 1
+    half, shape = length // 2, with_item(x.shape, axis, length // 2 + 1)
+    if length % 2 != 0:  # or not known to be even
+        whole = _transformed(
+            b, Complex(x, b.map(x.shape, lambda _: Const(0, x.dtype))), [axis], True
+        )
+
+        def imaginary(at: Shape) -> Expr:
+            return where(_is_own_mirror(at[axis], length), 0, load(whole.imag, at))
+
+        return Complex(b.map(shape, lambda at: load(whole.real, at)), b.map(shape, imaginary))
+    (plan, work), count = _plan(b, half), half // 2 + 1
+    (roots,) = b.routine("tf_roots_of_unity", [], [(WIDE, (1, count, 2))], [count, length], half)
+    inputs = [(_moved(b, x, axis, last), 1), (plan, 2), (reshape(b, roots, (count, 2)), 2)]
+    results = [(WIDE, (half + 1, 2)), (WIDE, work)]
+    spectrum, _ = for_each(b, "tf_real_fourier", inputs, results, [half], _cost(half))
+    return from_interleaved(b, _moved(b, spectrum, last, axis))
+
+
+def _is_own_mirror(frequency: Index, length: Index) -> Expr:
+    """A real signal's spectrum is real there."""
+    return apply("eq", position(frequency), 0) | apply(
+        "eq", position(frequency * 2), position(length)
+    )
+
+
+def _whole_spectrum(b: Builder, half: Complex, axis: int, length: Index) -> Complex:
+    """That of a real signal: each missing bin is the conjugate of its mirror image."""
+    b.require_at_most(length // 2 + 1, half.shape[axis])
+    shape = with_item(half.shape, axis, length)
+    at = axes_of(shape)
+    source = with_item(at, axis, minimum(at[axis], length - at[axis]))
+    imag = load(half.imag, source)
+    imag = where(position(at[axis] * 2) > position(length), -imag, imag)
+    return Complex(
+        b.map(shape, lambda _: load(half.real, source)),
+        b.map(shape, lambda _: where(_is_own_mirror(at[axis], length), 0, imag)),
+    )
+
+
+def _scaled(b: Builder, x: Value, scaling: int, count: Size) -> Value:
+    """And in the result's type."""
+    number = scalar(count, WIDE)
+    divisor = {_UNSCALED: Const(1, WIDE), _BY_ROOT: apply("sqrt", number), _BY_LENGTH: number}
+    return b.map(x.shape, lambda at: (load(x, at).to(WIDE) / divisor[scaling]).to(b.dtype))
+
+
+def _axes(b: Builder, dims: Sequence[int]) -> tuple[list[int], Index]:
+    axes = [dim % len(b.shape) for dim in dims]
+    return axes, product(b.shape[axis] for axis in axes)
+
+
+@lowers_complex("_fft_c2c")
+def complex_to_complex(
+    b: Builder, z: Complex, dims: Sequence[int], scaling: int, is_forward: bool
+) -> Complex:
+    axes, count = _axes(b, dims)
+    return _transformed(b, z, axes, is_forward).each(lambda x: _scaled(b, x, scaling, count))
+
+
+@lowers_complex("_fft_r2c")
+def real_to_complex(
+    b: Builder, x: Value, dims: Sequence[int], scaling: int, is_one_sided: bool
+) -> Complex:
+    axes, _ = _axes(b, dims)
+    z, count = _half_spectrum(b, x, axes[-1]), product(x.shape[axis] for axis in axes)
+    if not is_one_sided:
+        z = _whole_spectrum(b, z, axes[-1], x.shape[axes[-1]])
+    return _transformed(b, z, axes[:-1], True).each(lambda part: _scaled(b, part, scaling, count))
+
+
+@lowers_complex("_fft_c2r")
+def complex_to_real(
+    b: Builder, z: Complex, dims: Sequence[int], scaling: int, length: Size
+) -> Value:
+    axes, count = _axes(b, dims)
+    whole = _whole_spectrum(b, _transformed(b, z, axes[:-1], False), axes[-1], Index.of(length))
+    return _scaled(b, _transformed(b, whole, axes[-1:], False).real, scaling, count)
+
+
+# PyTorch's decomposition takes several operators for each sample of the window, and drops a check.
+DECOMPOSITIONS["aten.istft.default"] = None
+
+
+@lowers_complex("istft")
+def istft(
+    b: Builder,
+    z: Complex,
+    size: int,
+    hop: int | None,
+    window_size: int | None,
+    window: Value | Complex | None,
+    is_centred: bool,
+    is_normalized: bool,
+    _is_one_sided: bool | None,
+    _length: Size | None,
+    gives_complex: bool,
+) -> Value | Complex:
+    if isinstance(window, Complex):
+        raise Refusal("a complex window is not supported")
+    step, width = size // 4 if hop is None else hop, window_size or size
+    weights = b.converted(window, WIDE) if window else b.full([width], 1, WIDE)
+    axis, frames, start = len(z.shape) - 2, z.shape[-1], size // 2 * is_centred
+    b.require_equal(weights.shape[0], width)
+    b.require_at_most(1, frames)
+    spectra = z if gives_complex else _whole_spectrum(b, z, axis, Index.of(size))
+    b.require_equal(spectra.shape[axis], size)
+    pieces = _transformed(b, spectra, [axis], is_forward=False)
+
+    def overlapped(shape: Shape, term: Callable[[Shape, Expr], Expr]) -> Value:
+        """For each sample, a sum over the frames that cover it."""
+
+        def element(at: Shape, back: Shape) -> Expr:
+            time = at[-1] + start
+            frame, offset = time // step - back[0], time % step + back[0] * step
+            weight = padded_element(weights, [offset - (size - width) // 2], Const(0, WIDE))
+            place = (*at[:-1], clamped(offset, Index.of(size)), clamped(frame, frames))
+            covers = in_range(frame, frames) & (position(offset) < size)
+            return where(covers, term(place, weight), 0)
+
+        return b.reduce("sum", shape, [-(-size // step)], element)
+
+    def is_padding(at: Shape) -> Expr:
+        return position(at[-1] + start) >= position((frames - 1) * step + size)
+
+    envelope = overlapped(b.shape[-1:], lambda _, weight: weight * weight)
+    at = axes_of(envelope.shape)
+    holds = is_padding(at) | ~(load(envelope, at) < _LEAST_ENVELOPE)
+    b.check(envelope.shape, holds, "the windows add up to zero at sample \1", position(at[0]))
+
+    def signal(part: Value) -> Value:
+        total = overlapped(b.shape, lambda place, weight: load(part, place) * weight)
+        even = b.map(
+            b.shape, lambda at: where(is_padding(at), 0, load(total, at) / load(envelope, at[-1:]))
+        )
+        return _scaled(b, even, _BY_ROOT if is_normalized else _BY_LENGTH, size)
+
+    return pieces.each(signal) if gives_complex else signal(pieces.real)
