@@ -1,8 +1,9 @@
-"""Convolution. In float32 and one or two dimensions it runs channels-last, on the tuned kernels."""
+"""Convolution. In float32 it runs channels-last, on the tuned kernels."""
 
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from torchferry.ir.dtype import DType
 from torchferry.ir.index import Index, Shape, Size, as_shape, clamped, product
@@ -12,14 +13,16 @@ from torchferry.ir.value import Value, View
 from torchferry.lower.builder import Builder, fixed, with_item
 from torchferry.lower.operators.matmul import batched
 from torchferry.lower.operators.views import inside, padded_element, permute, reshape
-from torchferry.lower.table import lowers
+from torchferry.lower.table import decomposes, lowers
+
+Sizes = Sequence[Size]
 
 VECTOR_CHANNELS = 16
 """With fewer channels than this, one tap is too little work for a microkernel."""
 _ZERO = Const(0, DType.float32)
 
 
-def per_axis(sizes: Sequence[Size], count: int) -> Shape:
+def per_axis(sizes: Sizes, count: int) -> Shape:
     return as_shape(sizes) * (count if len(sizes) == 1 else 1)
 
 
@@ -103,6 +106,44 @@ def _tuned(
     return b.map((x.shape[0], columns, *out), lambda at: load(result, (at[0], *at[2:], at[1])))
 
 
+def _under_tap(window: Shape, tap: Shape, geometry: Sequence[Shape]) -> Shape:
+    """The pixel that a window's tap reads. `geometry` is the steps, padding and dilations."""
+    parts = zip(window, tap, *geometry, strict=True)
+    return tuple(out * step - pad + t * dilation for out, t, step, pad, dilation in parts)
+
+
+def _window_over(
+    pixel: Shape, tap: Shape, geometry: Sequence[Shape], windows: Shape
+) -> tuple[Shape, Expr]:
+    """The window whose tap reads a pixel, and whether there is one."""
+    exists: Expr = TRUE
+    found = []
+    for own, t, step, pad, dilation in zip(pixel, tap, *geometry, strict=True):
+        spread = own + pad - t * dilation
+        exists &= apply("eq", position(spread % step), 0)
+        found.append(spread // step)
+    return tuple(map(clamped, found, windows)), exists & inside(found, windows)
+
+
+def _with_depth_in_channels(
+    b: Builder, x: Value, weight: Value, geometry: Sequence[Shape], groups: int
+) -> tuple[Value, Value]:
+    """A volume as a batch of images: for each slice of the result, the slices that it reads."""
+    columns, depth, slices = weight.shape[:3]
+    deep = [sizes[:1] for sizes in geometry]
+
+    def element(at: Shape) -> Expr:
+        image, out, y, across, group, tap, channel = at
+        (source,) = _under_tap((out,), (tap,), deep)
+        return padded_element(x, (image, group * depth + channel, source, y, across), _ZERO)
+
+    stacked = b.map((x.shape[0], b.shape[2], *x.shape[3:], groups, slices, depth), element)
+    images = reshape(b, stacked, (x.shape[0] * b.shape[2], *x.shape[3:], x.shape[1] * slices))
+    weight = permute(b, weight, (0, 2, 1, 3, 4))
+    weight = reshape(b, weight, (columns, slices * depth, *weight.shape[3:]))
+    return permute(b, images, (0, 3, 1, 2)), weight
+
+
 def _transposed(
     b: Builder, x: Value, weight: Value, geometry: Sequence[Shape], groups: int
 ) -> Value:
@@ -115,15 +156,11 @@ def _transposed(
     shares = batched(b, permute(b, rows, (1, 0, 2)), matrices)
     shares = reshape(b, shares, (groups, *pixels, *taps, columns))
 
-    def term(at: Shape, along: Shape) -> Expr:
-        counts: Expr = TRUE
-        source = []
-        for out, tap, step, pad, dilation in zip(at[2:], along, *geometry, strict=True):
-            spread = out + pad - tap * dilation
-            counts &= apply("eq", position(spread % step), 0)
-            source.append(spread // step)
-        place = (at[1] // columns, at[0], *map(clamped, source, spatial), *along, at[1] % columns)
-        return where(counts & inside(source, spatial), load(shares, place), 0)
+    def term(at: Shape, tap: Shape) -> Expr:
+        source, counts = _window_over(at[2:], tap, geometry, spatial)
+        return where(
+            counts, load(shares, (at[1] // columns, at[0], *source, *tap, at[1] % columns)), 0
+        )
 
     return b.reduce("sum", b.shape, taps, term)
 
@@ -134,8 +171,7 @@ def _by_definition(
     depth, columns = x.shape[1] // groups, b.shape[1] // groups
 
     def term(at: Shape, along: Shape) -> Expr:
-        parts = zip(at[2:], along[1:], *geometry, strict=True)
-        source = (out * step - pad + tap * dilation for out, tap, step, pad, dilation in parts)
+        source = _under_tap(at[2:], along[1:], geometry)
         place = (at[0], at[1] // columns * depth + along[0], *source)
         return padded_element(x, place, Const(0, x.dtype)) * load(weight, (at[1], *along))
 
@@ -148,9 +184,9 @@ def convolution(
     x: Value,
     weight: Value,
     bias: Value | None,
-    stride: Sequence[Size],
-    padding: Sequence[Size],
-    dilation: Sequence[Size],
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
     is_transposed: bool,
     _output_padding: object,
     groups: int,
@@ -160,21 +196,106 @@ def convolution(
     for extent in (*x.shape[2:], *b.shape[2:]):
         b.require_at_most(1, extent)
     known = [part for sizes in (weight.shape[2:], *geometry) if (part := fixed(sizes)) is not None]
-    if x.dtype != DType.float32 or is_transposed or axes > 2 or len(known) < 4:
+    is_thin_volume = axes == 3 and weight.shape[0] == groups  # one column fills no tile
+    if x.dtype != DType.float32 or is_transposed or is_thin_volume or len(known) < 4:
         total = (_transposed if is_transposed else _by_definition)(b, x, weight, geometry, groups)
         if bias is None:
             return total
         return b.map(b.shape, lambda at: load(total, at) + load(bias, at[1:2]))
 
     taps, steps, pads, dilations = known
-    x, pads = _absorb_padding(b, x, pads)
+    if axes == 3:
+        x, weight = _with_depth_in_channels(b, x, weight, geometry, groups)
+    else:
+        x, pads = _absorb_padding(b, x, pads)
 
     def pair(sizes: Sequence[int], absent: int) -> tuple[int, int]:
-        return sizes[0] if axes == 2 else absent, sizes[-1]
+        return sizes[-2] if axes > 1 else absent, sizes[-1]
 
     def planar(shape: Shape) -> Shape:
-        return shape if axes == 2 else (*shape[:2], Index.of(1), shape[2])
+        return shape if axes > 1 else (*shape[:2], Index.of(1), shape[2])
 
     window = Window(pair(taps, 1), pair(steps, 1), pair(dilations, 1), pair(pads, 0))
     x, weight = reshape(b, x, planar(x.shape)), reshape(b, weight, planar(weight.shape))
-    return reshape(b, _tuned(b, x, weight, bias, window, groups, planar(b.shape)[2:]), b.shape)
+    result = _tuned(b, x, weight, bias, window, groups, planar(b.shape)[-2:])
+    if axes == 3:
+        return b.map(b.shape, lambda at: load(result, (at[0] * b.shape[2] + at[2], at[1], *at[3:])))
+    return reshape(b, result, b.shape)
+
+
+@decomposes("convolution_backward")
+def convolution_gradients(
+    gradient: torch.Tensor,
+    x: torch.Tensor,
+    weight: torch.Tensor,
+    _bias_shape: object,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    is_transposed: bool,
+    _output_padding: object,
+    groups: int,
+    wanted: Sequence[bool],
+) -> tuple[torch.Tensor | None, ...]:
+    axes = x.dim() - 2
+    stride, padding, dilation = (
+        list(sizes) * (axes // len(sizes)) for sizes in (stride, padding, dilation)
+    )
+
+    def cut(result: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+        return result[:, :, *(slice(extent) for extent in like.shape[2:])]
+
+    def of_input() -> torch.Tensor:
+        # The last pixels may lie under no window; the output padding makes room for them.
+        room = [0 if is_transposed else step - 1 for step in stride]
+        options = stride, padding, dilation, not is_transposed, room, groups
+        return cut(torch.convolution(gradient, weight, None, *options), x)
+
+    def of_weight() -> torch.Tensor:
+        # The sum runs over the batch, which therefore takes the place of the channels.
+        wide, narrow = (gradient, x) if is_transposed else (x, gradient)
+        images = wide.unflatten(1, (groups, -1)).transpose(0, 2).flatten(1, 2)
+        options = dilation, padding, stride, False, [0] * axes, groups
+        result = torch.convolution(images, narrow.transpose(0, 1), None, *options)
+        return cut(result.transpose(0, 1), weight)
+
+    def of_bias() -> torch.Tensor:
+        return gradient.sum([0, *range(2, x.dim())])
+
+    parts = zip((of_input, of_weight, of_bias), wanted, strict=True)
+    return tuple(part().contiguous() if is_wanted else None for part, is_wanted in parts)
+
+
+def _patches(
+    b: Builder, image: Shape, taps: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes
+) -> tuple[Shape, Shape, list[Shape]]:
+    """For `unfold` and `fold`: the taps and the windows along each axis, and their geometry."""
+    geometry = [per_axis(sizes, 2) for sizes in (stride, padding, dilation)]
+    parts = zip(image[-2:], per_axis(taps, 2), *geometry, strict=True)
+    windows = tuple((n + 2 * pad - gap * (t - 1) - 1) // step + 1 for n, t, step, pad, gap in parts)
+    for extent in (*image[-2:], *windows):
+        b.require_at_most(1, extent)
+    return per_axis(taps, 2), windows, geometry
+
+
+@lowers("im2col", keeps_whole=True)
+def unfold(b: Builder, x: Value, *options: Sizes) -> Value:
+    taps, windows, geometry = _patches(b, x.shape, *options)
+
+    def element(at: Shape) -> Expr:
+        source = _under_tap(at[-2:], at[-4:-2], geometry)
+        return padded_element(x, (*at[:-4], *source), Const(0, x.dtype))
+
+    return reshape(b, b.map((*x.shape[:-2], *taps, *windows), element), b.shape)
+
+
+@lowers("col2im", keeps_whole=True)
+def fold(b: Builder, x: Value, _size: object, *options: Sizes) -> Value:
+    taps, windows, geometry = _patches(b, b.shape, *options)
+    patches = reshape(b, x, (*b.shape[:-2], *taps, *windows))
+
+    def term(at: Shape, tap: Shape) -> Expr:
+        source, counts = _window_over(at[-2:], tap, geometry, windows)
+        return where(counts, load(patches, (*at[:-2], *tap, *source)), 0)
+
+    return b.reduce("sum", b.shape, taps, term)

@@ -1,7 +1,10 @@
-"""Pooling."""
+"""Pooling, its gradients, and unpooling."""
 
 import math
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from torchferry.ir.dtype import FLOATS, DType
 from torchferry.ir.index import (
@@ -9,127 +12,257 @@ from torchferry.ir.index import (
     Shape,
     Size,
     as_shape,
+    axes_of,
     clamped,
     flatten,
     maximum,
     minimum,
     product,
+    unflatten,
 )
-from torchferry.ir.scalar import TRUE, Const, Expr, apply, load, position, where
+from torchferry.ir.nodes import Piece
+from torchferry.ir.scalar import TRUE, Const, Expr, apply, load, lookup, position, where
 from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder, scalar
 from torchferry.lower.operators.convolution import per_axis
-from torchferry.lower.operators.views import inside, padded_element
+from torchferry.lower.operators.views import inside
 from torchferry.lower.table import Refusal, lowers
 
 Sizes = Sequence[Size]
+_NO_PLACE = -(2**62)
 
 
 class _Windows:
-    """Sliding windows over a value's last axes."""
+    """A window on the last axes of a tensor, for each element of the pooled one."""
 
+    taps: Shape
+
+    def __init__(self, b: Builder, whole: Shape, pooled: Shape, axes: int) -> None:
+        self.whole, self.pooled, self.split = whole, pooled, len(whole) - axes
+        self.extents = whole[self.split :]
+        for extent in self.extents:
+            b.require_at_most(1, extent)
+
+    def source(self, at: Shape, tap: Sizes) -> Shape:
+        """A tap's position along the pooled axes. It may lie outside."""
+        raise NotImplementedError
+
+    def counts(self, at: Shape, tap: Shape) -> Expr:
+        return inside(self.source(at, tap), self.extents)
+
+    def size(self, at: Shape) -> Index:
+        """What an average divides by."""
+        return product(self.taps)
+
+    def start(self, at: Shape) -> Shape:
+        return self.source(at, [0] * len(self.extents))
+
+    def place(self, at: Shape, tap: Shape) -> Shape:
+        return (*at[: self.split], *map(clamped, self.source(at, tap), self.extents))
+
+
+class _Sliding(_Windows):
     def __init__(
-        self, b: Builder, x: Value, axes: int, taps: Sizes, step: Sizes, pad: Sizes, dilation: Sizes
+        self,
+        b: Builder,
+        whole: Shape,
+        pooled: Shape,
+        axes: int,
+        geometry: tuple[Sizes, Sizes, Sizes, Sizes],
+        counts_padding: bool = False,
+        divisor: int | None = None,
     ) -> None:
-        self.x, self.split = x, x.rank - axes
-        self.extents = x.shape[self.split :]
+        super().__init__(b, whole, pooled, axes)
+        taps, step, pad, dilation = geometry
         self.taps, self.step, self.pad, self.dilation = (
             per_axis(sizes, axes) for sizes in (taps, step or taps, pad, dilation)
         )
-        for extent in (*self.extents, *b.shape[self.split :]):
+        self.margins = self.pad if counts_padding else as_shape([0] * axes)
+        self.divisor = divisor
+        for extent in pooled[self.split :]:
             b.require_at_most(1, extent)
 
     def source(self, at: Shape, tap: Sizes) -> Shape:
         parts = zip(at[self.split :], tap, self.step, self.pad, self.dilation, strict=True)
         return tuple(out * step - pad + dilation * t for out, t, step, pad, dilation in parts)
 
-    def element(self, at: Shape, tap: Shape, fill: float) -> Expr:
-        source = (*at[: self.split], *self.source(at, tap))
-        return padded_element(self.x, source, Const(fill, self.x.dtype))
+    def start(self, at: Shape) -> Shape:
+        """The first tap that does not lie in the padding before the tensor."""
+        firsts = zip(super().start(at), self.dilation, strict=True)
+        return tuple(maximum(first, first % dilation) for first, dilation in firsts)
+
+    def size(self, at: Shape) -> Index:
+        if self.divisor:
+            return Index.of(self.divisor)
+        parts = zip(super().start(at), self.taps, self.extents, self.margins, strict=True)
+        return product(
+            minimum(start + taps, extent + margin) - maximum(start, -margin)
+            for start, taps, extent, margin in parts
+        )
 
 
-def require_floats(x: Value) -> None:
-    if x.dtype not in FLOATS:
-        raise Refusal(f"{x.dtype.name} is not supported here; convert to float first")
+class _Adaptive(_Windows):
+    def __init__(self, b: Builder, whole: Shape, pooled: Shape, axes: int) -> None:
+        super().__init__(b, whole, pooled, axes)
+        self.pairs = list(zip(self.extents, pooled[self.split :], strict=True))
+        self.taps = tuple(old // new + (0 if old % new == 0 else 2) for old, new in self.pairs)
+
+    def source(self, at: Shape, tap: Sizes) -> Shape:
+        parts = zip(at[self.split :], tap, self.pairs, strict=True)
+        return tuple(out * old // new + t for out, t, (old, new) in parts)
+
+    def _lengths(self, at: Shape) -> list[Index]:
+        parts = zip(at[self.split :], self.start(at), self.pairs, strict=True)
+        return [((out + 1) * old + new - 1) // new - start for out, start, (old, new) in parts]
+
+    def counts(self, at: Shape, tap: Shape) -> Expr:
+        return inside(tap, tuple(self._lengths(at)))
+
+    def size(self, at: Shape) -> Index:
+        return product(self._lengths(at))
+
+
+class _Fractional(_Windows):
+    """Evenly spread windows, shifted by a sample from [0, 1) for each plane and axis."""
+
+    def __init__(self, b: Builder, x: Value, taps: Sizes, samples: Value, axes: int) -> None:
+        super().__init__(b, x.shape, b.shape, axes)
+        self.taps, self.samples = per_axis(taps, axes), samples
+        planes = as_shape([1, *x.shape[: self.split]])[-2:]
+        for needed, given in zip(planes, samples.shape[:2], strict=True):
+            b.require_at_most(needed, given)
+        for extent, own, new in zip(self.extents, self.taps, b.shape[self.split :], strict=True):
+            b.require_at_most(new + own - 1, extent)
+        sample = load(samples, axes_of(samples.shape))
+        b.check(samples.shape, (sample >= 0) & (sample < 1), "expected samples from 0 to below 1")
+
+    def source(self, at: Shape, tap: Sizes) -> Shape:
+        plane, dtype, found = (Index.of(0), *at[: self.split])[-2:], self.samples.dtype, []
+        for axis, out in enumerate(at[self.split :]):
+            room, last = self.extents[axis] - self.taps[axis], self.pooled[self.split + axis] - 1
+            # An image lists its width's sample first, and a volume its depth's.
+            sample = load(self.samples, (*plane, Index.of(1 - axis if len(tap) == 2 else axis)))
+            step = scalar(room, dtype) / scalar(maximum(last, 1), dtype)
+            own, first = ((x * step).to(DType.int64) for x in (scalar(out, dtype) + sample, sample))
+            start = where(position(out) < position(last), own - first, position(room))
+            found.append(lookup(start, room + 1) + tap[axis])
+        return tuple(found)
+
+    def counts(self, at: Shape, tap: Shape) -> Expr:
+        return TRUE
+
+
+def _largest(b: Builder, x: Value, windows: _Windows) -> list[Value]:
+    if x.dtype == DType.bool:
+        raise Refusal("bool is not supported here")
+    lowest = -math.inf if x.dtype in FLOATS else np.iinfo(x.dtype.name).min
+
+    def element(at: Shape, tap: Shape) -> Expr:
+        return where(windows.counts(at, tap), load(x, windows.place(at, tap)), lowest)
+
+    def rank(at: Shape, tap: Shape) -> Expr:
+        """Highest for the element that PyTorch reports: the last NaN or the first maximum."""
+        own = element(at, tap)
+        place = position(flatten(windows.source(at, tap), windows.extents))
+        is_largest = windows.counts(at, tap) & apply("eq", own, load(largest, at))
+        return where(apply("ne", own, own), place, where(is_largest, -place, _NO_PLACE))
+
+    def index(at: Shape) -> Expr:
+        """A dilated window may miss the tensor altogether."""
+        start = position(flatten(windows.start(at), windows.extents))
+        return where(load(best, at) > _NO_PLACE, apply("abs", load(best, at)), start)
+
+    largest = b.reduce("max", b.shape, windows.taps, element)
+    best = b.reduce("max", b.shape, windows.taps, rank)
+    return [largest, b.map(b.shape, index)]
+
+
+def _divided(total: Expr, size: Index) -> Expr:
+    return apply("div" if total.dtype in FLOATS else "trunc_div", total, scalar(size, total.dtype))
+
+
+def _average(b: Builder, x: Value, windows: _Windows) -> Value:
+    def term(at: Shape, tap: Shape) -> Expr:
+        return where(windows.counts(at, tap), load(x, windows.place(at, tap)), 0)
+
+    total = b.reduce("sum", b.shape, windows.taps, term)
+    return b.map(b.shape, lambda at: _divided(load(total, at), windows.size(at)))
+
+
+def _zeros(b: Builder) -> Piece:
+    return Piece(b.shape, axes_of(b.shape), Const(0, b.dtype))
+
+
+def _spread(b: Builder, gradient: Value, windows: _Windows) -> Value:
+    """The gradient of an average: each window's share goes to all of its elements."""
+    for own, given in zip(b.shape[: windows.split], gradient.shape, strict=False):
+        b.require_equal(own, given)
+    at, tap = axes_of(gradient.shape), axes_of(windows.taps, gradient.rank)
+    share = where(windows.counts(at, tap), _divided(load(gradient, at), windows.size(at)), 0)
+    shares = Piece(gradient.shape + windows.taps, windows.place(at, tap), share, True, True)
+    return b.assemble([_zeros(b), shares])
+
+
+def _placed(b: Builder, x: Value, indices: Value, axes: int, accumulates: bool) -> Value:
+    """Zeros, with each element of `x` at its index within its plane."""
+    split, at = x.rank - axes, axes_of(x.shape)
+    for own, given in zip(x.shape + x.shape[:split], indices.shape + b.shape[:split], strict=True):
+        b.require_equal(own, given)
+    index, count = load(indices, at), product(b.shape[split:])
+    holds = (index >= 0) & (index < position(count))
+    b.check(x.shape, holds, "expected an index from 0 to \2, got \1", index, position(count - 1))
+    place = (*at[:split], *unflatten(lookup(index, count), b.shape[split:]))
+    return b.assemble([_zeros(b), Piece(x.shape, place, load(x, at), True, accumulates)])
 
 
 def _register_pools(axes: int) -> None:
+    def averaged(b: Builder, whole: Shape, pooled: Shape, options: Sequence[Any]) -> _Windows:
+        taps, step, pad, _ceil, counts_padding, divisor = options
+        return _Sliding(b, whole, pooled, axes, (taps, step, pad, [1]), counts_padding, divisor)
+
     @lowers(f"max_pool{axes}d_with_indices")
     def max_pool(
         b: Builder, x: Value, taps: Sizes, step: Sizes, pad: Sizes, dilation: Sizes, _ceil: bool
     ) -> list[Value]:
-        require_floats(x)
-        windows = _Windows(b, x, axes, taps, step, pad, dilation)
-        largest = b.reduce(
-            "max", b.shape, windows.taps, lambda at, tap: windows.element(at, tap, -math.inf)
-        )
+        return _largest(b, x, _Sliding(b, x.shape, b.shape, axes, (taps, step, pad, dilation)))
 
-        def rank(at: Shape, tap: Shape) -> Expr:
-            """Highest for the element that PyTorch reports: the last NaN or the first maximum."""
-            source = windows.source(at, tap)
-            element = windows.element(at, tap, 0)
-            place = position(flatten(source, windows.extents))
-            is_largest = inside(source, windows.extents) & apply("eq", element, load(largest, at))
-            lowest = Const(-(2**62), DType.int64)
-            return where(apply("ne", element, element), place, where(is_largest, -place, lowest))
+    @lowers(f"adaptive_max_pool{axes}d")
+    def adaptive_max_pool(b: Builder, x: Value, _size: object) -> list[Value]:
+        return _largest(b, x, _Adaptive(b, x.shape, b.shape, axes))
 
-        best = b.reduce("max", b.shape, windows.taps, rank)
-        return [largest, b.map(b.shape, lambda at: apply("abs", load(best, at)))]
+    @lowers(f"fractional_max_pool{axes}d")
+    def fractional_max_pool(
+        b: Builder, x: Value, taps: Sizes, _size: object, samples: Value
+    ) -> list[Value]:
+        return _largest(b, x, _Fractional(b, x, taps, samples, axes))
 
     @lowers(f"avg_pool{axes}d")
-    def average_pool(
-        b: Builder,
-        x: Value,
-        taps: Sizes,
-        step: Sizes,
-        pad: Sizes,
-        _ceil: bool,
-        counts_padding: bool,
-        divisor: int | None,
-    ) -> Value:
-        require_floats(x)
-        windows = _Windows(b, x, axes, taps, step, pad, [1])
-        total = b.reduce("sum", b.shape, windows.taps, lambda at, tap: windows.element(at, tap, 0))
-
-        def count(at: Shape) -> Index:
-            margins = windows.pad if counts_padding else as_shape([0] * axes)
-            starts = windows.source(at, [0] * axes)
-            parts = zip(starts, windows.taps, windows.extents, margins, strict=True)
-            return product(
-                minimum(start + taps, extent + margin) - maximum(start, -margin)
-                for start, taps, extent, margin in parts
-            )
-
-        return b.map(b.shape, lambda at: load(total, at) / scalar(divisor or count(at), x.dtype))
+    def average_pool(b: Builder, x: Value, *options: Any) -> Value:
+        return _average(b, x, averaged(b, x.shape, b.shape, options))
 
     @lowers(f"_adaptive_avg_pool{axes}d")
     def adaptive_average_pool(b: Builder, x: Value, _size: object) -> Value:
-        split = x.rank - axes
-        pairs = list(zip(x.shape[split:], b.shape[split:], strict=True))
-        for extent, _ in pairs:
-            b.require_at_most(1, extent)
+        return _average(b, x, _Adaptive(b, x.shape, b.shape, axes))
 
-        def spans(at: Shape) -> list[tuple[Index, Index]]:
-            ends = (
-                (i * old // new, ((i + 1) * old + new - 1) // new)
-                for i, (old, new) in zip(at[split:], pairs, strict=True)
-            )
-            return [(start, end - start) for start, end in ends]
+    @lowers(f"avg_pool{axes}d_backward")
+    def average_pool_gradient(b: Builder, gradient: Value, x: Value, *options: Any) -> Value:
+        return _spread(b, gradient, averaged(b, x.shape, gradient.shape, options))
 
-        def term(at: Shape, tap: Shape) -> Expr:
-            counts: Expr = TRUE
-            source = []
-            for (start, length), step, (extent, _) in zip(spans(at), tap, pairs, strict=True):
-                counts &= position(step) < position(length)
-                source.append(clamped(start + step, extent))
-            return where(counts, load(x, (*at[:split], *source)), 0)
+    @lowers(f"_adaptive_avg_pool{axes}d_backward")
+    def adaptive_average_pool_gradient(b: Builder, gradient: Value, x: Value) -> Value:
+        return _spread(b, gradient, _Adaptive(b, x.shape, gradient.shape, axes))
 
-        longest = [old // new + (0 if old % new == 0 else 2) for old, new in pairs]
-        total = b.reduce("sum", b.shape, longest, term)
-        return b.map(
-            b.shape,
-            lambda at: load(total, at) / scalar(product(n for _, n in spans(at)), x.dtype),
-        )
+    @lowers(
+        f"max_pool{axes}d_with_indices_backward",
+        f"adaptive_max_pool{axes}d_backward",
+        f"fractional_max_pool{axes}d_backward",
+    )
+    def max_pool_gradient(b: Builder, gradient: Value, *rest: Any) -> Value:
+        return _placed(b, gradient, rest[-1], axes, accumulates=True)
+
+    @lowers(f"max_unpool{axes}d", keeps_whole=True)
+    def unpool(b: Builder, x: Value, indices: Value, *_geometry: object) -> Value:
+        return _placed(b, x, indices, axes, accumulates=False)
 
 
 _register_pools(2)

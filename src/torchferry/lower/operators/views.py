@@ -18,7 +18,7 @@ from torchferry.ir.index import (
 from torchferry.ir.nodes import Piece
 from torchferry.ir.scalar import TRUE, Expr, apply, in_range, load, position, where
 from torchferry.ir.value import Value
-from torchferry.lower.builder import Builder, Scalar, axis_of, fixed, scalar, with_item
+from torchferry.lower.builder import Builder, axis_of, fixed, with_item
 from torchferry.lower.table import Refusal, lowers
 
 
@@ -206,30 +206,6 @@ def inside(at: Sequence[Index], shape: Shape) -> Expr:
 def padded_element(x: Value, at: Sequence[Index], fill: Expr) -> Expr:
     """x[at], or `fill` where `at` lies outside it."""
     return where(inside(at, x.shape), load(x, list(map(clamped, at, x.shape))), fill)
-
-
-@lowers("constant_pad_nd")
-def pad(b: Builder, x: Value, amounts: Sequence[Size], fill: Scalar) -> Value:
-    before = [*amounts[::2], *[0] * (x.rank - len(amounts) // 2)][::-1]
-    filler = scalar(fill, x.dtype)
-    only_adds = all(Index.of(amount).least >= 0 for amount in amounts)
-    if x.count == 0:
-        return b.map(b.shape, lambda _: filler)
-    if only_adds and x.count.least <= 0:  # there may be no element to clamp to
-        at = axes_of(x.shape)
-        moved = Piece(x.shape, tuple(i + n for i, n in zip(at, before, strict=True)), load(x, at))
-        result = b.assemble([Piece(b.shape, axes_of(b.shape), filler), moved])
-    else:
-        for extent, padded in zip(x.shape, b.shape, strict=True):
-            if extent != padded:
-                b.require_at_most(1, extent)
-        result = b.map(
-            b.shape,
-            lambda at: padded_element(x, [i - n for i, n in zip(at, before, strict=True)], filler),
-        )
-    if fill == 0 and only_adds:
-        b.zero_padded[result] = x, as_shape(before)
-    return result
 
 
 def whole(x: Value) -> Piece:
