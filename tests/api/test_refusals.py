@@ -25,7 +25,7 @@ mystery.register_fake(torch.empty_like)
 
 
 def helper(x):
-    return torch.special.zeta(x, x)
+    return torch.poisson(x)
 
 
 def several_unsupported(x):
@@ -39,7 +39,7 @@ def test_every_unsupported_operator_is_listed_with_its_line():
         torchferry.compile(several_unsupported, (X,))
     message = str(caught.value)
     for operator, function, offset in [
-        ("special_zeta", helper, 1),
+        ("poisson", helper, 1),
         ("tests.mystery", several_unsupported, 2),
         ("linalg_eig:", several_unsupported, 3),
         ("linalg_eigh", several_unsupported, 3),
@@ -58,7 +58,7 @@ def test_every_unsupported_operator_is_listed_with_its_line():
         (lambda x: x + torch.rand(4), "aten.rand"),
         (lambda x: x if x.sum() > 0 else -x, r"(?s)control flow.*test_refusals.py"),
         (lambda x: x.as_strided((2, 2), (1, 2)), "aten.as_strided"),
-        (lambda x: x.unique(), "aten._unique2"),
+        (lambda x: x.half().view(torch.int16), "bits of a half type"),
         (lambda x: torch.ones(x.long().sum().item()), "needs a bound"),
         (lambda x: x.to(torch.float8_e5m2).float(), "float8_e5m2 tensors are not supported"),
         (nn.ReLU(inplace=True), "writes to an input"),

@@ -63,3 +63,90 @@ def test_ties_that_pytorch_leaves_open_go_to_the_earlier_element():
     x = awkward(3, 500)
     first = x.argsort(stable=True, descending=True)[:, :9], x.argsort(stable=True)[:, 8]
     assert_matches(lib.session()(x), first)
+
+
+def test_searching():
+    def model(x, edges, steps):
+        ordered, order = edges.sort()
+        return (
+            torch.searchsorted(ordered, x),
+            torch.searchsorted(edges, x, side="right", sorter=order, out_int32=True),
+            torch.searchsorted(ordered[0], 2.5, right=True),
+            torch.bucketize(steps, ordered[1]),
+            torch.bucketize(x, steps[0].sort()[0], right=True),
+            (torch.isin(x, edges), torch.isin(x, edges[0, :3], invert=True), torch.isin(1, steps)),
+            (torch.isin(steps, steps * 2), torch.isin(steps, 2), torch.isin(x, edges[:0])),
+        )
+
+    compile_and_compare(model, lambda: (awkward(3, 9), awkward(3, 14), torch.randint(9, (4, 9))))
+
+
+def test_distinct_elements_and_slices_at_any_length():
+    every = {"return_inverse": True, "return_counts": True}
+
+    def model(x, y):
+        return (
+            (x.unique(**every), x.unique(dim=0, **every), x.unique(dim=-1, **every), y.unique()),
+            (x.unique_consecutive(**every), x.unique_consecutive(dim=0, **every)),
+            (y.unique_consecutive(**every), (x > 0).unique(), y.median(), y.nanmedian()),
+            (torch.nonzero_static(x, size=5, fill_value=-7), torch.isin(x, y)),
+        )
+
+    def make_args(n):
+        return torch.randint(-1, 1, (n + 1, 3), dtype=torch.int8), awkward(n)
+
+    dims = {0: Dim("m", min=1, max=61)}, {0: Dim("n", max=60)}
+    lib = torchferry.compile(model, make_args(7), dynamic_shapes=dims)
+    for n in (0, 1, 2, 60):
+        assert_runs_like(lib, model, *make_args(n))
+
+
+def test_histograms_with_values_on_the_edges():
+    def model(x, weights, edges):
+        return (
+            (x.histc(10, 0, 1), x.histc(7), x.double().histc(20, -1, 1), (x * 0).histc(4)),
+            (*x.histogram(10, range=(0, 1)), *x.histogram(8, weight=weights, density=True)),
+            (*x.histogram(edges.sort()[0], weight=weights), *(x * 0).histogram(3)),
+            (*x[:0].histogram(2), x.log().histc(5, -2, 0)),
+            tuple(torch.histogramdd(x, [2, 3], density=True)),
+            tuple(torch.histogramdd(x, [4, 5], range=[0, 1, -1, 1], weight=weights[:, 0])),
+        )
+
+    def make_args():
+        return torch.randint(-12, 13, (200, 2)) / 10, torch.rand(200, 2), torch.randperm(6) / 5
+
+    lib = compile_and_compare(model, make_args)
+    x, *rest = make_args()
+    with pytest.raises(torchferry.InputError, match="finite range"):
+        lib.session()(x / 0, *rest)
+
+
+def test_counts_and_repeats_need_a_bound_and_keep_to_it():
+    def model(numbers, x):
+        counts, sums = numbers.bincount(minlength=3), numbers.bincount(x)
+        repeated = x.repeat_interleave(numbers)
+        for result in (counts, sums, repeated):
+            torch._check(result.shape[0] <= 12)
+        exact = x.repeat_interleave(numbers * 0 + 2, output_size=8)
+        return counts, sums, repeated, exact, numbers.byte().bincount(x.double())
+
+    x = torch.randn(4)
+    lib = torchferry.compile(model, (torch.tensor([1, 2, 3, 4]), x))
+    for numbers in ([0, 0, 0, 0], [11, 0, 1, 0], [2, 2, 0, 5]):
+        assert_runs_like(lib, model, torch.tensor(numbers), x)
+    for numbers, message in [([0, -1, 0, 0], "got -1"), ([12] * 4, "got 12"), ([5] * 4, "got 20")]:
+        with pytest.raises(torchferry.InputError, match=message):
+            lib.session()(torch.tensor(numbers), x)
+    with pytest.raises(torchferry.UnsupportedError, match="needs a bound"):
+        torchferry.compile(lambda numbers: numbers.bincount(), (torch.tensor([1, 2]),))
+
+
+def test_quantiles():
+    def model(x, shares):
+        kinds = "linear", "lower", "higher", "midpoint", "nearest"
+        x = x.where(x > -1, math.nan)
+        return [x.nanquantile(shares, 1, interpolation=kind) for kind in kinds], x.quantile(0.3, 0)
+
+    lib = compile_and_compare(model, lambda: (torch.randn(3, 9), torch.rand(4)))
+    with pytest.raises(torchferry.InputError, match="quantiles from 0 to 1"):
+        lib.session()(torch.randn(3, 9), torch.full((4,), -0.01))

@@ -44,7 +44,7 @@ _FLOAT_AND_CONSTANT = {"max": "{0} < {1} ? {1} : {0}", "min": "{0} > {1} ? {1} :
 _BUILTINS = {"abs": "fabs"} | {
     name: name for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")
 }
-_VECTOR_FUNCTIONS = ("exp", "expm1", "log", "log1p", "tanh", "erf")
+_VECTOR_FUNCTIONS = ("exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos")
 
 
 def operation(op: str, dtype: DType, operands: Sequence[str]) -> str:

@@ -1,10 +1,7 @@
 """C for the nodes that are loops. They are shaped so that the C compiler vectorises them."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-
-import numpy as np
 
 from torchferry.codegen.expressions import Writer, operation
 from torchferry.codegen.kernel import ENTRY, NAME, SIZES, Kernel, loop_functions
@@ -12,7 +9,7 @@ from torchferry.codegen.literals import c_number, c_type
 from torchferry.codegen.nests import Nest
 from torchferry.ir.dtype import FLOATS, DType
 from torchferry.ir.index import Index, Shape, Symbol, axes_of, flatten, product
-from torchferry.ir.nodes import Assemble, Map, Piece, Reduce, Scan
+from torchferry.ir.nodes import Assemble, Map, Piece, Reduce, Scan, identity
 from torchferry.ir.scalar import Expr, index_of, position
 from torchferry.ir.value import Value
 from torchferry.kernels.microkernels import indented
@@ -39,14 +36,7 @@ def nested(writer: Writer, extents: Shape, axes: range) -> Iterator[None]:
 
 
 def _identity(kind: str, dtype: DType) -> str:
-    if kind in ("sum", "prod"):
-        return str(int(kind == "prod"))
-    if dtype in FLOATS:
-        return c_number(math.inf if kind == "min" else -math.inf, dtype)
-    if dtype == DType.bool:
-        return str(int(kind == "min"))
-    limits = np.iinfo(dtype.name)
-    return c_number(limits.min if kind == "max" else limits.max, dtype)
+    return c_number(identity(kind, dtype).number, dtype)
 
 
 class _Total:
@@ -128,7 +118,7 @@ class _LoopKernel:
         with self.shared(nest, len(nest.extents), not piece.may_repeat) as writer:
             element, target = writer.expr(nest.exprs[1]), self.target(writer, nest.exprs[0])
             if piece.accumulates:
-                element = operation(piece.combine, self.output.dtype, (target, element))
+                element = operation(_COMBINE[piece.kind], self.output.dtype, (target, element))
             writer.line(f"{target} = {element};")
 
 

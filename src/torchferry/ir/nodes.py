@@ -7,8 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+import numpy as np
+
+from torchferry.ir.dtype import FLOATS, DType
 from torchferry.ir.index import Index, Shape, Symbol, axes_of, product
-from torchferry.ir.scalar import Expr, Load, index_of, position
+from torchferry.ir.scalar import Const, Expr, Load, index_of, position
 from torchferry.ir.value import Value, View
 
 OnExpr = Callable[[Expr], Expr]
@@ -86,6 +89,18 @@ class Map(Loop):
     """output[axes] = body. Views are maps too, so fusing them is composition."""
 
 
+def identity(kind: str, dtype: DType) -> Const:
+    """What a reduction starts from."""
+    if kind in ("sum", "prod"):
+        return Const(kind == "prod", dtype)
+    if dtype in FLOATS:
+        return Const(math.inf if kind == "min" else -math.inf, dtype)
+    if dtype == DType.bool:
+        return Const(kind == "min", dtype)
+    limits = np.iinfo(dtype.name)
+    return Const(limits.max if kind == "min" else limits.min, dtype)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Reduce(Loop):
     """Combines `body` over further axes: sum, prod, max, min, argmax or argmin."""
@@ -116,8 +131,8 @@ class Piece:
     may_repeat: bool = False
     """Whether two points may have one place. They are then written in order, by one thread."""
     accumulates: bool = False
-    combine: str = "add"
-    """The operation that accumulates."""
+    kind: str = "sum"
+    """How it accumulates, as in `Reduce`."""
 
 
 @dataclass(frozen=True, kw_only=True)

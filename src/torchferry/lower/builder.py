@@ -31,6 +31,8 @@ class Builder:
         self.origin = Origin("")
         self.results: list[Value] = []
         """The types and shapes that PyTorch gives the current operator's results."""
+        self.most_length: int | None = None
+        """The bound that the program puts on the length of a result that is a vector."""
         self.used: set[int] = set()
         """Which of several results the program goes on to read."""
         self.input_names: tuple[str, ...] = ()
@@ -72,6 +74,12 @@ class Builder:
         symbol = self.symbol(name, least, most, is_from_data=True)
         self.add(SetSize(output=self.nothing(), symbol=symbol, number=number))
         return Index.of(symbol)
+
+    def stated_bound(self) -> int:
+        """For a result whose length nothing else bounds."""
+        if self.most_length is None:
+            raise Refusal("its result needs a bound: add torch._check(result.shape[0] <= ...)")
+        return self.most_length
 
     @contextmanager
     def region(self) -> Iterator[list[Node]]:
@@ -136,8 +144,14 @@ class Builder:
         output = self.value(DType.int64 if kind.startswith("arg") else body.dtype, outer)
         return self.add(Reduce(output=output, kind=kind, extents=inner, body=body))
 
-    def assemble(self, pieces: Iterable[Piece]) -> Value:
-        output = self.value(self.dtype, self.shape)
+    def assemble(
+        self,
+        pieces: Iterable[Piece],
+        dtype: DType | None = None,
+        shape: Iterable[Size] | None = None,
+    ) -> Value:
+        """By default, in the type and shape of the operator's result."""
+        output = self.value(dtype or self.dtype, self.shape if shape is None else shape)
         return self.add(Assemble(output=output, pieces=tuple(pieces)))
 
     def routine(

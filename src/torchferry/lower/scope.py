@@ -13,31 +13,19 @@ from torchferry.ir.index import Index
 from torchferry.ir.nodes import Origin
 from torchferry.ir.scalar import Expr, apply, position
 from torchferry.ir.value import Value
-from torchferry.lower import folding
+from torchferry.lower import folding, strides
 from torchferry.lower.builder import Builder
 from torchferry.lower.complex import Complex, as_traced, is_complex, lowering_for
 from torchferry.lower.refusals import Refusals, origin_of
-from torchferry.lower.sizes import MOST_NUMBER, SYMBOLIC, Sizes
+from torchferry.lower.sizes import MOST_NUMBER, SYMBOLIC, Sizes, most_length
 from torchferry.lower.table import SETS_SIZES, Refusal
 from torchferry.lower.types import array_of, dtype_of, stored_dtype_of
+
+_READ_BITS = ("aten.view.dtype", "aten.view_copy.dtype", "aten.nextafter.default")
 
 
 class _Unknown(Exception):
     """An argument comes from an operator that was refused, and has no type that we can hold."""
-
-
-def _is_unchanged(view: fx.Node) -> bool:
-    """Whether as_strided restates only the strides of axes of length 1, as pooling a channels-last
-    tensor does. Any other use depends on how the caller's tensors lie in memory."""
-
-    def layout(node: fx.Node) -> list[str]:
-        example = node.meta["val"]
-        steps = [
-            s if str(n) != "1" else 0 for n, s in zip(example.shape, example.stride(), strict=True)
-        ]
-        return list(map(str, (*example.shape, *steps, example.storage_offset())))
-
-    return layout(view) == layout(view.all_input_nodes[0])
 
 
 def _used_results(node: fx.Node) -> set[int]:
@@ -131,8 +119,10 @@ class Scope:
                     results[node] = results[whole][index]
         elif name.startswith("aten.") and folding.can_fold(node, self.folded):
             self.folded[node] = folding.fold(node, self.folded, self.builder.widens_halves)
-        elif name == "aten.as_strided.default" and _is_unchanged(node):
+        elif name == "aten.as_strided.default" and strides.is_unchanged(node):
             self.lowered[node] = self.argument(node.args[0])
+        elif name in strides.OPERATORS:
+            self._address_memory(node)
         elif name == "aten._local_scalar_dense.default" and isinstance(example, SYMBOLIC):
             self.builder.input_names = self.sources.get(node.all_input_nodes[0], ())
             self.sizes.read(self.builder, example, self.argument(node.args[0]))
@@ -143,6 +133,13 @@ class Scope:
                 self.lowered[node] = self.sizes.scalar(example)
         else:
             self._call(node, name, example)
+
+    def _address_memory(self, node: fx.Node) -> None:
+        self.lowered[node] = self.typed(node.meta["val"])  # a stand-in, should it be refused
+        view = node.all_input_nodes[0]
+        owner = strides.owner_of(view, self.folded)
+        memory = strides.Memory(self.builder, self.sizes, self.argument(owner), owner.meta["val"])
+        self.lowered[node] = strides.lower_strided(memory, view.meta["val"], self._arguments(node))
 
     def _require_divisor(self, node: fx.Node) -> None:
         if node.target in (operator.floordiv, operator.mod, operator.truediv):
@@ -164,10 +161,15 @@ class Scope:
             ]
             self.lowered[node] = stand_ins if is_many else next(iter(stand_ins), None)
         lowering = lowering_for(node)
+        if name in _READ_BITS and any(
+            is_half(n.meta["val"]) for n in (node, *node.all_input_nodes)
+        ):
+            raise Refusal("it works on the bits of a half type, which is held as float32")
         arguments = self._arguments(node)
         if name not in SETS_SIZES:
             builder.results = list(map(self.typed, examples))
         builder.input_names = self._culprits(node)
+        builder.most_length = most_length(example)
         builder.used = _used_results(node)
         result = as_traced(builder, lowering(builder, *arguments), example)
         got = [result] if isinstance(result, Value | Complex) else result or []

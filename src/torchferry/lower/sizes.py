@@ -52,6 +52,16 @@ MOST_NUMBER = 2**31
 """The bound on an integer read from data, where the model states none."""
 
 
+def most_length(example: object) -> int | None:
+    """The bound that tracing found for a vector's length."""
+    if not isinstance(example, torch.Tensor) or example.dim() != 1:
+        return None
+    length: Any = example.shape[0]
+    if isinstance(length, torch.SymInt):
+        length = length.node.shape_env.bound_sympy(length.node.expr).upper
+    return int(length) if length < MOST_NUMBER else None
+
+
 class Sizes:
     def __init__(self, symbols: Mapping[sympy.Symbol, Index]) -> None:
         self.symbols = dict(symbols)

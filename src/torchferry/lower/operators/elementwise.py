@@ -33,7 +33,7 @@ def _evaluate(b: Builder, formula: Formula, dtype: DType, *arguments: Any) -> Va
     return b.map(b.shape, element)
 
 
-def _common_type(left: Argument, right: Argument) -> DType:
+def common_type(left: Argument, right: Argument) -> DType:
     def stand_in(argument: Argument) -> Any:
         if isinstance(argument, Value):
             return torch.empty([1][: argument.rank], dtype=getattr(torch, argument.dtype.name))
@@ -76,10 +76,6 @@ def is_nan(x: Expr) -> Expr:
     return _unequal(x, x)
 
 
-def converted(b: Builder, x: Value, dtype: DType) -> Value:
-    return x if x.dtype == dtype else b.map(x.shape, lambda at: load(x, at).to(dtype))
-
-
 def _rounding(name: str) -> Formula:
     return lambda x: apply(name, x) if x.dtype in FLOATS else x
 
@@ -91,6 +87,10 @@ def _clamp(x: Expr, low: Expr | None, high: Expr | None) -> Expr:
 
 def _ignoring_nan(name: str) -> Formula:
     return lambda x, y: where(is_nan(x), y, where(is_nan(y), x, apply(name, x, y)))
+
+
+def _has_minus(x: Expr) -> Expr:
+    return (apply("copysign", 1, x) if x.dtype in FLOATS else x) < 0
 
 
 _SAME_NAME = """
@@ -112,7 +112,7 @@ for _name, _formula in {
     "gt": Expr.__gt__,
     "ge": Expr.__ge__,
 }.items():
-    _register(f"{_name}.Tensor {_name}.Scalar", _formula, _common_type)
+    _register(f"{_name}.Tensor {_name}.Scalar", _formula, common_type)
 
 _register("round", _rounding("rint"))
 _register("bitwise_not logical_not", _op("not"))
@@ -132,6 +132,14 @@ _register("sigmoid", lambda x: 1 / (1 + apply("exp", -x)))
 _register("reciprocal", lambda x: 1 / x)
 _register("rsqrt", lambda x: 1 / apply("sqrt", x))
 _register("exp2", lambda x: apply("pow", 2, x))
+_register("signbit", _has_minus, lambda x: x.dtype)
+_register("angle", lambda x: where(is_nan(x), x, (x < 0).to(x.dtype) * math.pi))
+_register("gcd", _op("tf_gcd"))
+_register("lcm", lambda x, y: apply("abs", apply("trunc_div", x, apply("tf_gcd", x, y)) * y))
+for _side in ("left", "right"):
+    for _name in ("Tensor", "Tensor_Scalar", "Scalar_Tensor"):
+        _register(f"bitwise_{_side}_shift.{_name}", _op(f"tf_shift_{_side}"))
+    _register(f"__{_side[0]}shift__.Tensor __{_side[0]}shift__.Scalar", _op(f"tf_shift_{_side}"))
 _register("sign", lambda x: (x > 0).to(x.dtype) - (x < 0).to(x.dtype))
 _register("isnan", is_nan, lambda x: x.dtype)
 _register(
@@ -139,6 +147,50 @@ _register(
     lambda x: _equal(apply("abs", x), math.inf) if x.dtype in FLOATS else FALSE,
     lambda x: x.dtype,
 )
+
+
+@arithmetic("hypot")
+def hypot(x: Expr, y: Expr) -> Expr:
+    """In doubles, which are scaled by a power of two if their squares would leave the range."""
+    first, second = (apply("abs", side.to(DType.float64)) for side in (x, y))
+    scale: Expr = Const(1, DType.float64)
+    if x.dtype == DType.float64:
+        larger = apply("max", first, second)
+        scale = where(larger > 2.0**500, 2.0**-600, where(larger < 2.0**-400, 2.0**600, scale))
+    length = apply("sqrt", (first * scale) * (first * scale) + (second * scale) * (second * scale))
+    return where(_equal(first, math.inf) | _equal(second, math.inf), math.inf, length / scale)
+
+
+@arithmetic("nextafter")
+def nextafter(x: Expr, toward: Expr) -> Expr:
+    return apply("tf_next_float" if x.dtype == DType.float32 else "tf_next_double", x, toward)
+
+
+@lowers("ldexp.Tensor")
+def ldexp(b: Builder, x: Value, exponent: Value) -> Value:
+    if x.dtype in FLOATS and exponent.dtype not in FLOATS:
+        return _evaluate(b, _op("tf_scale"), DType.float64, x, exponent)
+    return _evaluate(b, lambda x, n: x * apply("pow", 2, n), b.dtype, x, exponent)
+
+
+@lowers("frexp.Tensor")
+def frexp(b: Builder, x: Value) -> list[Value]:
+    return [
+        b.map(x.shape, lambda at: apply("tf_mantissa", load(x, at))),
+        b.map(x.shape, lambda at: apply("tf_exponent", load(x, at)).to(DType.int32)),
+    ]
+
+
+@lowers("round.decimals")
+def round_to_decimals(b: Builder, x: Value, decimals: int) -> Value:
+    if x.dtype not in FLOATS:
+        if decimals:
+            raise Refusal("PyTorch does not round integers to decimals")
+        return x
+    scale = float(f"1e{abs(decimals)}")
+    if decimals < 0:
+        return _evaluate(b, lambda x: apply("rint", x / scale) * scale, b.dtype, x)
+    return _evaluate(b, lambda x: apply("rint", x * scale) / scale, b.dtype, x)
 
 
 @arithmetic("gelu")

@@ -3,15 +3,17 @@
 import math
 from collections.abc import Callable, Sequence
 
+import torch
+
 from torchferry.ir.dtype import DType
 from torchferry.ir.index import Index, Shape, axes_of, product
 from torchferry.ir.nodes import Scan, Softmax
 from torchferry.ir.scalar import Expr, apply, load, position, where
 from torchferry.ir.value import Value, View
 from torchferry.lower.builder import Builder, Scalar, axis_of, scalar
-from torchferry.lower.operators.elementwise import converted, is_nan
+from torchferry.lower.operators.elementwise import is_nan
 from torchferry.lower.operators.views import reshape
-from torchferry.lower.table import lowers
+from torchferry.lower.table import decomposes, lowers
 
 Dims = Sequence[int] | int | None
 
@@ -62,6 +64,24 @@ class Along:
         divisor = apply("max", freedom, 0).to(mean.dtype)
         return self.then(self.reduce("sum", square), lambda element: element / divisor)
 
+    def norm(self, order: float, dtype: DType) -> Value:
+        def term(at: Shape) -> Expr:
+            size = apply("abs", load(self.x, at).to(dtype))
+            if order == 0:
+                return apply("ne", size, 0).to(dtype)
+            if order == 2:
+                return size * size
+            return size if order in (1, math.inf, -math.inf) else apply("pow", size, order)
+
+        def root(total: Expr) -> Expr:
+            return apply("sqrt", total) if order == 2 else apply("pow", total, 1 / order)
+
+        if math.isinf(order):
+            self.b.require_at_most(1, self.count)
+            return self.reduce("max" if order > 0 else "min", term)
+        total = self.reduce("sum", term)
+        return total if order in (0, 1) else self.then(total, root)
+
 
 def _result(b: Builder, reduced: Value) -> Value:
     return reshape(b, reduced, b.shape)
@@ -88,13 +108,16 @@ for _name, _lowering in {"sum": sum_, "prod": prod, "mean": mean}.items():
     lowers(_name)(lambda b, x, dtype, lowering=_lowering: lowering(b, x, None, False, dtype))
 
 
-@lowers("any", "any.dim", "any.dims")
+@lowers("any", "any.dim", "any.dims", "_is_any_true")
 def any_(b: Builder, x: Value, dims: Dims = None, _keep: bool = False) -> Value:
     if dims == []:  # unlike the other reductions, this then reduces nothing
         return b.map(x.shape, lambda at: load(x, at).to(DType.bool).to(b.dtype))
     along = Along(b, x, dims)
     found = along.reduce("max", along.typed(DType.bool))
     return _result(b, along.then(found, lambda element: element.to(b.dtype)))
+
+
+decomposes("_is_all_true")(torch.all)
 
 
 def _register_extremes(kind: str) -> None:
@@ -132,24 +155,7 @@ def var(b: Builder, x: Value, dims: Dims, correction: Scalar | None, keep: bool)
 
 @lowers("linalg_vector_norm")
 def norm(b: Builder, x: Value, order: float, dims: Dims, _keep: bool, _dtype: object) -> Value:
-    along = Along(b, x, dims)
-
-    def term(at: Shape) -> Expr:
-        size = apply("abs", load(x, at).to(b.dtype))
-        if order == 0:
-            return apply("ne", size, 0).to(b.dtype)
-        if order == 2:
-            return size * size
-        return size if order in (1, math.inf, -math.inf) else apply("pow", size, order)
-
-    def root(total: Expr) -> Expr:
-        return apply("sqrt", total) if order == 2 else apply("pow", total, 1 / order)
-
-    if math.isinf(order):
-        b.require_at_most(1, along.count)
-        return _result(b, along.reduce("max" if order > 0 else "min", term))
-    total = along.reduce("sum", term)
-    return _result(b, total if order in (0, 1) else along.then(total, root))
+    return _result(b, Along(b, x, dims).norm(order, b.dtype))
 
 
 def running(b: Builder, kind: str, x: Value, dim: int) -> Value:
@@ -162,7 +168,7 @@ def running(b: Builder, kind: str, x: Value, dim: int) -> Value:
 def _register_scan(name: str, kind: str) -> None:
     @lowers(name)
     def scan(b: Builder, x: Value, dim: int, _dtype: object = None) -> Value:
-        return running(b, kind, converted(b, x, b.dtype), dim)
+        return running(b, kind, b.converted(x, b.dtype), dim)
 
 
 _register_scan("cumsum", "sum")

@@ -1,24 +1,26 @@
 """Operators that put elements in order. Among equals, the earlier comes first."""
 
+import math
 from collections.abc import Callable
 
 from torchferry.ir.dtype import FLOATS, DType
-from torchferry.ir.index import Index, Shape, Size, maximum, minimum, product
+from torchferry.ir.index import Index, Shape, Size, as_shape, axes_of, maximum, minimum, product
 from torchferry.ir.scalar import Expr, apply, load, lookup, position, where
 from torchferry.ir.value import Value
-from torchferry.lower.builder import Builder, axis_of, with_item
-from torchferry.lower.operators.elementwise import converted, is_nan
+from torchferry.lower.builder import Builder, Scalar, axis_of, scalar, with_item
+from torchferry.lower.operators.elementwise import is_nan
 from torchferry.lower.operators.reductions import running
-from torchferry.lower.operators.views import at_least_1d, permute, reshape
+from torchferry.lower.operators.views import at_least_1d, flat, never_empty, permute, reshape
 from torchferry.lower.table import lowers
 
 COMPARISON_COST = 20
 """Roughly the operations that sorting or searching spends on one element."""
+_ROUNDINGS = {"lower": "floor", "higher": "ceil", "nearest": "rint"}
 
 
 def widened(b: Builder, x: Value) -> Value:
     """In one of the two types that the routines compare."""
-    return converted(b, x, DType.float64 if x.dtype in FLOATS else DType.int64)
+    return b.converted(x, DType.float64 if x.dtype in FLOATS else DType.int64)
 
 
 class Rows:
@@ -65,15 +67,16 @@ class Rows:
             lambda row, column: is_nan(load(self.matrix, row + column)).to(DType.int64),
         )
 
-    def results(self, places: Value) -> list[Value]:
-        """The elements at `places`, and the places, in the shape of the operator's results."""
+    def restored(self, matrix: Value) -> Value:
+        """Rows of any length, put back along the axis."""
         axes = list(range(len(self.outer)))
         axes.insert(self.axis, len(axes))
-        shape = (*self.outer, places.shape[1])
-        return [
-            reshape(self.b, permute(self.b, reshape(self.b, matrix, shape), axes), self.b.shape)
-            for matrix in (self.taken(places), places)
-        ]
+        return permute(self.b, reshape(self.b, matrix, (*self.outer, matrix.shape[1])), axes)
+
+    def results(self, places: Value) -> list[Value]:
+        """The elements at `places`, and the places, in the shape of the operator's results."""
+        matrices = self.taken(places), places
+        return [reshape(self.b, self.restored(matrix), self.b.shape) for matrix in matrices]
 
 
 @lowers("sort")
@@ -119,11 +122,50 @@ def _register_median(name: str, skips_nan: bool) -> None:
 
     @lowers(name)
     def overall(b: Builder, x: Value) -> Value:
-        return along(b, reshape(b, x, [x.count]), 0)[0]
+        return along(b, never_empty(b, flat(b, x), math.nan), 0)[0]
 
 
 _register_median("median", skips_nan=False)
 _register_median("nanmedian", skips_nan=True)
+
+
+def _between(low: Expr, high: Expr, weight: Expr) -> Expr:
+    return where(weight < 0.5, low + (high - low) * weight, high - (high - low) * (1 - weight))
+
+
+def _register_quantile(name: str, skips_nan: bool) -> None:
+    @lowers(name, f"{name}.scalar", keeps_whole=True)
+    def quantile(
+        b: Builder, x: Value, wanted: Value | Scalar, dim: int | None, _keep: bool, method: str
+    ) -> Value:
+        rows = Rows(b, flat(b, x), 0) if dim is None else Rows(b, x, dim)
+        b.require_at_most(1, x.count)
+        ordered, nans = rows.taken(rows.order()), rows.nan_counts()
+        shape = as_shape([wanted.count if isinstance(wanted, Value) else 1, rows.count])
+        which, row = axes_of(shape)
+        share = (
+            load(flat(b, wanted), [which]) if isinstance(wanted, Value) else scalar(wanted, x.dtype)
+        )
+        b.check(shape[:1], (share >= 0) & (share <= 1), "expected quantiles from 0 to 1")
+        last, nan_count = position(rows.length - 1), load(nans, [row])
+        if skips_nan:
+            rank = share * apply("max", last - nan_count, 0).to(x.dtype)
+        else:
+            rank = where(nan_count > 0, 1, share) * last.to(x.dtype)
+
+        def rounded(rounding: str) -> Expr:
+            return load(ordered, (row, lookup(apply(rounding, rank), rows.length)))
+
+        if method in _ROUNDINGS:
+            body = rounded(_ROUNDINGS[method])
+        else:
+            weight = rank - apply("floor", rank) if method == "linear" else scalar(0.5, x.dtype)
+            body = _between(rounded("floor"), rounded("ceil"), weight)
+        return reshape(b, b.map(shape, lambda _: body), b.shape)
+
+
+_register_quantile("quantile", skips_nan=False)
+_register_quantile("nanquantile", skips_nan=True)
 
 
 @lowers("mode")

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+import torch
+
 from torchferry.ir.index import (
     Index,
     Shape,
@@ -16,10 +18,10 @@ from torchferry.ir.index import (
     unflatten,
 )
 from torchferry.ir.nodes import Piece
-from torchferry.ir.scalar import TRUE, Expr, apply, in_range, load, position, where
+from torchferry.ir.scalar import TRUE, Expr, Number, apply, in_range, load, position, where
 from torchferry.ir.value import Value
-from torchferry.lower.builder import Builder, axis_of, fixed, with_item
-from torchferry.lower.table import Refusal, lowers
+from torchferry.lower.builder import Builder, axis_of, fixed, scalar, with_item
+from torchferry.lower.table import Refusal, decomposes, lowers
 
 
 def _matching_runs(left: Shape, right: Shape) -> Iterator[tuple[slice, slice]]:
@@ -55,6 +57,18 @@ def at_least_1d(b: Builder, x: Value) -> Value:
     return reshape(b, x, x.shape or [1])
 
 
+def flat(b: Builder, x: Value) -> Value:
+    return reshape(b, x, [x.count])
+
+
+def never_empty(b: Builder, vector: Value, fill: Number) -> Value:
+    """With one element in place of none, so that a clamped index can always be read."""
+    if vector.count.least > 0:
+        return vector
+    spare = filling(as_shape([1]), scalar(fill, vector.dtype))
+    return b.assemble([spare, whole(vector)], vector.dtype, [maximum(vector.count, 1)])
+
+
 def broadcast_to(b: Builder, x: Value, sizes: Iterable[Size]) -> Value:
     shape = as_shape(sizes)
     return x if shape == x.shape else b.map(shape, lambda at: b.broadcast(x, at, shape))
@@ -71,7 +85,7 @@ def permute(b: Builder, x: Value, dims: Sequence[int]) -> Value:
     )
 
 
-@lowers("view", "view_copy", "_unsafe_view", "unsqueeze")
+@lowers("view", "view_copy", "_unsafe_view", "_reshape_copy", "unsqueeze")
 def view(b: Builder, x: Value, _shape: object) -> Value:
     return reshape(b, x, b.shape)
 
@@ -85,8 +99,8 @@ def squeeze(b: Builder, x: Value, dims: Sequence[int] | int) -> Value:
     return reshape(b, x, b.shape)
 
 
-@lowers("alias", "clone", "detach", "lift_fresh_copy")
-def same(b: Builder, x: Value, _memory_format: object = None) -> Value:
+@lowers("alias", "clone", "detach", "detach_copy", "lift_fresh_copy", "prims::copy_strided")
+def same(b: Builder, x: Value, _layout: object = None) -> Value:
     return x
 
 
@@ -157,6 +171,32 @@ def split(b: Builder, x: Value, lengths: Sequence[Size], dim: int) -> list[Value
     return parts
 
 
+@decomposes("narrow_copy")
+def narrow_copy(x: torch.Tensor, dim: int, start: int, length: int) -> torch.Tensor:
+    return x.narrow(dim, start, length).clone(memory_format=torch.contiguous_format)
+
+
+@decomposes("split_copy.Tensor")
+def split_copy(x: torch.Tensor, length: int, dim: int = 0) -> list[torch.Tensor]:
+    return [
+        part.clone(memory_format=torch.contiguous_format) for part in torch.split(x, length, dim)
+    ]
+
+
+@decomposes("unbind_copy.int")
+def unbind_copy(x: torch.Tensor, dim: int = 0) -> list[torch.Tensor]:
+    return [part.clone(memory_format=torch.contiguous_format) for part in x.unbind(dim)]
+
+
+@lowers("view.dtype", "view_copy.dtype")
+def reinterpret(b: Builder, x: Value, _dtype: object) -> Value:
+    size = x.count * x.dtype.bytes
+    b.require_equal(size, product(b.shape) * b.dtype.bytes)
+    results = [(b.dtype, (1, product(b.shape)))]
+    (copy,) = b.routine("tf_copy_bytes", [reshape(b, x, (1, x.count))], results, [size], size)
+    return reshape(b, copy, b.shape)
+
+
 @lowers("flip")
 def flip(b: Builder, x: Value, dims: Sequence[int]) -> Value:
     axes = {axis_of(x, dim) for dim in dims}
@@ -183,17 +223,28 @@ def unfold(b: Builder, x: Value, dim: int, size: Size, step: Size) -> Value:
     return b.map(b.shape, lambda at: load(x, with_item(at[:-1], axis, at[axis] * step + at[-1])))
 
 
-@lowers("diagonal", "diagonal_copy")
-def diagonal(b: Builder, x: Value, offset: int, first: int, second: int) -> Value:
-    starts = {axis_of(x, first): max(-offset, 0), axis_of(x, second): max(offset, 0)}
+def _on_diagonal(b: Builder, x: Value, offset: int, dims: Sequence[int], shape: Shape) -> Shape:
+    """The position in `x` of each element of a diagonal of that shape."""
+    starts = {axis_of(x, dims[0]): max(-offset, 0), axis_of(x, dims[1]): max(offset, 0)}
     room = [x.shape[axis] - start for axis, start in starts.items()]
-    b.require_equal(maximum(minimum(*room), 0), b.shape[-1])
+    others = [extent for axis, extent in enumerate(x.shape) if axis not in starts]
+    for own, given in zip((*others, maximum(minimum(*room), 0)), shape, strict=True):
+        b.require_equal(own, given)
+    at = axes_of(shape)
+    rest = iter(at)
+    return tuple(at[-1] + starts[a] if a in starts else next(rest) for a in range(x.rank))
 
-    def element(at: Shape) -> Expr:
-        rest = iter(at)
-        return load(x, [at[-1] + starts[a] if a in starts else next(rest) for a in range(x.rank)])
 
-    return b.map(b.shape, element)
+@lowers("diagonal", "diagonal_copy")
+def diagonal(b: Builder, x: Value, offset: int, *dims: int) -> Value:
+    return b.map(b.shape, lambda _: load(x, _on_diagonal(b, x, offset, dims, b.shape)))
+
+
+@lowers("diagonal_scatter")
+def diagonal_scatter(b: Builder, x: Value, source: Value, offset: int, *dims: int) -> Value:
+    place = _on_diagonal(b, x, offset, dims, source.shape)
+    body = load(source, axes_of(source.shape)).to(x.dtype)
+    return b.assemble([whole(x), Piece(source.shape, place, body)])
 
 
 def inside(at: Sequence[Index], shape: Shape) -> Expr:
@@ -211,6 +262,10 @@ def padded_element(x: Value, at: Sequence[Index], fill: Expr) -> Expr:
 def whole(x: Value) -> Piece:
     at = axes_of(x.shape)
     return Piece(x.shape, at, load(x, at))
+
+
+def filling(shape: Shape, fill: Expr) -> Piece:
+    return Piece(shape, axes_of(shape), fill)
 
 
 @lowers("cat")
@@ -233,6 +288,8 @@ def slice_scatter(
     axis, at = axis_of(x, dim), axes_of(source.shape)
     if source.rank != x.rank:
         raise Refusal("the source must have the slice's shape")
+    for other in set(range(x.rank)) - {axis}:
+        b.require_equal(source.shape[other], x.shape[other])
     first = _slice_start(b, x.shape[axis], start, end, step, source.shape[axis])
     place = with_item(at, axis, first + at[axis] * step)
     return b.assemble([whole(x), Piece(source.shape, place, load(source, at).to(x.dtype))])
@@ -241,5 +298,7 @@ def slice_scatter(
 @lowers("select_scatter")
 def select_scatter(b: Builder, x: Value, source: Value, dim: int, index: Size) -> Value:
     axis, at = axis_of(x, dim), axes_of(source.shape)
+    for given, own in zip(source.shape, x.shape[:axis] + x.shape[axis + 1 :], strict=True):
+        b.require_equal(given, own)
     place = (*at[:axis], _selected(b, x.shape[axis], index), *at[axis:])
     return b.assemble([whole(x), Piece(source.shape, place, load(source, at).to(x.dtype))])

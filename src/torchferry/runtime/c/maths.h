@@ -102,6 +102,46 @@ TF_INLINE float tf_erff(float x) {
     return __builtin_copysignf(z > 15.4f ? 1.0f : ratio, x);
 }
 
+/* A number that is not negative, less the nearest whole one. */
+TF_INLINE double tf_fraction(double x) {
+    return x - ((x + 0x1p52) - 0x1p52);
+}
+
+TF_INLINE double tf_any_fraction(double x) {
+    double fraction = tf_fraction(x);
+    return x < 0x1p52 ? fraction : 0;
+}
+
+/* |x| in turns, from -1/2 to 1/2. The parts of 1 / 2 pi have 29 bits each, so their products with
+ * a float are exact, and whole turns drop out with no error however large x is. */
+TF_INLINE double tf_turns(float x) {
+    double size = __builtin_fabsf(x);
+    double turns = tf_any_fraction(size * 0x1.45f306dp-3);
+    turns += tf_any_fraction(size * 0x1.9391054p-32);
+    turns += tf_any_fraction(size * 0x1.4fe13abp-61);
+    turns += tf_fraction(size * 0x1.d1f534dp-90);
+    turns += tf_fraction(size * 0x1.b81b6c5p-119);
+    turns += size * 0x1.5993c439041fep-150;
+    return turns - ((turns + 0x1.8p52) - 0x1.8p52);
+}
+
+/* Within a quarter of a turn from zero. */
+TF_INLINE float tf_sin_of_turns(double turns) {
+    double z = turns * turns;
+    double p = (39.7598270853191 * z - 76.58117264427872) * z + 81.60247636892518;
+    return (float)(((p * z - 41.34168061334652) * z + 6.283185280154407) * turns);
+}
+
+TF_INLINE float tf_sinf(float x) {
+    double turns = tf_turns(x), mirrored = __builtin_copysign(0.5, turns) - turns;
+    float sine = tf_sin_of_turns(__builtin_fabs(turns) > 0.25 ? mirrored : turns);
+    return sine * __builtin_copysignf(1.0f, x);
+}
+
+TF_INLINE float tf_cosf(float x) {
+    return tf_sin_of_turns(0.25 - __builtin_fabs(tf_turns(x)));
+}
+
 TF_INLINE double tf_log_add_exp(double a, double b) {
     double gap = a == b ? 0 : -__builtin_fabs(a - b); /* equal infinities have no difference */
     return (a > b ? a : b) + log1p(exp(gap));

@@ -1,0 +1,184 @@
+"""Operators that count elements into bins."""
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+
+import torch
+
+from torchferry.ir.dtype import DType
+from torchferry.ir.index import Index, Shape, Size, as_shape, axes_of, flatten, product
+from torchferry.ir.nodes import Piece
+from torchferry.ir.scalar import Const, Expr, apply, load, lookup, position, where
+from torchferry.ir.value import Value
+from torchferry.lower.builder import Builder, Scalar, scalar
+from torchferry.lower.operators.searching import places_among
+from torchferry.lower.operators.views import filling, flat, reshape
+from torchferry.lower.table import Refusal, lowers
+
+Span = tuple[Expr, Expr]
+
+
+def _tally(b: Builder, count: Index, bins: Size, chosen: Index, weight: Expr) -> Value:
+    """Adds up `count` weights, each in its bin."""
+    shape = as_shape([bins])
+    pieces = filling(shape, Const(0, weight.dtype)), Piece((count,), (chosen,), weight, True, True)
+    return b.assemble(pieces, weight.dtype, shape)
+
+
+@lowers("bincount", sets_sizes=True)
+def bincount(b: Builder, x: Value, weights: Value | None, least: Size) -> Value:
+    is_small = x.dtype.bytes == 1
+    most = max(256, Index.of(least).most) if is_small else b.stated_bound()
+    at = axes_of(x.shape)
+    number = load(x, at).to(DType.int64)
+    message = f"expected a number from 0 to {most - 1}, got \1"
+    b.check(x.shape, (number >= 0) & (number < most), message, number)
+    needed = b.reduce("max", (), x.shape, lambda _, at: load(x, at).to(DType.int64) + 1)
+    bins = b.size_from_data(apply("max", load(needed, ()), position(least)), 0, most)
+    weight = position(1)
+    if weights is not None:
+        b.require_equal(weights.count, x.count)
+        weight = load(weights, at)
+        weight = weight if weight.dtype == DType.float32 else weight.to(DType.float64)
+    return _tally(b, x.count, bins, lookup(number, bins), weight)
+
+
+def _span_of(b: Builder, x: Value) -> Span:
+    low, high = (
+        load(b.reduce(kind, (), x.shape, lambda _, at: load(x, at)), ()) for kind in ("min", "max")
+    )
+    is_empty = position(x.count) < 1
+    return where(is_empty, 0, low), where(is_empty, 1, high)
+
+
+def _usable(b: Builder, span: Span, margin: float) -> Span:
+    """Checked, and given a margin if it has no width."""
+    low, high = span
+    holds = (low > -math.inf) & (low <= high) & (high < math.inf)
+    b.check((), holds, "expected a finite range of values, lowest first")
+    extra = apply("eq", low, high).to(low.dtype) * margin
+    return low - extra, high + extra
+
+
+@lowers("histc")
+def histc(b: Builder, x: Value, bins: int, least: Scalar, most: Scalar) -> Value:
+    x = flat(b, x)
+    span = scalar(least, x.dtype), scalar(most, x.dtype)
+    if not all(isinstance(end, Const) for end in span):
+        raise Refusal("its range must be fixed")
+    low, high = _usable(b, _span_of(b, x) if least == most else span, margin=1)
+    element = load(x, axes_of(x.shape))
+    chosen = lookup((element - low) * bins / (high - low), Index.of(bins))
+    is_inside = (element >= low) & (element <= high)
+    return b.converted(_tally(b, x.count, bins, chosen, is_inside.to(DType.int64)), x.dtype)
+
+
+def _even_edges(b: Builder, x: Value, bins: int, span: Sequence[float] | None) -> Value:
+    if span is not None and span[0] < span[1]:
+        dtype = getattr(torch, x.dtype.name)
+        return b.constant(torch.linspace(span[0], span[1], bins + 1, dtype=dtype).numpy())
+    ends = _span_of(b, x) if span is None else (Const(span[0], x.dtype), Const(span[1], x.dtype))
+    low, high = _usable(b, ends, margin=0.5)
+    step = ((high - low) / bins).to(DType.float64)
+
+    def edge(at: Shape) -> Expr:
+        """From the nearer end, so that both ends are exact."""
+        is_early = position(at[0]) < (bins + 1) // 2
+        steps = where(is_early, position(at[0]), position(at[0] - bins)).to(DType.float64)
+        return (where(is_early, low, high).to(DType.float64) + step * steps).to(x.dtype)
+
+    return b.map([bins + 1], edge)
+
+
+def _histogram(
+    b: Builder,
+    columns: Sequence[Value],
+    edges: Sequence[Value],
+    weights: Value | None,
+    is_density: bool,
+) -> Value:
+    """Each column holds one coordinate of the points. A bin holds its lower edge, the last both."""
+    count, shape = columns[0].count, tuple(own.count - 1 for own in edges)
+    at = axes_of([count])
+    insides, chosen = [], []
+    for column, own, bins in zip(columns, edges, shape, strict=True):
+        b.require_at_most(1, bins)
+        low, high = load(own, as_shape([0])), load(own, [bins])
+        insides.append((load(column, at) >= low) & (load(column, at) <= high))
+        chosen.append(lookup(load(places_among(b, own, column, goes_after=True), at) - 1, bins))
+    weight: Expr = Const(1, DType.float64)
+    if weights is not None:
+        b.require_equal(weights.count, count)
+        weight = load(flat(b, weights), at).to(DType.float64)
+    weight = where(functools.reduce(operator.and_, insides), weight, 0)
+    totals = reshape(b, _tally(b, count, product(shape), flatten(chosen, shape), weight), shape)
+    if not is_density:
+        return b.converted(totals, b.dtype)
+    overall = b.reduce("sum", (), shape, lambda _, at: load(totals, at))
+
+    def density(at: Shape) -> Expr:
+        widths = (load(own, [i + 1]) - load(own, [i]) for own, i in zip(edges, at, strict=True))
+        share = (load(totals, at) / load(overall, ())).to(b.dtype)
+        return functools.reduce(operator.truediv, widths, share)
+
+    return b.map(shape, density)
+
+
+@lowers("histogram.bins_tensor")
+def histogram(
+    b: Builder, x: Value, edges: Value, weights: Value | None, is_density: bool
+) -> list[Value]:
+    return [_histogram(b, [flat(b, x)], [edges], weights, is_density), edges]
+
+
+@lowers("histogram.bin_ct")
+def even_histogram(
+    b: Builder,
+    x: Value,
+    bins: int,
+    span: Sequence[float] | None,
+    weights: Value | None,
+    is_density: bool,
+) -> list[Value]:
+    return histogram(b, x, _even_edges(b, flat(b, x), bins, span), weights, is_density)
+
+
+def _columns(b: Builder, points: Value, count: int) -> list[Value]:
+    b.require_equal(points.shape[-1], count)
+    matrix = reshape(b, points, (product(points.shape[:-1]), count))
+
+    def column(axis: int) -> Value:
+        return b.map(matrix.shape[:1], lambda at: load(matrix, (*at, Index.of(axis))))
+
+    return list(map(column, range(count)))
+
+
+@lowers("_histogramdd_bin_edges")
+def grid_edges(
+    b: Builder, points: Value, bins: Sequence[int], spans: Sequence[float] | None, *_: object
+) -> list[Value]:
+    return [
+        _even_edges(b, column, bins[axis], spans[2 * axis : 2 * axis + 2] if spans else None)
+        for axis, column in enumerate(_columns(b, points, len(bins)))
+    ]
+
+
+@lowers("_histogramdd_from_bin_tensors")
+def grid_histogram(
+    b: Builder, points: Value, edges: Sequence[Value], weights: Value | None, is_density: bool
+) -> Value:
+    return _histogram(b, _columns(b, points, len(edges)), edges, weights, is_density)
+
+
+@lowers("_histogramdd_from_bin_cts")
+def even_grid_histogram(
+    b: Builder,
+    points: Value,
+    bins: Sequence[int],
+    spans: Sequence[float] | None,
+    weights: Value | None,
+    is_density: bool,
+) -> Value:
+    return grid_histogram(b, points, grid_edges(b, points, bins, spans), weights, is_density)
