@@ -39,7 +39,7 @@ def test_every_unsupported_operator_is_listed_with_its_line():
         torchferry.compile(several_unsupported, (X,))
     message = str(caught.value)
     for operator, function, offset in [
-        ("poisson", helper, 1),
+        ("aten.poisson", helper, 1),
         ("tests.mystery", several_unsupported, 2),
         ("linalg_eig:", several_unsupported, 3),
         ("linalg_eigh", several_unsupported, 3),
