@@ -27,3 +27,10 @@ class BuildError(Error):
 
 class EmulatorError(Error):
     """A library for another platform cannot be run on this machine."""
+
+
+def in_brief(error: BaseException, most_lines: int = 6) -> str:
+    """Another package's error, which may run to pages, by its type and its start."""
+    lines = [line for line in f"{type(error).__name__}: {error}".splitlines() if line.strip()]
+    kept = [line if len(line) <= 300 else f"{line[:300]}..." for line in lines[:most_lines]]
+    return "\n".join(kept + ["..."] * (len(lines) > most_lines))

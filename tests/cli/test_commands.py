@@ -178,10 +178,10 @@ def test_run_ranks_a_classifiers_labels(torchferry, classifier):
 
 def test_inspect_prints_the_signature_and_the_kernels(torchferry, classifier):
     shown = torchferry("inspect", classifier[0])
-    assert "forward(input_ids: int64[1,n], attention_mask: int64[1,n])" in shown
-    assert "-> logits: float32[1,3]" in shown
-    assert "1 <= n <= 24" in shown
-    assert "attention" in shown.partition("3 labels")[2]
+    assert shown.count("forward(") == shown.count("attention_mask: int64[1, n]") == 1
+    assert shown.count("logits: float32[1, 3]") == shown.count("1 <= n <= 24") == 1
+    assert "layer_norm" in shown.partition("fused operators")[2]
+    assert "3 labels: [bold]plain" in shown
 
 
 def test_a_pt2_file_without_examples_asks_for_them(torchferry):
@@ -208,3 +208,31 @@ def test_errors_have_their_status_and_a_traceback_only_on_request(torchferry):
     assert "Traceback" not in brief
     assert "Traceback" in torchferry("build", "net.py:broken", "--debug", status=2)
     assert not Path("dist").exists()
+
+
+def test_an_unbounded_pt2_file_takes_its_bounds_from_the_inputs(torchferry):
+    sizes = ({0: torch.export.Dim.AUTO, 1: torch.export.Dim.AUTO},)
+    program = torch.export.export(torch.nn.Softmax(1), (torch.ones(2, 3),), dynamic_shapes=sizes)
+    torch.export.save(program, "m.pt2")
+    assert "upper bound" in torchferry("run", "m.pt2", status=1)
+    assert "float32[1,7]" in torchferry("run", "m.pt2", "--input", "1x7")
+    Path("x.json").write_text("[[5, 5, 5, 5]]")
+    assert "0.25, 0.25" in torchferry("run", "m.pt2", "x.json", "--input", "1 x n<=9")
+
+
+def test_a_traced_file_knows_its_inputs_and_takes_labels_from_a_file(torchferry):
+    torch.jit.trace(torch.nn.Linear(5, 3), torch.ones(1, 5)).save("model.bin")
+    Path("labels.txt").write_text("cat\r\nM\u00f6we\r\neel\r\n\r\n", "utf-16", newline="")
+    shown = torchferry("inspect", "model.bin", "--labels", "labels.txt")
+    assert "forward(input: float32[1, 5])" in shown
+    assert shown.endswith("3 labels: cat; M\u00f6we; eel\n")
+
+
+def test_a_long_error_is_cut_short_unless_debugging(torchferry):
+    Path("long.py").write_text(
+        "def make():\n    raise RuntimeError('line\\n' * 99 + 'the' + ' end')"
+    )
+    brief = torchferry("build", "long.py:make", status=2)
+    assert len(brief.splitlines()) < 12
+    assert "the end" not in brief
+    assert "the end" in torchferry("build", "long.py:make", "--debug", status=2)

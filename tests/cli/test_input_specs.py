@@ -14,6 +14,21 @@ from torchferry.errors import UsageError
         ("  Float32 [ 1 , 3 ] ", "float32", (1, 3)),
         ("torch.long(4,)", "int64", (4,)),
         ("f64[]", "float64", ()),
+        ("1x3x224x224", None, (1, 3, 224, 224)),
+        ("1 X 3 X 8", None, (1, 3, 8)),
+        ("1\u00d73*8", None, (1, 3, 8)),
+        ("1 3 8", None, (1, 3, 8)),
+        ("1, 3, 8", None, (1, 3, 8)),
+        ("(16,)", None, (16,)),
+        ("16", None, (16,)),
+        ("torch.Size([1, 3])", None, (1, 3)),
+        ("'f32[1x3]'", "float32", (1, 3)),
+        ("FP16:1x3", "float16", (1, 3)),
+        ("half 1 3", "float16", (1, 3)),
+        ("1x3xbf16", "bfloat16", (1, 3)),
+        ("[1,3] long", "int64", (1, 3)),
+        ("n<=8x3x32 <= max <= 64xn", None, ("n", 3, "max", "n")),
+        ("f32[x <= 8]", "float32", ("x",)),
         ("u8[2]", "uint8", (2,)),
         ("INT64[1, N <= 512]", "int64", (1, "n")),
     ],
@@ -35,8 +50,10 @@ def test_a_size_is_bounded_once_and_shared():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("1,3,224", "write it as"),
-        ("float16[2]", "type must be one of"),
+        ("float32", "upper bound|write it as"),
+        ("f32[1,3", "write it as"),
+        ("1x3x", "is not a size"),
+        ("complex64[2]", "type must be one of"),
         ("float32[-1,3]", "'-1' is not a size"),
         ("float32[1,,3]", "'' is not a size"),
         ("float32[1.5]", "is not a size"),
@@ -67,3 +84,8 @@ def test_examples_are_seeded_and_leave_the_global_generator_alone():
 def test_integers_come_from_the_models_own_example():
     (ids,), _ = make_examples(parse(["int32[1,5]"]), [torch.tensor([[7, 90, 3]])])
     assert (ids.dtype, ids.tolist()) == (torch.int32, [[7, 90, 3, 7, 90]])
+
+
+def test_a_missing_type_is_that_of_the_models_own_example():
+    args, _ = make_examples(parse(["1x5", "2"]), [torch.tensor([[7]])])
+    assert [x.dtype for x in args] == [torch.int64, torch.float32]

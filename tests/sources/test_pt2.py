@@ -400,10 +400,7 @@ def with_a_flipped_weight(data):
     [
         (lambda data: data[: len(data) // 2], "truncated"),
         (lambda data: b"", "is empty"),
-        (lambda data: b"hello", "not a .pt2 archive"),
-        (lambda data: b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (lambda data: torch_saved({}), "torch.save checkpoint"),
-        (lambda data: zipped("m/constants.pkl"), "TorchScript"),
         (lambda data: zipped("notes.txt"), "a zip file, but not"),
         (lambda data: zipped("m/archive_format"), "no exported program"),
         (with_a_flipped_weight, "damaged.*CRC"),

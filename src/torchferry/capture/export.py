@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch.export import ExportedProgram
 
-from torchferry.capture import private
+from torchferry.capture import private, pt2_sizes
 from torchferry.capture.decomposing import Departures, decomposed
 from torchferry.capture.dynamic import check_example
 from torchferry.capture.labelling import Call, Captured, label
@@ -95,9 +95,11 @@ def _capture_program(
     name: str, program: ExportedProgram, call: Method, departures: Departures
 ) -> Captured:
     if call.dynamic_shapes is not None:
-        raise UsageError(
-            "an exported program's dynamic sizes cannot be changed; export it again with them"
-        )
+        with _explained(name):
+            args, kwargs = _as_exported(program, program.module(), call)
+            module = pt2_sizes.for_retracing(program, (args, kwargs), call.dynamic_shapes)
+        narrowed = Method(args, kwargs, call.dynamic_shapes)
+        return _capture_callable(name, Traceable(module), narrowed, departures)
     with _explained(name):
         eager, simplified = program.module(), decomposed(program, departures)
     arguments = _as_exported(program, eager, call)

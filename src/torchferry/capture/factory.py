@@ -12,8 +12,9 @@ from types import ModuleType
 
 import torch
 
+from torchferry.capture import script
 from torchferry.capture.source import Source, suggest_name
-from torchferry.errors import UsageError
+from torchferry.errors import UsageError, in_brief
 
 _RETURNS = "(model, args) or (model, args, dynamic_shapes)"
 
@@ -38,6 +39,8 @@ def load(path: Path, function: str) -> Source:
         args = (args,)
     if not isinstance(args, tuple | list):
         raise UsageError(f"{label} must return its args as a tuple, not {_describe(args)}")
+    if script.is_script(model):
+        model = script.from_memory(model).model
     return Source(
         model, tuple(args), dynamic_shapes=rest[0] if rest else None, name=suggest_name(path.stem)
     )
@@ -84,7 +87,7 @@ def _blaming(path: Path) -> Iterator[None]:
         where = f"{error.filename or path}:{error.lineno or 1}"
         raise UsageError(f"{where}: {type(error).__name__}: {error.msg}") from error
     except (Exception, SystemExit) as error:
-        what = f"{type(error).__name__}: {error}"
+        what = in_brief(error)
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if _is_users(Path(frame.filename), path.resolve())]
         if not own:

@@ -14,7 +14,11 @@ from torch import fx
 from torch.export import dynamic_shapes as _dynamic_shapes
 from torch.export.exported_program import _get_shape_env
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import (
+    TorchDispatchMode,
+    _disable_current_modes,
+    _get_current_dispatch_mode,
+)
 from torch.utils._sympy import functions as size_functions
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
@@ -76,6 +80,10 @@ class RewritingArguments(TorchDispatchMode):
         return func(*args, **kwargs)
 
 
+def is_rewriting_arguments() -> bool:
+    return isinstance(_get_current_dispatch_mode(), RewritingArguments)
+
+
 def traced_guards(program: torch.export.ExportedProgram) -> list[sympy.Basic]:
     """The conditions on sizes that steered tracing. A program read from a file has none."""
     environment = _get_shape_env(program.graph_module)
@@ -90,6 +98,13 @@ def guard_sources(program: torch.export.ExportedProgram) -> list[str]:
 def always_holds(guard: sympy.Basic, bounds: Mapping[sympy.Symbol, tuple[int, int]]) -> bool:
     ranges = {symbol: ValueRanges(*ends) for symbol, ends in bounds.items()}
     return bool(bound_sympy(guard, ranges).lower == sympy.true)
+
+
+@contextlib.contextmanager
+def real_tensors() -> Iterator[None]:
+    """Steps out of tracing."""
+    with _disable_current_modes(), torch._C.DisableTorchFunction():
+        yield
 
 
 def write_count(tensor: torch.Tensor) -> int:

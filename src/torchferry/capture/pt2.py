@@ -5,6 +5,7 @@ new archive, made of the parts that we have read and found to be plain data. Tha
 room for two zip or JSON parsers to disagree, or for the file to change after the check.
 """
 
+import contextlib
 import io
 import json
 import logging
@@ -23,6 +24,7 @@ from torchferry.capture import pt2_program
 from torchferry.capture.pt2_text import NeedsTrust, check_attribute_path, check_key
 from torchferry.capture.source import Source, suggest_name
 from torchferry.errors import UsageError
+from torchferry.formats.archives import open_archive
 
 _PROGRAM = "models/model.json"
 _SAMPLES = "data/sample_inputs/model.pt"
@@ -60,7 +62,7 @@ def load(path: Path, trust: bool) -> Source:
 
 
 def _load_plain(path: Path) -> ExportedProgram:
-    with _open_zip(path) as archive, tempfile.TemporaryFile() as rebuilt:
+    with open_archive(path) as archive, tempfile.TemporaryFile() as rebuilt:
         entries = _entries(archive, path)
         samples = _read_samples(archive.read(entries[_SAMPLES]))
         _rebuild(archive, entries, rebuilt)
@@ -70,39 +72,17 @@ def _load_plain(path: Path) -> ExportedProgram:
     return program
 
 
-def _open_zip(path: Path) -> zipfile.ZipFile:
-    try:
-        return zipfile.ZipFile(path)
-    except zipfile.BadZipFile:
-        with path.open("rb") as file:
-            start = file.read(64)
-    if start.startswith(b"PK"):
-        raise UsageError(f"{path} is truncated or damaged: its zip directory is missing")
-    if start.startswith(b"version https://git-lfs"):
-        raise UsageError(f"{path} is a Git LFS pointer; fetch the file with `git lfs pull`")
-    raise _not_a_program(path, "not a .pt2 archive" if start else "empty")
-
-
-def _not_a_program(path: Path, what: str) -> UsageError:
-    return UsageError(
-        f"{path} is {what}. Write the model with torch.export.save, or name a file.py:factory"
-    )
-
-
 def _entries(archive: zipfile.ZipFile, path: Path) -> dict[str, zipfile.ZipInfo]:
     """The files by their name under the root folder, all of them known parts of a program."""
     files = [info for info in archive.infolist() if not info.is_dir()]
     if "serialized_exported_program.json" in archive.namelist():
         raise NeedsTrust("it has the layout of PyTorch 2.7 and older, whose weights are pickled")
     entries = {info.filename.partition("/")[2]: info for info in files}
-    if "constants.pkl" in entries:
-        raise _not_a_program(path, "a TorchScript archive, not an exported program")
-    if "data.pkl" in entries:
-        raise _not_a_program(path, "a torch.save checkpoint, not an exported program")
-    if "archive_format" not in entries:
-        raise _not_a_program(path, "a zip file, but not a .pt2 archive")
     if _PROGRAM not in entries:
-        raise _not_a_program(path, f"a .pt2 archive with no exported program ({_PROGRAM})")
+        raise UsageError(
+            f"{path} is a .pt2 archive with no exported program ({_PROGRAM}). Write the model "
+            "with torch.export.save, or name a file.py:factory"
+        )
 
     # torch finds entries without regard to case, so it might read another one than we do.
     roots = {info.filename.partition("/")[0] for info in files}
@@ -165,6 +145,8 @@ def _tensor_file(
 def _read_samples(data: bytes) -> Any:
     if not data:
         return None
+    with contextlib.suppress(zipfile.BadZipFile), open_archive(data, f"its {_SAMPLES}"):
+        pass  # an archive of its own, under the same limits
     try:
         samples = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError) as error:

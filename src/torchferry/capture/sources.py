@@ -5,17 +5,18 @@ from pathlib import Path
 
 import torch
 
-from torchferry.capture import factory, hub, pt2
+from torchferry.capture import factory, hub, model_files, script
 from torchferry.capture.source import Source
 from torchferry.errors import UsageError
 
 __all__ = ["Source", "load"]
 
-_FORMS = "hf:ID, file.py:factory or a .pt2 file"
+_FORMS = "hf:ID, file.py:factory, or a .pt2 or TorchScript file"
+_SUFFIXES = (".pt2", ".pt", ".pth", ".ptl", ".torchscript")
 
 
 def load(model: object, trust: bool = False) -> Source:
-    """Load `model`. With `trust`, a .pt2 file may run code of its own while it loads."""
+    """Load `model`. With `trust`, a file may do more than compute with tensors."""
     if isinstance(model, Source):
         return model
     if isinstance(model, str | os.PathLike):
@@ -23,6 +24,13 @@ def load(model: object, trust: bool = False) -> Source:
     if isinstance(model, torch.export.ExportedProgram):
         args, kwargs = model.example_inputs or (None, None)
         return Source(model, args, kwargs)
+    if script.is_script(model):
+        return script.from_memory(model)
+    if isinstance(model, dict):
+        raise UsageError(
+            "the model is a dictionary; a state dict has to be loaded into its module first, "
+            "with load_state_dict"
+        )
     if isinstance(model, type):
         raise UsageError(f"{model.__name__} is a class; pass an instance of it as the model")
     if callable(model):
@@ -43,9 +51,9 @@ def _load_named(text: str, trust: bool) -> Source:
         raise UsageError(f"name the function that returns (model, args), as in {text}:factory")
     path = Path(text).expanduser()
     if os.path.isfile(path):
-        return pt2.load(path, trust)
+        return model_files.load(path, trust)
     if text and os.path.isdir(path):
         raise UsageError(f"{text} is a folder; for a transformers checkpoint write hf:{text}")
-    if text.count("/") == 1 and path.suffix != ".pt2" and not os.path.isdir(path.parent):
+    if text.count("/") == 1 and path.suffix not in _SUFFIXES and not os.path.isdir(path.parent):
         raise UsageError(f"{text}: no such file; for a Hugging Face model write hf:{text}")
     raise UsageError(f"{text!r}: no such file; the model is {_FORMS}")

@@ -77,8 +77,6 @@ class Traceable(torch.nn.Module):
         function = model if method is None else getattr(model, method, None)
         if not callable(function):
             raise UsageError(f"methods: the model has no method {method!r}")
-        if isinstance(function, torch.jit.ScriptModule | torch.jit.ScriptFunction):
-            raise UsageError("TorchScript is not supported; pass the Python module or a .pt2 file")
 
         def _traced_call(*args: Any, **kwargs: Any) -> Any:
             before = _buffers(self)

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from torchferry.cli import terminal
-from torchferry.errors import Error, UsageError
+from torchferry.errors import Error, UsageError, in_brief
 from torchferry.targets import TARGETS, host
 
 _FAILED, _WRONG_USAGE, _INTERRUPTED = 1, 2, 130
@@ -29,14 +29,15 @@ class Weights(StrEnum):
 
 
 Model = Annotated[
-    str, typer.Argument(metavar="MODEL", help="hf:ID, hf:FOLDER, file.py:factory or a .pt2 file.")
+    str,
+    typer.Argument(metavar="MODEL", help="hf:ID, file.py:factory, .pt2 or TorchScript."),
 ]
 Inputs = Annotated[
     list[str] | None,
     typer.Option(
         "--input",
         metavar="SPEC",
-        help="An input's type and shape, such as 'float32[1,3,224,224]' or 'int64[1,n<=512]'. "
+        help="An input's type and shape, such as 1x3x224x224, 'f32[1,16]' or 'int64[1,n<=512]'. "
         "Repeat it for each input. Replaces the model's own examples.",
     ),
 ]
@@ -52,7 +53,11 @@ WeightsOption = Annotated[
     Weights | None,
     typer.Option(help="In the library, or in a file beside it. Default: embedded up to 256 MB."),
 ]
-Trust = Annotated[bool, typer.Option("--trust", help="Let a .pt2 file run code while it loads.")]
+Labels = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="The classes' names: one to a line, or as JSON."),
+]
+Trust = Annotated[bool, typer.Option("--trust", help="Let a model file run code or use files.")]
 Debug = Annotated[bool, typer.Option("--debug", help="Show tracebacks and all warnings.")]
 
 app = typer.Typer(
@@ -95,13 +100,16 @@ def build(
         typer.Option(help="Run each library against PyTorch; auto does where that takes seconds."),
     ] = Verify.AUTO,
     weights: WeightsOption = None,
+    labels: Labels = None,
     trust: Trust = False,
     debug: Debug = False,
 ) -> None:
     """Compile MODEL, check it and write a package for each target."""
     from torchferry.cli import commands
 
-    options = commands.ModelOptions(model, inputs or (), trust, name, weights and weights.value)
+    options = commands.ModelOptions(
+        model, inputs or (), trust, name, weights and weights.value, labels
+    )
     commands.build(options, kind, targets or (), out.expanduser(), version, verify.value)
 
 
@@ -145,13 +153,16 @@ def verify(
     ] = None,
     name: Annotated[str | None, typer.Option(help="The library's name, as given to build.")] = None,
     weights: WeightsOption = None,
+    labels: Labels = None,
     trust: Trust = False,
     debug: Debug = False,
 ) -> None:
     """Run each target's library and compare it with PyTorch."""
     from torchferry.cli import commands
 
-    options = commands.ModelOptions(model, inputs or (), trust, name, weights and weights.value)
+    options = commands.ModelOptions(
+        model, inputs or (), trust, name, weights and weights.value, labels
+    )
     commands.verify(options, targets or (), cpu)
 
 
@@ -160,6 +171,7 @@ def inspect(
     model: Model,
     inputs: Inputs = None,
     weights: WeightsOption = None,
+    labels: Labels = None,
     trust: Trust = False,
     debug: Debug = False,
 ) -> None:
@@ -167,7 +179,9 @@ def inspect(
     from torchferry.cli import commands
 
     storage = weights and weights.value
-    commands.inspect(commands.ModelOptions(model, inputs or (), trust, weights=storage))
+    commands.inspect(
+        commands.ModelOptions(model, inputs or (), trust, weights=storage, labels=labels)
+    )
 
 
 @app.command()
@@ -209,7 +223,7 @@ def _report(error: Exception) -> int:
     if isinstance(error, Error | OSError):
         terminal.complain("error", str(error))
         return _WRONG_USAGE if isinstance(error, UsageError) else _FAILED
-    terminal.complain("error", f"{type(error).__name__}: {error}\n--debug shows the traceback.")
+    terminal.complain("error", f"{in_brief(error)}\n--debug shows the traceback.")
     return _FAILED
 
 

@@ -1,13 +1,14 @@
 """What the commands do. Each checks its options first, and only then imports torch."""
 
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from torchferry import emulate, packages, targets
-from torchferry.cli import input_specs, summaries, terminal
+from torchferry.cli import input_specs, labels, summaries, terminal
 from torchferry.errors import EmulatorError, MismatchError, UsageError
 from torchferry.targets import Target
 
@@ -27,6 +28,7 @@ class ModelOptions:
     trust: bool
     name: str | None = None
     weights: str | None = None
+    labels: Path | None = None
     check_name: Callable[[str], None] = field(default=lambda name: None)
 
 
@@ -96,18 +98,18 @@ def verify(options: ModelOptions, names: Sequence[str], cpu: str | None) -> None
 def inspect(options: ModelOptions) -> None:
     with terminal.progress() as step:
         library = compile_model(options, step)
-    summaries.print_signature(library.signature)
-    terminal.say()
     terminal.say(library.explain())
+    summaries.print_description(library.signature)
 
 
 def compile_model(options: ModelOptions, step: Step) -> "Library":
     specs = input_specs.parse(options.inputs)
+    names = labels.read(options.labels.expanduser()) if options.labels else None
     step(f"Loading {options.model}")
     import torch
 
     import torchferry
-    from torchferry.capture import sources
+    from torchferry.capture import pt2_sizes, sources
 
     source = sources.load(options.model, options.trust)
     if options.name is None:
@@ -115,22 +117,30 @@ def compile_model(options: ModelOptions, step: Step) -> "Library":
             options.check_name(source.name)
         except UsageError as error:
             raise UsageError(f"{error} (--name)") from error
-    if specs.sizes and isinstance(source.model, torch.export.ExportedProgram):
-        raise UsageError(
-            f"--input: the sizes that vary in {options.model} were set when it was exported; "
-            "give each a number within its bounds"
-        )
     if specs.inputs:
         args, dynamic_shapes = input_specs.make_examples(specs, source.args or ())
         if len(args) < (count := len(source.args or ())):
             step(f"Note: {options.model} has {count} inputs; --input gives {len(args)}")
+        is_exported = isinstance(source.model, torch.export.ExportedProgram)
+        if is_exported and pt2_sizes.has_unbounded_input(source.model):
+            dynamic_shapes = dynamic_shapes or (None,) * len(args)
         source = replace(source, args=args, kwargs=None, dynamic_shapes=dynamic_shapes)
-    elif source.args is None:
+    elif source.args is None and not source.methods:
         raise UsageError(
             f"{options.model} has no example inputs; describe each input, as in "
             "--input 'float32[1,3,224,224]'"
         )
-    return torchferry.compile(source, name=options.name, weights=options.weights, progress=step)
+    library = torchferry.compile(
+        source, name=options.name, weights=options.weights, labels=names, progress=step
+    )
+    output, *others = library.signature["methods"][0]["outputs"] or [{"shape": []}]
+    if names and not others and len(names) not in output["shape"]:
+        warnings.warn(
+            f"{options.labels} has {len(names)} labels, but the output has the shape "
+            f"{output['shape']}",
+            stacklevel=1,
+        )
+    return library
 
 
 def _resolve(names: Sequence[str]) -> list[Target]:

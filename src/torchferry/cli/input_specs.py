@@ -11,17 +11,30 @@ from torchferry.errors import UsageError
 
 # Each type, and its other spellings: the short ones and torch's.
 _DTYPES = {
-    "float32": ("f32", "float"),
-    "float64": ("f64", "double"),
+    "float32": ("f32", "fp32", "float"),
+    "float64": ("f64", "fp64", "double"),
+    "float16": ("f16", "fp16", "half"),
+    "bfloat16": ("bf16",),
     "int8": ("i8",),
     "int16": ("i16", "short"),
     "int32": ("i32", "int"),
     "int64": ("i64", "long"),
-    "uint8": ("u8",),
-    "bool": (),
+    "uint8": ("u8", "byte"),
+    "bool": ("boolean",),
 }
 _ALIASES = {alias: dtype for dtype, aliases in _DTYPES.items() for alias in aliases}
-_SPEC = re.compile(r"(?:torch\.)?(\w+)\s*[\[(](.*)[\])]", re.DOTALL)
+_TYPE = rf"(?:torch\.|np\.)?(?P<type>{'|'.join([*_DTYPES, *_ALIASES])})"
+_SPECS = [
+    re.compile(pattern, re.DOTALL)
+    for pattern in (
+        rf"{_TYPE}[\s:,]+(?P<shape>.+)",
+        rf"(?P<shape>.+?)[\s:,x]+{_TYPE}",
+        r"(?:torch\.|np\.)?(?P<type>[a-z]\w*)\s*(?P<shape>[\[(].*[\])])",
+        r"(?P<type>)(?P<shape>[\[(].*[\])]|[^\[\]()]*[0-9][^\[\]()]*)",
+    )
+]
+# Without commas: 1x3x224, 1*3*224, or spaces that are no part of a bound.
+_TIMES = re.compile(r"\s*[*\u00d7]\s*|\s+x\s+(?=\w)|(?<=[0-9])x|x(?=[0-9])|(?<=\w)\s+(?=\w)")
 _SIZE = re.compile(r"(?:([0-9]{1,18})\s*<=\s*)?([a-z][a-z0-9_]*)(?:\s*<=\s*([0-9]{1,18}))?")
 _FORM = "write it as float32[1,3,224,224], or int64[1,n<=512] for a size that varies"
 _MOST_ELEMENTS = 2**31
@@ -35,7 +48,8 @@ class Bounds:
 
 @dataclass(frozen=True)
 class InputSpec:
-    dtype: str
+    dtype: str | None
+    """None is the type of the model's own example, and otherwise float32."""
     shape: tuple[int | str, ...]
 
 
@@ -59,21 +73,28 @@ def parse(texts: Sequence[str]) -> InputSpecs:
 
 
 def _parse_one(text: str, sizes: dict[str, Bounds]) -> InputSpec:
-    match = _SPEC.fullmatch(text.strip().lower().replace("≤", "<="))
-    if not match and text.lower().endswith((".npy", ".npz", ".json")):
+    plain = text.strip().strip("'\"").lower().replace("≤", "<=")
+    if plain.endswith((".npy", ".npz", ".json", ".png", ".jpg", ".jpeg")):
         raise _error(text, "this is for a type and a shape; name files after MODEL in `run`")
+    plain = re.sub(r"torch\.size\((.*)\)", r"\1", plain)
+    match = next(filter(None, (spec.fullmatch(plain) for spec in _SPECS)), None)
     if not match:
         raise _error(text, _FORM)
-    dtype = _ALIASES.get(match[1], match[1])
-    if dtype not in _DTYPES:
+    dtype = _ALIASES.get(match["type"], match["type"]) or None
+    if dtype and dtype not in _DTYPES:
         raise _error(text, f"the type must be one of {', '.join(_DTYPES)}")
-    entries = match[2].strip().removesuffix(",").split(",") if match[2].strip() else []
+    shape = match["shape"].strip()
+    shape = (shape[1:-1] if shape[0] in "[(" and shape[-1] in "])" else shape).strip()
+    entries = shape.removesuffix(",").split(",") if "," in shape else _TIMES.split(shape)
+    entries = entries if shape else []
     return InputSpec(dtype, tuple(_parse_size(entry.strip(), sizes, text) for entry in entries))
 
 
 def _parse_size(entry: str, sizes: dict[str, Bounds], text: str) -> int | str:
     if re.fullmatch(r"[0-9]{1,18}", entry):
         return int(entry)
+    if entry in ("-1", "?", "none"):
+        raise _error(text, f"{entry!r} is not a size; give one that varies a bound, as in n<=512")
     match = _SIZE.fullmatch(entry)
     if not match or keyword.iskeyword(match[2]) or (match[1] and not match[3]):
         raise _error(text, f"{entry!r} is not a size; {_FORM}")
@@ -95,6 +116,8 @@ def make_examples(specs: InputSpecs, known: Sequence[object]) -> tuple[tuple[Any
     """Example arguments and their dynamic_shapes. `known` are the model's own examples, if any."""
     import torch
 
+    from torchferry.capture.examples import seeded
+
     generator = torch.Generator().manual_seed(0)
     # Above 1 and unlike each other, so that tracing takes no size for a constant or for another.
     traced = {
@@ -105,16 +128,14 @@ def make_examples(specs: InputSpecs, known: Sequence[object]) -> tuple[tuple[Any
     args, dynamic_shapes = [], []
     for position, spec in enumerate(specs.inputs):
         shape = [traced[size] if isinstance(size, str) else size for size in spec.shape]
-        dtype, count = getattr(torch, spec.dtype), math.prod(shape)
         own = known[position] if position < len(known) else None
-        if dtype.is_floating_point:
-            values = torch.randn(count, dtype=dtype, generator=generator)
-        elif isinstance(own, torch.Tensor) and own.numel() and not own.is_floating_point():
+        usual = own.dtype if isinstance(own, torch.Tensor) else torch.float32
+        dtype, count = getattr(torch, spec.dtype) if spec.dtype else usual, math.prod(shape)
+        is_whole = not (dtype.is_floating_point or usual.is_floating_point)
+        if is_whole and isinstance(own, torch.Tensor) and own.numel():
             values = own.flatten()[torch.arange(count) % own.numel()]
         else:
-            # Only 0 and 1 are valid as any index or mask; a mask must let something through.
-            values = torch.randint(2, (count,), generator=generator)
-            values[:1] = 1
+            values = seeded(dtype, shape, generator)
         args.append(values.to(dtype).reshape(shape))
         dynamic_shapes.append({i: dims[s] for i, s in enumerate(spec.shape) if isinstance(s, str)})
     return tuple(args), tuple(axes or None for axes in dynamic_shapes) if dims else None

@@ -13,14 +13,11 @@ _SHOWN_LABELS = 5
 _SHOWN_ROWS = 32
 
 
-def print_signature(signature: Mapping[str, Any]) -> None:
-    title = ": ".join(filter(None, (signature["name"], signature["description"])))
-    terminal.say(terminal.one_line(title))
-    for method in signature["methods"]:
-        terminal.say(f"{method['name']}({_tensors(method['inputs'])})")
-        terminal.say(f"  -> {_tensors(method['outputs']) or 'nothing'}")
-        for name, bounds in method["sizes"].items():
-            terminal.say(f"  {bounds['min']} <= {name} <= {bounds['max']}")
+def print_description(signature: Mapping[str, Any]) -> None:
+    if signature["description"] or signature["labels"]:
+        terminal.say()
+    if signature["description"]:
+        terminal.say(terminal.one_line(signature["description"]))
     if labels := signature["labels"]:
         first = "; ".join(labels[:3]) + ("; ..." if len(labels) > 3 else "")
         terminal.say(f"{len(labels)} labels: {terminal.one_line(first)}")
@@ -53,10 +50,6 @@ def _print_labels(scores: Array, labels: Sequence[str]) -> None:
     terminal.table(("row", "label", "score", "softmax")[first:], [line[first:] for line in lines])
     if len(rows) > _SHOWN_ROWS:
         terminal.say(f"and {len(rows) - _SHOWN_ROWS} more rows")
-
-
-def _tensors(entries: Iterable[Mapping[str, Any]]) -> str:
-    return ", ".join(f"{e['name']}: {_type(e['dtype'], e['shape'])}" for e in entries)
 
 
 def _type(dtype: str, shape: Iterable[object]) -> str:

@@ -1,0 +1,14 @@
+"""Stand-ins for inputs of which only the type and shape are known."""
+
+from collections.abc import Sequence
+
+import torch
+
+
+def seeded(dtype: torch.dtype, shape: Sequence[int], generator: torch.Generator) -> torch.Tensor:
+    if dtype.is_floating_point:
+        return torch.randn(tuple(shape), dtype=dtype, generator=generator)
+    # Only 0 and 1 are valid as any index or mask; a mask must let something through.
+    values = torch.randint(2, tuple(shape), generator=generator)
+    values.view(-1)[:1] = 1
+    return values.to(dtype)

@@ -1,0 +1,43 @@
+"""Loads a model file of any kind, or says what it is and what to do with it."""
+
+from pathlib import Path
+
+from torchferry.capture import pt2, script
+from torchferry.capture.source import Source
+from torchferry.errors import UsageError
+from torchferry.formats.model_files import Kind, identify
+
+_FACTORY = "return (model.eval(), example_args), and give FILE.py:FUNCTION as the model"
+_HUB = "For a transformers checkpoint, give hf:FOLDER"
+_ORIGINAL = "torchferry compiles PyTorch programs; give it the PyTorch model, if there is one"
+_DOWNLOAD = "Download or copy it again"
+_EXPECTED = "Write the model with torch.export.save or torch.jit.save, or name a file.py:factory"
+_ADVICE = {
+    Kind.STATE_DICT: f"In a function, build the model, call load_state_dict, {_FACTORY}. {_HUB}",
+    Kind.CHECKPOINT: f"In a function, build the model, load its weights from it, {_FACTORY}",
+    Kind.SAFETENSORS: f"In a function, build the model, load the weights, {_FACTORY}. {_HUB}",
+    Kind.PICKLED_MODULE: (
+        "Loading it runs code. If you trust it: in a function, call "
+        f"torch.load(path, weights_only=False), {_FACTORY}"
+    ),
+    Kind.PACKAGE: f"If you trust it: in a function, load it with PackageImporter, {_FACTORY}",
+    Kind.OLD_TORCHSCRIPT: "Load it and save it again with PyTorch 1.13",
+    **dict.fromkeys((Kind.ONNX, Kind.GGUF, Kind.TFLITE, Kind.EXECUTORCH, Kind.HDF5), _ORIGINAL),
+    Kind.LFS_POINTER: "Fetch the file with `git lfs pull`",
+    Kind.WEB_PAGE: f"{_DOWNLOAD}, from the address of the raw file, and log in if it needs that",
+    Kind.JSON: f"{_HUB}. If a download gave this, it holds the server's error",
+    Kind.TEXT: "If a download gave this, it holds the server's error",
+    Kind.TRUNCATED: _DOWNLOAD,
+    Kind.EMPTY: _DOWNLOAD,
+    **dict.fromkeys((Kind.ZIP, Kind.COMPRESSED), "If the model is inside, unpack it first"),
+    Kind.NUMPY: "The model comes first, and its inputs after it",
+}
+
+
+def load(path: Path, trust: bool) -> Source:
+    kind = identify(path)
+    if kind is Kind.EXPORTED:
+        return pt2.load(path, trust)
+    if kind in (Kind.TORCHSCRIPT, Kind.LITE, Kind.FLATBUFFER):
+        return script.from_file(path, kind is Kind.FLATBUFFER, trust)
+    raise UsageError(f"{path} is {kind.value}.\n{_ADVICE.get(kind, _EXPECTED)}.")

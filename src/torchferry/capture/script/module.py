@@ -1,0 +1,125 @@
+"""TorchScript as an nn.Module that torch.export can trace."""
+
+import copy
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from torchferry.capture.export import Method
+from torchferry.capture.private import is_rewriting_arguments, pytree, real_tensors
+from torchferry.capture.script import archive
+from torchferry.capture.script.interpreter import Interpreter
+from torchferry.capture.script.loaded import Loaded
+from torchferry.capture.script.process import Remote
+from torchferry.capture.script.program import Record
+from torchferry.capture.script.values import mapped, named_tuple, unboxed
+from torchferry.capture.source import Source, suggest_name
+from torchferry.errors import UsageError
+
+
+def is_script(model: object) -> bool:
+    return isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction)
+
+
+def from_file(path: Path, is_flat: bool, trust: bool) -> Source:
+    script = Remote(path, is_flat, trust)
+    if script.program.was_training:
+        warnings.warn(f"{path} was saved in training mode; compiling its eval mode", stacklevel=2)
+    return _source(script, suggest_name(path.stem))
+
+
+def from_memory(model: Any) -> Source:
+    """This one is loaded already, and may use operators that only this process has."""
+    if isinstance(model, torch.jit.ScriptFunction):
+        archive.check_code("the function", str(model.inlined_graph))
+        return _source(Loaded(model, {}, infer=False), "model")
+    methods = map(model._c._get_method, model._c._method_names())
+    code = "".join(str(method.inlined_graph) for method in methods)
+    archive.check_code("the module", code)
+    examples = {name: tuple(args) for name, args in model._c._retrieve_traced_inputs().items()}
+    if "prepacked::" in code:
+        own, _ = archive.load(model.save_to_buffer(), "the module", is_flat=False, trust=True)
+    else:
+        own = torch.jit._recursive.wrap_cpp_module(copy.deepcopy(model._c))
+    script = Loaded(own, examples, infer=False)
+    if script.program.was_training:
+        raise UsageError("the script module is in training mode; call model.eval() first")
+    return _source(script, "model")
+
+
+def _source(script: Loaded | Remote, name: str) -> Source:
+    examples = script.program.examples
+    methods = {
+        method: Method(args)
+        for method, args in examples.items()
+        if method != "forward" and method in script.program.methods
+    }
+    return Source(Scripted(script).eval(), examples.get("forward"), name=name, methods=methods)
+
+
+class Scripted(torch.nn.Module):
+    """Under export its methods are interpreted. Otherwise the script module itself answers.
+
+    The state lives here, where it can be saved and put back, and is lent to the script for a call.
+    """
+
+    def __init__(self, script: Loaded | Remote) -> None:
+        super().__init__()
+        program = script.program
+        for name, tensor in program.tensors.items():
+            own = tensor.detach().clone() if isinstance(script, Loaded) else tensor.detach()
+            if name in program.fixed:
+                self.register_parameter(name, torch.nn.Parameter(own, tensor.requires_grad))
+            else:
+                self.register_buffer(name, own)
+        written: set[str] = set()
+        for name in program.methods:
+            if name == "forward" or not hasattr(self, name):
+                setattr(self, name, _method(self, script, name, written))
+        self._methods = tuple(program.methods)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        offer = ", ".join(self._methods) or "none"
+        raise UsageError(f"the script module has no forward; name one of its methods: {offer}")
+
+
+def _method(
+    owner: torch.nn.Module, script: Loaded | Remote, name: str, written: set[str]
+) -> Callable[..., Any]:
+    function = script.program.methods[name]
+
+    def method(*args: Any, **kwargs: Any) -> Any:
+        bound = function.signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        if torch.compiler.is_exporting():
+            interpreter = Interpreter(partial(getattr, owner), partial(setattr, owner))
+            receiver = [script.program.root] if script.program.root else []
+            own = mapped(bound.args, lambda leaf: leaf)  # the script may change a list
+            return unboxed(interpreter.run(function.body, [*receiver, *own])[0])
+        widens = is_rewriting_arguments()
+        with real_tensors():
+            state = {key: getattr(owner, key).detach() for key in written}
+            sent = pytree.tree_map(_sendable, bound.args)
+            result, changed = script.call(name, sent, state, widens)
+            written.update(changed)
+            for key, values in changed.items():
+                getattr(owner, key).detach().copy_(values)
+        return _restored(result)
+
+    method.__signature__ = function.signature  # type: ignore[attr-defined]
+    return method
+
+
+def _sendable(leaf: Any) -> Any:
+    return leaf.detach() if isinstance(leaf, torch.Tensor) else leaf
+
+
+def _restored(result: Any) -> Any:
+    def restore(record: Record) -> Any:
+        return named_tuple(record.fields)(*_restored(record.values))
+
+    return pytree.tree_map_only(Record, restore, result)
