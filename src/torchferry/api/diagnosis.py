@@ -21,7 +21,7 @@ from torchferry.errors import MismatchError
 from torchferry.halves import as_tensor, operator_name
 from torchferry.ir.dtype import DType
 from torchferry.ir.value import Array
-from torchferry.lower.refusals import origin_of
+from torchferry.lower.refusals import layer_of, origin_of
 
 POINTS_PER_BUILD = 24
 State = Mapping[str, torch.Tensor]
@@ -82,11 +82,9 @@ def _alive_at(points: Sequence[int], layers: Sequence[fx.Node]) -> Iterator[int]
 def _described(layer: fx.Node) -> str:
     node = layer.all_input_nodes[0] if layer.target is operator.getitem else layer
     origin = origin_of(node)
-    paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
-    module = paths[-1].partition("model.")[2] if paths else ""
     return (
         f"The first wrong operator is {origin.operator}"
-        + (f", in {module}" if module else "")
+        + (f", in {layer_of(node)}" if origin.line and layer_of(node) else "")
         + (f"\n  at {origin.source}" if origin.source else "")
     )
 

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch.export import ExportedProgram
 
-from torchferry.capture import private, pt2_sizes
+from torchferry.capture import private, pt2_sizes, screening
 from torchferry.capture.decomposing import Departures, decomposed
 from torchferry.capture.dynamic import check_example
 from torchferry.capture.labelling import Call, Captured, label
@@ -100,19 +100,23 @@ def _capture_program(
             module = pt2_sizes.for_retracing(program, (args, kwargs), call.dynamic_shapes)
         narrowed = Method(args, kwargs, call.dynamic_shapes)
         return _capture_callable(name, Traceable(module), narrowed, departures)
+    screening.check_size(program.graph_module)
     with _explained(name):
         eager, simplified = program.module(), decomposed(program, departures)
     arguments = _as_exported(program, eager, call)
     return label(name, simplified, eager, arguments, {}, private.guard_sources(program))
 
 
-def _require_eager_runs(eager: Traceable, call: Call) -> None:
+def _failure_in_eager(eager: Traceable, call: Call) -> Exception | None:
     args, kwargs = pytree.tree_map(_own_copy, call)
     try:
-        with torch.no_grad(), Snapshot(eager):
+        with torch.no_grad(), Snapshot(eager), screening.CountingOperators():
             eager(*args, **kwargs)
+    except UnsupportedError:
+        raise
     except Exception as error:
-        raise UsageError(f"the model fails in eager on the examples:\n  {_cause(error)}") from error
+        return error
+    return None
 
 
 def _capture_callable(
@@ -123,6 +127,7 @@ def _capture_callable(
         inspect.signature(eager.forward).bind(*args, **kwargs)
     except TypeError as error:
         raise UsageError(f"the examples do not fit {name}: {error}") from None
+    failure = _failure_in_eager(eager, (args, kwargs))
     requests: dict[int, Any] = {}
 
     def note(example: Any, request: Any) -> None:
@@ -138,8 +143,10 @@ def _capture_callable(
                     eager, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False
                 )
     except UnsupportedError:
-        _require_eager_runs(eager, (args, kwargs))  # a plain mistake is the likelier cause
-        raise
+        if failure is None:
+            raise
+        cause = _cause(failure)  # a plain mistake is the likelier cause
+        raise UsageError(f"the model fails in eager on the examples:\n  {cause}") from failure
     with _explained(name):
         simplified = decomposed(program, departures)
     return label(name, simplified, eager, (args, kwargs), requests, [])

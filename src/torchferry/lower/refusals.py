@@ -9,7 +9,13 @@ from torchferry.ir.nodes import Origin
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in .*(?:\n +(?!File ")(\S.*))?')
 _LINES_PER_OPERATOR = 5
-_TRAINING_OPERATORS = ("dropout", "batch_norm", "bernoulli")
+_TRAINING_OPERATORS = ("dropout", "batch_norm", "bernoulli", "rrelu")
+
+
+def layer_of(node: fx.Node) -> str:
+    """The path, within the model, of the module that the operator belongs to."""
+    paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
+    return re.sub(r"^(model|called\.\d+)(\.|$)", "", paths[-1]) if paths else ""
 
 
 def origin_of(node: fx.Node) -> Origin:
@@ -21,7 +27,7 @@ def origin_of(node: fx.Node) -> Origin:
     if operator.startswith("<"):  # one of Python's own, on sizes
         operator = getattr(node.target, "__name__", operator)
     if node.op != "call_function" or not own:
-        return Origin(operator)
+        return Origin(operator, source=layer_of(node) and f"layer {layer_of(node)}")
     file, number, code = own[-1]
     return Origin(operator, f"{PurePath(file).name}:{number}", f"{file}:{number}: {code}".strip())
 

@@ -1,0 +1,54 @@
+"""Turns away graphs that are too large, and models that were left in training mode."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import fx
+from torch.overrides import TorchFunctionMode
+
+from torchferry.aten import AtenMethod
+from torchferry.errors import UnsupportedError
+
+MOST_OPERATORS = 100_000
+
+
+def _refuse_past_limit(count: int) -> None:
+    if count > MOST_OPERATORS:
+        raise UnsupportedError(
+            f"a method may have {MOST_OPERATORS:,} operators at most. Tracing unrolls a Python "
+            "loop; use torch.while_loop, or compile one step and call it in a loop"
+        )
+
+
+class CountingOperators(TorchFunctionMode):
+    """For a run in eager, which reaches the limit a hundred times sooner than tracing would."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._count = 0
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if not torch.compiler.is_compiling() and isinstance(result, torch.Tensor):
+            self._count += 1
+            _refuse_past_limit(self._count)
+        return result
+
+
+def check_size(program: torch.nn.Module) -> None:
+    graphs = (part.graph for part in program.modules() if isinstance(part, fx.GraphModule))
+    _refuse_past_limit(sum(node.op == "call_function" for graph in graphs for node in graph.nodes))
+
+
+def check_not_training(method: AtenMethod) -> None:
+    """Such a batch norm would compile, and give each input an answer that depends on its batch."""
+    for path, update in method.updates.items():
+        sources = "".join(str(node.target) for node in update.all_input_nodes)
+        if "batch_norm" in sources:
+            raise UnsupportedError(
+                f"the model is in training mode: each call would change {path}.\n"
+                "Call model.eval() before you compile, export or trace it."
+            )
