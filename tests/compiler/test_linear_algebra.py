@@ -121,7 +121,8 @@ def test_single_precision_and_broadcasting():
 def test_traced_gradients_read_the_factors_as_eager_lays_them_out():
     def gradients(a, b):
         a, b = (x.detach().requires_grad_() for x in (a, b))
-        losses = [linalg.matrix_exp(a)[0, 1], linalg.inv(a)[0, 1]]
+        normal = torch.distributions.MultivariateNormal(b, definite(a), validate_args=False)
+        losses = [normal.log_prob(b.flip(0)), linalg.matrix_exp(a)[0, 1], linalg.inv(a)[0, 1]]
         for x in (a, a.mT):
             losses += [linalg.det(x), linalg.slogdet(x).logabsdet, linalg.solve(x, b)[0]]
         return [torch.autograd.grad(loss, a)[0] for loss in losses]
@@ -160,6 +161,28 @@ def test_a_matrix_that_eager_rejects_fails_the_call():
         with pytest.raises(torchferry.InputError, match=f"{message}.*test_linear_algebra.py"):
             lib(**good | {name: bad})
     assert_runs_like(lib, model, *good.values())
+
+
+def test_singular_matrices_in_single_precision_are_found_despite_rounding():
+    def model(a):
+        return linalg.det(a), linalg.inv_ex(a).info, linalg.cholesky_ex(a @ a.mT).info
+
+    lib = torchferry.compile(model, (torch.eye(3).repeat(50, 1, 1),))
+    thin = torch.randint(-9, 10, (2, 50, 3, 2)).float()
+    singular = thin[0] @ thin[1].mT
+    singular[0] = torch.arange(1.0, 10).view(3, 3)
+    determinants, *infos = lib(singular)
+    assert not determinants.any()
+    assert all(info.all() for info in infos)
+    scales = torch.tensor([1e-15, 1, 1e15])[:, None]
+    assert_runs_like(lib, model, (torch.rand(50, 3, 3) + 3 * torch.eye(3)) * scales)
+
+
+def test_eigenvalues_of_nan_fail_the_call():
+    lib = torchferry.compile(lambda a: linalg.eigvalsh(a), (torch.eye(3),))
+    assert lib(torch.full((3, 3), math.nan).triu(1)).tolist() == [0, 0, 0]
+    with pytest.raises(torchferry.InputError, match="without NaN"):
+        lib(torch.full((3, 3), math.nan))
 
 
 def test_vectors_with_an_arbitrary_sign_are_refused():

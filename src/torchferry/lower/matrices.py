@@ -72,7 +72,7 @@ def for_each(
     function: str,
     inputs: Sequence[tuple[Value, int]],
     results: Iterable[tuple[DType, Iterable[Size]]],
-    numbers: Iterable[Size],
+    numbers: Iterable[Size | float],
     cost: Size,
 ) -> list[Value]:
     """Runs a routine over a batch of any rank. Each input comes with the rank of one item; its

@@ -9,13 +9,14 @@ static void copy_lower_triangle(double *to, const double *from, int64_t size) {
     }
 }
 
-void tf_cholesky(const double *matrix, double *factor, int32_t *info, int64_t size) {
+void tf_cholesky(const double *matrix, double *factor, int32_t *info, int64_t size, double noise) {
     copy_lower_triangle(factor, matrix, size);
     *info = 0;
     for (int64_t step = 0; step < size; step++) {
         double *top = factor + step * size;
-        top[step] -= dot_product(top, top, step);
-        if (!(top[step] > 0)) {
+        double taken = dot_product(top, top, step);
+        top[step] -= taken;
+        if (!(top[step] > noise * taken)) {
             *info = (int32_t)(step + 1);
             return;
         }
@@ -52,12 +53,24 @@ static int64_t largest_row(const double *column, int64_t stride, int64_t first, 
     return best;
 }
 
+static int is_noise(const double *factors, int64_t columns, int64_t row, int64_t step,
+                    double noise) {
+    double cancelled = 0, size = __builtin_fabs(factors[row * columns + step]);
+    for (int64_t i = 0; i < step; i++)
+        cancelled += __builtin_fabs(factors[row * columns + i] * factors[i * columns + step]);
+    return size != 0 && size <= noise * cancelled && __builtin_isfinite(size);
+}
+
 void tf_lu_factor(const double *matrix, double *factors, int32_t *pivots, int32_t *info,
-                  int64_t rows, int64_t columns) {
+                  int64_t rows, int64_t columns, double noise) {
     copy_vector(factors, matrix, rows * columns);
     *info = 0;
     for (int64_t step = 0; step < rows && step < columns; step++) {
         int64_t chosen = largest_row(factors + step, columns, step, rows);
+        while (is_noise(factors, columns, chosen, step, noise)) {
+            factors[chosen * columns + step] = 0;
+            chosen = largest_row(factors + step, columns, step, rows);
+        }
         double *top = factors + step * columns;
         pivots[step] = (int32_t)(chosen + 1);
         swap_vectors(top, factors + chosen * columns, columns);

@@ -1,9 +1,11 @@
 """QR, eigenvalues and singular values, and functions of whole matrices."""
 
+import math
+
 import numpy as np
 
 from torchferry.ir.index import Shape, axes_of, maximum, minimum
-from torchferry.ir.scalar import Const, Expr, apply, load, position, where
+from torchferry.ir.scalar import FALSE, Const, Expr, apply, load, position, where
 from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder
 from torchferry.lower.matrices import (
@@ -91,14 +93,20 @@ def _unread(b: Builder, result: int, is_computed: bool, vectors: str, advice: st
     return b.map(b.results[result].shape, lambda _: Const(0, b.dtype))
 
 
+def _check_finite(b: Builder, x: Value, unless: Expr = FALSE) -> None:
+    is_finite = apply("abs", load(x, axes_of(x.shape))) < math.inf
+    b.check(x.shape, is_finite | unless, "expected a matrix without NaN or infinity")
+
+
 @lowers("_linalg_eigh")
 def eigh(b: Builder, x: Value, triangle: str, computes_vectors: bool) -> list[Value]:
     vectors = _unread(b, 1, computes_vectors, "eigenvectors", "linalg.eigvalsh")
-    size = side_of(b, x)
+    size, symmetric = side_of(b, x), mirrored(b, x, from_upper=triangle.upper() == "U")
+    _check_finite(b, symmetric, unless=position(size) <= 2)  # there, eager too gives NaN
     values, _ = for_each(
         b,
         "tf_symmetric_eigenvalues",
-        [(mirrored(b, x, from_upper=triangle.upper() == "U"), 2)],
+        [(symmetric, 2)],
         [(WIDE, (size,)), (WIDE, (size, size + 3))],
         [size],
         size * size * (size * 2 + 256),
@@ -113,8 +121,6 @@ def _is_tall(x: Value) -> bool:
 def _singular(b: Builder, x: Value, needs_left: bool) -> list[Value]:
     """The values, and the left and right vectors as rows. There is one for each row of `x`: where
     dynamic sizes make those outnumber the columns, the last values are rounding noise."""
-    element = load(x, axes_of(x.shape))
-    b.check(x.shape, apply("eq", element, element), "expected a matrix without NaN")
     rows, columns = x.shape[-2:]
     width = rows if needs_left else 0
     results = [(WIDE, (rows,)), (WIDE, (rows, width)), (WIDE, (rows, columns))]
@@ -128,6 +134,8 @@ def svd(b: Builder, x: Value, _is_full: bool, computes_vectors: bool, _driver: N
         _unread(b, result, computes_vectors, "singular vectors", "linalg.svdvals")
         for result in (0, 2)
     )
+    element = load(x, axes_of(x.shape))
+    b.check(x.shape, apply("eq", element, element), "expected a matrix without NaN")
     values = _singular(b, transposed(b, x, _is_tall(x)), needs_left=False)[0]
     shape = (*x.shape[:-2], minimum(*x.shape[-2:]))
     return as_results(b, left, b.map(shape, lambda at: load(values, at)), right)
@@ -141,6 +149,7 @@ def pseudoinverse(
         return b.full(b.shape, 0, b.dtype)
     batch, (rows, columns), is_tall = x.shape[:-2], x.shape[-2:], _is_tall(x)
     wide = mirrored(b, x, from_upper=False) if is_symmetric else transposed(b, x, is_tall)
+    _check_finite(b, wide)
     values, left, right = _singular(b, wide, needs_left=True)
     largest = b.reduce("max", batch, values.shape[-1:], lambda at, i: load(values, (*at, *i)))
 

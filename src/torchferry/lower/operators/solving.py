@@ -85,10 +85,17 @@ def triangular_solve(
     return as_results(b, solution, broadcast_to(b, triangle, b.results[1].shape))
 
 
+def _noise(x: Value) -> float:
+    """Of a singular float32 matrix, eager often gets a pivot of exactly zero where float64 leaves
+    a trace. This lies far from the rounding errors of both types, and so tells such a trace."""
+    return 2.0**-40 if x.dtype == DType.float32 else 0.0
+
+
 def _cholesky(b: Builder, x: Value, is_upper: bool) -> tuple[Value, Value]:
     size = side_of(b, x)
     inputs, results = [(transposed(b, x, is_upper), 2)], [(WIDE, (size, size)), _INFO]
-    factor, info = for_each(b, "tf_cholesky", inputs, results, [size], size * size * size)
+    numbers, cost = (size, _noise(x)), size * size * size
+    factor, info = for_each(b, "tf_cholesky", inputs, results, numbers, cost)
     return transposed(b, factor, is_upper), info
 
 
@@ -133,7 +140,8 @@ def _lu(b: Builder, x: Value, does_pivot: bool = True) -> list[Value]:
     rows, columns = x.shape[-2:]
     steps = minimum(rows, columns)
     results = [(WIDE, (rows, columns)), (DType.int32, (steps,)), _INFO]
-    return for_each(b, "tf_lu_factor", [(x, 2)], results, [rows, columns], rows * columns * steps)
+    numbers, cost = (rows, columns, _noise(x)), rows * columns * steps
+    return for_each(b, "tf_lu_factor", [(x, 2)], results, numbers, cost)
 
 
 @lowers("linalg_lu_factor_ex")
