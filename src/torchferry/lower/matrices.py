@@ -74,9 +74,11 @@ def for_each(
     results: Iterable[tuple[DType, Iterable[Size]]],
     numbers: Iterable[Size | float],
     cost: Size,
+    tables: Sequence[Value] = (),
 ) -> list[Value]:
     """Runs a routine over a batch of any rank. Each input comes with the rank of one item; its
-    other axes are broadcast. The results' shapes are those of one item."""
+    other axes are broadcast. The results' shapes are those of one item. `tables` follow the
+    inputs, and already have a batch of 1."""
     batch = joint_batch(*(x.shape[: x.rank - rank] for x, rank in inputs))
 
     def stacked(x: Value, rank: int) -> Value:
@@ -89,5 +91,5 @@ def for_each(
 
     stacks = [stacked(x, rank) for x, rank in inputs]
     wanted = [(dtype, (product(batch), *item)) for dtype, item in results]
-    values = b.routine(function, stacks, wanted, numbers, cost)
+    values = b.routine(function, [*stacks, *tables], wanted, numbers, cost)
     return [reshape(b, value, (*batch, *value.shape[1:])) for value in values]
