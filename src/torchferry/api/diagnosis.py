@@ -17,9 +17,9 @@ from torchferry.api.matching import Sample, largest_error, relative_error
 from torchferry.api.precision import as_output, precision_of
 from torchferry.api.translation import Settings, Translation, optimized
 from torchferry.aten import AtenMethod
+from torchferry.capture.structure import as_flat_output
 from torchferry.errors import MismatchError
 from torchferry.halves import as_tensor, operator_name
-from torchferry.ir.dtype import DType
 from torchferry.ir.value import Array
 from torchferry.lower.refusals import layer_of, origin_of
 
@@ -43,10 +43,7 @@ class _Reference(fx.Interpreter):
         self._kept = dict.fromkeys(nodes)
         with torch.no_grad(), precision_of(self._method):
             self.run(*self._arguments, enable_io_processing=False)
-        return {
-            node: torch.as_tensor(kept, dtype=torch.float64 if isinstance(kept, float) else None)
-            for node, kept in self._kept.items()
-        }
+        return {node: as_flat_output(kept) for node, kept in self._kept.items()}
 
     def run_node(self, node: fx.Node) -> Any:
         result = super().run_node(node)
@@ -64,9 +61,7 @@ def _layers(method: AtenMethod, state: State) -> list[fx.Node]:
         if node.all_input_nodes and fixed.issuperset(node.all_input_nodes):
             fixed.add(node)
         elif node.op == "call_function" and node.users and isinstance(example, torch.Tensor):
-            is_real = str(example.dtype).removeprefix("torch.") in DType.__members__
-            if is_real and "empty" not in operator_name(node):
-                layers.append(node)
+            layers += [node] * ("empty" not in operator_name(node))
     return layers
 
 

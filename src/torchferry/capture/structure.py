@@ -36,7 +36,7 @@ def leaf_names(tree: Any) -> list[str]:
     return [pytree.keystr(path) for path, _ in pytree.tree_flatten_with_path(tree)[0]]
 
 
-def _as_output(leaf: Any) -> torch.Tensor:
+def as_flat_output(leaf: Any) -> torch.Tensor:
     tensor = torch.as_tensor(leaf, dtype=torch.float64 if isinstance(leaf, float) else None)
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
@@ -97,7 +97,7 @@ class Structure:
     def tensors_of(self, result: Any) -> list[torch.Tensor]:
         """The flat outputs within what eager returned."""
         pairs = zip(self.result_leaves, pytree.tree_leaves(result), strict=True)
-        return [_as_output(leaf) for slot, leaf in pairs if isinstance(slot, Slot)]
+        return [as_flat_output(leaf) for slot, leaf in pairs if isinstance(slot, Slot)]
 
     def call_with(self, tensors: Sequence[torch.Tensor]) -> Any:
         """The (args, kwargs) that hold these flat inputs."""
