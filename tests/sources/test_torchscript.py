@@ -185,6 +185,46 @@ def test_a_traced_function_computes_with_sizes():
     assert_runs_like(lib, script, torch.randn(11, 2))
 
 
+def test_a_scripted_function_branches_on_a_size_from_data():
+    def function(boxes, scores):
+        kept = boxes[scores > 0.3]
+        if kept.size(0) == 0:
+            return -boxes.sum(0)
+        return kept.sum(0) / boxes.size(0) ** 0.5 + boxes.new_ones(int(boxes.size(0) / 2)).sum()
+
+    script, n = torch.jit.script(function), Dim("n", min=4, max=9)
+    lib = torchferry.compile(
+        script, (torch.randn(6, 4), torch.rand(6)), dynamic_shapes=[{0: n}] * 2
+    )
+    for scores in (torch.zeros(5), torch.rand(9)):
+        assert_runs_like(lib, script, torch.randn(len(scores), 4), scores)
+
+
+def test_a_script_module_can_be_part_of_a_model():
+    script = torch.jit.script(nn.Linear(3, 3).eval())
+    model = nn.Sequential(script, nn.Sequential(nn.Tanh(), script)).eval()
+    assert_runs_like(torchferry.compile(model, (torch.randn(3),)), model, torch.randn(3))
+    assert model[0] is model[1][1] is script
+    with pytest.raises(torchferry.UsageError, match="the model or a submodule"):
+        torchferry.compile(lambda x: script(x), (torch.randn(3),))
+
+
+def test_recurrent_layers_take_any_length():
+    script = torch.jit.script(Recurrent().eval())
+    sizes = ({0: Dim("n", min=1, max=20)},)
+    lib = torchferry.compile(script, (torch.randn(5, 2, 3),), dynamic_shapes=sizes)
+    assert_runs_like(lib, script, torch.randn(9, 2, 3))
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(3, 4)
+
+    def forward(self, x):
+        return self.lstm(x)[0]
+
+
 class Counting(nn.Module):
     def __init__(self):
         super().__init__()

@@ -39,8 +39,7 @@ def load(path: Path, function: str) -> Source:
         args = (args,)
     if not isinstance(args, tuple | list):
         raise UsageError(f"{label} must return its args as a tuple, not {_describe(args)}")
-    if script.is_script(model):
-        model = script.from_memory(model).model
+    model = script.with_scripts_adapted(model)
     return Source(
         model, tuple(args), dynamic_shapes=rest[0] if rest else None, name=suggest_name(path.stem)
     )

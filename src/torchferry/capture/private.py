@@ -107,6 +107,10 @@ def real_tensors() -> Iterator[None]:
         yield
 
 
+def depends_on_data(condition: torch.SymBool) -> bool:
+    return bool(fx.experimental.symbolic_shapes.free_unbacked_symbols(condition))
+
+
 def write_count(tensor: torch.Tensor) -> int:
     return tensor._version
 

@@ -34,7 +34,7 @@ def load(model: object, trust: bool = False) -> Source:
     if isinstance(model, type):
         raise UsageError(f"{model.__name__} is a class; pass an instance of it as the model")
     if callable(model):
-        return Source(model)
+        return Source(script.with_scripts_adapted(model))
     raise UsageError(
         f"the model must be a module, a function, an ExportedProgram, {_FORMS}, "
         f"not {type(model).__name__}"

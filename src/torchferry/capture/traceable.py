@@ -77,6 +77,8 @@ class Traceable(torch.nn.Module):
         function = model if method is None else getattr(model, method, None)
         if not callable(function):
             raise UsageError(f"methods: the model has no method {method!r}")
+        if any(isinstance(part, torch.jit.ScriptModule) for part in self.modules()):
+            raise UsageError("a script module must be the model or a submodule of it")
 
         def _traced_call(*args: Any, **kwargs: Any) -> Any:
             before = _buffers(self)

@@ -1,5 +1,6 @@
 """Tells what a model file is from its content. Nothing in it is unpickled or run."""
 
+import errno
 import pickletools
 import re
 import zipfile
@@ -98,6 +99,10 @@ def _archive_kind(path: Path) -> Kind:
                 with archive.open(inner["data.pkl"]) as file:
                     return _saved_kind(file.read(_HEAD_BYTES), pickles=1)
     except (zipfile.BadZipFile, zlib.error, EOFError, UnicodeError, NotImplementedError):
+        return Kind.TRUNCATED
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # a seek to before the start
+            raise
         return Kind.TRUNCATED
     if "model.json" in inner and "version" in inner:
         return Kind.OLD_TORCHSCRIPT

@@ -5,6 +5,6 @@ For a file, that happens in the child of `process`. `interpreter` then executes 
 while torch.export watches.
 """
 
-from torchferry.capture.script.module import from_file, from_memory, is_script
+from torchferry.capture.script.module import from_file, from_memory, is_script, with_scripts_adapted
 
-__all__ = ["from_file", "from_memory", "is_script"]
+__all__ = ["from_file", "from_memory", "is_script", "with_scripts_adapted"]

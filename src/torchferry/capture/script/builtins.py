@@ -73,6 +73,11 @@ def _rounding(of_number: Builtin, of_tensor: Builtin) -> Builtin:
     return lambda x: _int(of_tensor(x)) if _is_data(x) else of_number(x)
 
 
+def _in_double(function: Builtin) -> Builtin:
+    """For functions whose result is a float, and so never a size."""
+    return lambda *operands: function(*(as_tensor(x).double() for x in operands))
+
+
 def _equal(left: Any, right: Any) -> Any:
     if isinstance(left, list) and _is_data(*left, *right):
         raise UnsupportedError("TorchScript's comparison of lists of tensors is not supported")
@@ -152,7 +157,10 @@ ARITHMETIC: dict[str, Builtin] = {
     "aten::__or__": operator.or_,
     "aten::floor": _rounding(math.floor, torch.floor),
     "aten::ceil": _rounding(math.ceil, torch.ceil),
-    "aten::sqrt": lambda x: _float(x).sqrt() if _is_data(x) else torch.sym_sqrt(x),
+    **{
+        f"aten::{name}": _in_double(getattr(torch, name))
+        for name in ("sqrt", "pow", "log", "log10", "exp", "sin", "cos", "tanh", "round")
+    },
     "prim::abs": abs,
     "prim::min": _extreme(torch.sym_min, torch.minimum),
     "prim::max": _extreme(torch.sym_max, torch.maximum),

@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
+from torchferry.capture.private import depends_on_data
 from torchferry.capture.script import builtins, operators, regions
 from torchferry.capture.script.program import Block, Instance, Node, Stored
-from torchferry.capture.script.values import Boxed, Made, mapped, named_tuple, settled
+from torchferry.capture.script.values import Boxed, Made, as_tensor, mapped, named_tuple, settled
 from torchferry.errors import UnsupportedError
 
 MOST_UNROLLED = 10_000
@@ -118,6 +119,8 @@ class Interpreter:
 
     def _branch(self, node: Node, test: Any) -> Sequence[Any]:
         if_true, if_false = node.blocks
+        if isinstance(test, torch.SymBool) and depends_on_data(test):
+            test = as_tensor(test)
         if not isinstance(test, torch.Tensor):
             return self.run(if_true if test else if_false, [])
         for failing, other, holds in ((if_true, if_false, ~test), (if_false, if_true, test)):

@@ -51,6 +51,23 @@ def from_memory(model: Any) -> Source:
     return _source(script, "model")
 
 
+def with_scripts_adapted(model: Any) -> Any:
+    """`model`, or if script modules are within it, a copy that shares all its other parts."""
+    done: dict[int, Any] = {}
+
+    def adapted(part: Any) -> Any:
+        if id(part) not in done:
+            done[id(part)] = part
+            if is_script(part):
+                done[id(part)] = from_memory(part).model
+            elif isinstance(part, torch.nn.Module) and any(map(is_script, part.modules())):
+                done[id(part)] = own = copy.copy(part)
+                own._modules = {name: adapted(child) for name, child in part._modules.items()}
+        return done[id(part)]
+
+    return adapted(model)
+
+
 def _source(script: Loaded | Remote, name: str) -> Source:
     examples = script.program.examples
     methods = {

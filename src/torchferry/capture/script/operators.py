@@ -50,7 +50,7 @@ def apply(node: Node, args: list[Any]) -> Any:
     if not any(isinstance(x, (torch.Tensor, *SYMBOLIC)) for x in pytree.tree_leaves(args)):
         if not overload._schema.is_mutable:
             return overload(*args)
-    elif kind in builtins.ARITHMETIC:
+    elif kind in builtins.ARITHMETIC and overload.name() != "aten::pow.int_to_int":
         return builtins.ARITHMETIC[kind](*args)
     raise UnsupportedError(f"TorchScript's {overload.name()} is not supported on these values")
 

@@ -9,6 +9,7 @@ import struct
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
 
+from torchferry.formats.archives import FREE_EXPANSION_BYTES
 from torchferry.formats.flatbuffer import Table
 
 _STATE, _VALUES, _STORAGES, _CLASSES, _SOURCES, _CONSTANTS, _OPERATOR_VERSION = 3, 4, 6, 7, 8, 9, 10
@@ -28,7 +29,16 @@ _Tag = IntEnum(
 
 def entries(data: bytes) -> Iterator[tuple[str, bytes | memoryview]]:
     """The code comes first, so that it can be judged before the rest is read."""
-    module = Table.root(data)
+    # Parts can overlap. In a sound file, a storage is written at most twice.
+    allowed = 2 * len(data) + FREE_EXPANSION_BYTES
+    for name, content in _entries(Table.root(data)):
+        allowed -= len(content)
+        if allowed < 0:
+            raise ValueError("its parts overlap, and would unpack to far more than its size")
+        yield name, content
+
+
+def _entries(module: Table) -> Iterator[tuple[str, bytes | memoryview]]:
     sources = module.tables(_SOURCES)
     if not sources:
         raise ValueError("it holds only bytecode; use the TorchScript file that it was made from")
