@@ -1,4 +1,4 @@
-"""`hf:ID`: image classifiers and text encoders from transformers checkpoints."""
+"""`hf:ID`: image classifiers, detectors and text encoders from transformers checkpoints."""
 
 import inspect
 import warnings
@@ -9,14 +9,17 @@ from typing import Any
 
 import torch
 
+from torchferry.capture import hub_images
 from torchferry.capture.source import Source, suggest_name
 from torchferry.errors import Error, UnsupportedError, UsageError
 
 _IMAGE = "ImageClassification"
+_DETECTION = "ObjectDetection"
 _TEXT_HEADS = ("SequenceClassification", "TokenClassification")
 _SUPPORTED = (
-    "hf: takes image classifiers and text encoders, with or without a sequence or token "
-    "classification head. For other models, write a file.py:factory that returns (model, args)"
+    "hf: takes image classifiers, DETR and YOLOS detectors, and text encoders with or without a "
+    "sequence or token classification head. For other models, write a file.py:factory that "
+    "returns (model, args)"
 )
 _EXAMPLE_TOKENS = 13
 _EXAMPLE_PADDING = 3
@@ -33,20 +36,24 @@ def load(reference: str) -> Source:
         config = _read_config(transformers, location, label)
         task = _task(transformers, config, label)
         model = _read_model(transformers, location, config, task, label)
-        args, dynamic_shapes = (
-            (_image_example(transformers, location, config), None)
-            if task == _IMAGE
-            else _text_example(model)
-        )
+        args: tuple[torch.Tensor, ...]
+        if sees := task in (_IMAGE, _DETECTION):
+            args, dynamic_shapes = _image_example(transformers, location, config), None
+            methods = hub_images.add_pixel_method(
+                transformers, location, model, args[0].shape, label
+            )
+        else:
+            (args, dynamic_shapes), methods = _text_example(model), {}
     name = Path(location).resolve().name if Path(location).is_dir() else location.split("/")[-1]
     return Source(
-        model if task == _IMAGE else _with_mask_second(model),
+        model if sees else _with_mask_second(model),
         args,
         dynamic_shapes=dynamic_shapes,
         name=suggest_name(name),
         labels=_labels(config) if task else (),
         # A folder's path is private to this machine, and would make builds differ.
         description=f"{name if Path(location).is_dir() else location} ({type(model).__name__})",
+        methods=methods,
     )
 
 
@@ -55,7 +62,7 @@ def _import_transformers() -> Any:
         import transformers
     except ImportError as error:
         raise UsageError(
-            "hf: models need torchferry's `hub` extra: pip install 'transformers>=5,<6' pillow"
+            "hf: models need torchferry's `hub` extra: pip install 'transformers>=5,<6'"
         ) from error
     return transformers
 
@@ -142,6 +149,8 @@ def _task(transformers: Any, config: Any, label: str) -> str:
     head = architecture.partition("For")[2]
     if head.startswith(_IMAGE):
         return _IMAGE
+    if head == _DETECTION and config.model_type in hub_images.DETECTORS:
+        return _DETECTION
     is_encoder = (
         type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
         and hasattr(config, "vocab_size")

@@ -11,6 +11,7 @@ from unittest import mock
 import sympy
 import torch
 from torch import fx
+from torch._library.fake_impl import FakeImplCtx
 from torch.export import dynamic_shapes as _dynamic_shapes
 from torch.export.exported_program import _get_shape_env
 from torch.utils import _pytree as pytree
@@ -47,7 +48,11 @@ def tracing() -> Iterator[None]:
     level = logger.level
     logger.setLevel(logging.CRITICAL)
     try:
-        with mock.patch.object(fx.proxy.TracerBase, "_filter_traceback_frames", _users_frames):
+        with (
+            mock.patch.object(fx.proxy.TracerBase, "_filter_traceback_frames", _users_frames),
+            # torchvision's NMS calls the former, and would promise two survivors or more.
+            mock.patch.object(FakeImplCtx, "create_unbacked_symint", FakeImplCtx.new_dynamic_size),
+        ):
             yield
     finally:
         logger.setLevel(level)

@@ -23,7 +23,7 @@ from torchferry.capture.pt2_text import (
     is_plain,
 )
 
-_TENSOR_OPERATOR = re.compile(r"torch\.ops\.(aten|prims)\.(\w+)\.(\w+)", re.ASCII)
+_TENSOR_OPERATOR = re.compile(r"torch\.ops\.(aten|prims|torchferry)\.(\w+)\.(\w+)", re.ASCII)
 _OTHER_OPERATORS = re.compile(
     r"_operator\.(getitem|add|sub|mul|truediv|floordiv|mod|pow|neg|pos|abs"
     r"|eq|ne|lt|le|gt|ge|and_|or_|not_|xor|lshift|rshift)"

@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from torchferry.errors import InputError, UsageError
 from torchferry.files import atomic_path
 
 Array = NDArray[Any]
+_IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM")
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class InputFile:
     path: Path
     content: Any
     """An array, a JSON list or number, or a dictionary of those by input name."""
+    is_image: bool = False
+    """The content is then uint8 [height, width, 3 or 4]."""
 
 
 def read(path: Path) -> InputFile:
@@ -30,12 +34,35 @@ def read(path: Path) -> InputFile:
     except OSError as error:
         raise UsageError(f"{path} cannot be read: {error.strerror}") from error
     is_numpy = data.startswith((b"\x93NUMPY", b"PK"))
+    if not is_numpy and (pixels := _read_image(path, data)) is not None:
+        return InputFile(path, pixels, is_image=True)
     try:
         content = _read_numpy(data) if is_numpy else json.loads(data, object_pairs_hook=_unique)
     except (ValueError, EOFError, MemoryError, RecursionError, zipfile.BadZipFile) as error:
-        what = "a readable NumPy file" if is_numpy else "a .npy, .npz or JSON file"
+        what = "a readable NumPy file" if is_numpy else "an image, or a .npy, .npz or JSON file"
         raise UsageError(f"{path} is not {what}: {error}") from error
     return InputFile(path, content)
+
+
+def _read_image(path: Path, data: bytes) -> Array | None:
+    """Upright, as a viewer shows it. None if the data is no image."""
+    try:
+        picture = ImageOps.exif_transpose(Image.open(io.BytesIO(data), formats=_IMAGE_FORMATS))
+        if picture.mode.startswith("I;16"):  # Pillow would clip these levels, not scale them
+            picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+        if picture.mode in ("I", "F"):
+            raise ValueError("its levels have no fixed range; save it with 8 bits to a channel")
+        return np.asarray(picture.convert("RGBA" if picture.has_transparency_data else "RGB"))
+    except UnidentifiedImageError:
+        return None
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise UsageError(f"{path} is not a readable image: {error}") from error
+
+
+def takes_pixels(entry: Mapping[str, Any]) -> bool:
+    shape = entry["shape"]
+    is_colour = len(shape) == 3 and (shape[2] in (3, 4) or isinstance(shape[2], str))
+    return entry["dtype"] == "uint8" and is_colour
 
 
 def _read_numpy(data: bytes) -> Any:
@@ -69,6 +96,8 @@ def arrange(files: Sequence[InputFile], inputs: Sequence[Mapping[str, Any]]) -> 
 
 
 def _to_array(file: InputFile, entry: Mapping[str, Any]) -> Array:
+    if file.is_image:
+        return _to_pixels(file, entry)
     if isinstance(file.content, np.ndarray):
         return file.content.astype(file.content.dtype.newbyteorder("="), copy=False)
     where, dtype = f"{file.path}: {entry['name']}", np.dtype(entry["dtype"])
@@ -79,6 +108,19 @@ def _to_array(file: InputFile, entry: Mapping[str, Any]) -> Array:
         if not _fits(value, dtype):
             raise InputError(f"{where} must hold {dtype.name} values, not {value!r:.60}")
     return cells.astype(dtype)
+
+
+def _to_pixels(file: InputFile, entry: Mapping[str, Any]) -> Array:
+    if not takes_pixels(entry):
+        raise InputError(
+            f"{file.path} is an image, but {entry['name']} is {entry['dtype']}"
+            f"[{','.join(map(str, entry['shape']))}], not uint8[height,width,channels]; start "
+            "the model with torchferry.vision.Preprocess, or give a .npy file"
+        )
+    picture = Image.fromarray(file.content)
+    if entry["shape"][2] == 3 and picture.mode == "RGBA":
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
+    return np.asarray(picture.convert({3: "RGB", 4: "RGBA"}.get(entry["shape"][2], picture.mode)))
 
 
 def _fits(value: object, dtype: np.dtype[Any]) -> bool:

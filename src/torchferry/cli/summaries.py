@@ -29,9 +29,36 @@ def print_outputs(outputs: Mapping[str, Array], labels: Sequence[str]) -> None:
         [(name, _type(a.dtype.name, a.shape), _values(a)) for name, a in outputs.items()],
     )
     scores = next(iter(outputs.values()), np.empty(0))
-    if len(labels) > 1 and scores.size and scores.shape[-1:] == (len(labels),):
+    if _names_classes(outputs, labels):
+        terminal.say()
+        _print_classes(outputs, labels)
+    elif len(labels) > 1 and scores.size and scores.shape[-1:] == (len(labels),):
         terminal.say()
         _print_labels(scores.astype(np.float64), labels)
+
+
+def _names_classes(outputs: Mapping[str, Array], labels: Sequence[str]) -> bool:
+    """Whether the model has chosen classes itself, as the modules of torchferry.vision do."""
+    classes = outputs.get("classes", np.empty(0))
+    is_known = classes.dtype.kind == "i" and ((classes >= 0) & (classes < len(labels))).all()
+    return bool(is_known and classes.size)
+
+
+def _print_classes(outputs: Mapping[str, Array], labels: Sequence[str]) -> None:
+    """A line for each, with what the other outputs say about it."""
+    classes = outputs["classes"]
+    columns = {
+        name: array.reshape(classes.size, -1)
+        for name, array in outputs.items()
+        if name != "classes" and array.size and array.shape[: classes.ndim] == classes.shape
+    }
+    lines = [
+        (labels[index], *(_values(column[row]) for column in columns.values()))
+        for row, index in enumerate(classes.reshape(-1)[:_SHOWN_ROWS].tolist())
+    ]
+    terminal.table(("label", *columns), lines)
+    if classes.size > _SHOWN_ROWS:
+        terminal.say(f"and {classes.size - _SHOWN_ROWS} more rows")
 
 
 def _print_labels(scores: Array, labels: Sequence[str]) -> None:

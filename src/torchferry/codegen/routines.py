@@ -20,7 +20,11 @@ def routine_kernel(node: Routine, symbols: Sequence[Symbol]) -> Kernel:
         return f"{writer.pointer(value)} + item * ({writer.index(product(value.shape[1:]))})"
 
     with writer.block("for (int64_t item = first; item < end; item++)"):
-        arguments = [*map(part, (*node.inputs, *node.results)), *map(writer.expr, node.numbers)]
+        arguments = [
+            *map(writer.pointer, node.inputs[: node.shared]),
+            *map(part, (*node.inputs[node.shared :], *node.results)),
+            *map(writer.expr, node.numbers),
+        ]
         writer.line(f"{node.function}({', '.join(arguments)});")
     count, cost = entry.index(node.iterations), entry.index(node.cost)
     lines = [

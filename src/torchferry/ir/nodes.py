@@ -202,6 +202,8 @@ class Routine(Node):
     numbers: tuple[Expr, ...]
     cost: Index
     """Roughly how many operations one item takes."""
+    shared: int = 0
+    """This many inputs, the first, have no batch axis: every item gets the whole of them."""
 
     @property
     def outputs(self) -> tuple[Value, ...]:

@@ -161,10 +161,11 @@ class Builder:
         results: Iterable[tuple[DType, Iterable[Size]]],
         numbers: Iterable[Size | float | Expr],
         cost: Size,
+        shared: int = 0,
     ) -> list[Value]:
         """See `Routine`. Working memory is one more result."""
         values = [self.value(dtype, shape) for dtype, shape in results]
-        for value in (*inputs, *values):
+        for value in (*inputs[shared:], *values):
             if value in values or value.shape[0] != 1:
                 self.require_equal(value.shape[0], values[0].shape[0])
         node = Routine(
@@ -174,6 +175,7 @@ class Builder:
             results=tuple(values),
             numbers=tuple(map(as_expr, numbers)),
             cost=Index.of(cost),
+            shared=shared,
         )
         self.add(node)
         return values
