@@ -19,7 +19,7 @@ VECTOR_FMA = {"avx2": r"vfmadd\d+ps", "neon": r"fmla\s+v\d+\.4s"}
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     def model(x, y):
-        return F.gelu(x * y + 1).tanh(), F.silu(x @ y.t()), (x - y).exp().sum(1)
+        return F.gelu(x * y + 1).tanh(), F.silu(x @ y.t()), (x - y).sin().exp().cos().sum(1)
 
     path = tmp_path_factory.mktemp("sources")
     lib = torchferry.compile(model, (torch.randn(99, 300), torch.randn(99, 300)))

@@ -150,3 +150,14 @@ def test_quantiles():
     lib = compile_and_compare(model, lambda: (torch.randn(3, 9), torch.rand(4)))
     with pytest.raises(torchferry.InputError, match="quantiles from 0 to 1"):
         lib.session()(torch.randn(3, 9), torch.full((4,), -0.01))
+
+
+def test_calls_whose_shapes_export_gets_wrong():
+    def model(x, mask):
+        return (
+            (x.masked_select(mask), torch.masked_select(input=x, mask=mask[0])),
+            (mask.unique_consecutive(dim=-1), x.unique_consecutive(return_counts=True, dim=-1)),
+            (torch.combinations(x), torch.combinations(x, 3, True), torch.combinations(x, r=5)),
+        )
+
+    compile_and_compare(model, lambda: (torch.randn(4), torch.rand(9, 4) > 0.2))

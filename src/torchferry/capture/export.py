@@ -17,6 +17,7 @@ from torchferry.capture import private, pt2_sizes, screening
 from torchferry.capture.decomposing import Departures, decomposed
 from torchferry.capture.dynamic import check_example
 from torchferry.capture.labelling import Call, Captured, label
+from torchferry.capture.mending import MendingCalls
 from torchferry.capture.private import pytree
 from torchferry.capture.snapshot import Snapshot
 from torchferry.capture.traceable import Traceable
@@ -138,7 +139,7 @@ def _capture_callable(
         with _explained(name), torch.no_grad(), Snapshot(eager):
             if dynamic_shapes:
                 private.for_each_shape_request(eager, args, kwargs, dynamic_shapes, note)
-            with private.recurrences_defined_by(departures):
+            with private.recurrences_defined_by(departures), MendingCalls():
                 program = torch.export.export(
                     eager, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False
                 )

@@ -11,7 +11,7 @@ from torchferry.lower.operators.indexing import gather, true_positions
 from torchferry.lower.operators.reductions import running
 from torchferry.lower.operators.sorting import COMPARISON_COST, Rows, widened
 from torchferry.lower.operators.views import at_least_1d, flat, never_empty, permute, reshape
-from torchferry.lower.table import lowers
+from torchferry.lower.table import Refusal, lowers
 
 FEW_CANDIDATES = 32
 """Up to here, comparing with each is quicker than searching."""
@@ -188,6 +188,8 @@ def unique_consecutive(
 ) -> list[Value]:
     if dim is None:
         return _unique_elements(b, x, False, inverts, counts)
+    if dim == -1:
+        raise Refusal("export gives it the wrong shape at dim=-1; count the axis from 0")
     return _unique_slices(b, x, dim, sorts=False)
 
 
