@@ -43,6 +43,20 @@ def test_log_mel_of_any_duration():
         assert_runs_like(lib, model, torch.randn(shape))
 
 
+def test_filtering_a_fixed_batch_of_any_length():
+    window = torch.hann_window(16)
+
+    def model(x):
+        frames = torch.stft(x, 16, 4, window=window, return_complex=True)
+        gated = torch.istft(frames * frames.abs().sigmoid(), 16, 4, window=window)
+        return gated, fft.irfft(fft.rfft(x) * 1j, x.shape[1])
+
+    shapes = ({1: Dim("samples", min=32, max=100)},)
+    lib = torchferry.compile(model, (torch.randn(2, 64),), dynamic_shapes=shapes)
+    for samples in (32, 37, 100):
+        assert_runs_like(lib, model, torch.randn(2, samples))
+
+
 def test_every_length():
     def model(pairs):
         z = torch.view_as_complex(pairs)

@@ -12,6 +12,7 @@ import sympy
 import torch
 from torch import fx
 from torch._library.fake_impl import FakeImplCtx
+from torch import _meta_registrations, fx
 from torch.export import dynamic_shapes as _dynamic_shapes
 from torch.export.exported_program import _get_shape_env
 from torch.utils import _pytree as pytree
@@ -40,6 +41,17 @@ def _users_frames(_tracer: object, stack: traceback.StackSummary) -> traceback.S
     return traceback.StackSummary.from_list([f for f in inside if is_users_frame(f)][-1:])
 
 
+def _empty_spectrum(
+    like: torch.Tensor, signal: torch.Tensor, sizes: list[int], dims: list[int], *, forward: bool
+) -> torch.Tensor:
+    """An FFT's result, laid out as in eager. PyTorch finds that layout by a reshape, with guards
+    that export cannot prove: it would reject an STFT of one signal of dynamic length."""
+    strides: tuple[Any, ...] = signal.stride()
+    steps = [step if isinstance(step, int) else step.node.hint or 0 for step in strides]
+    batch = sorted(set(range(signal.dim())) - set(dims), key=lambda dim: (-steps[dim], dim))
+    return torch.empty_permuted(sizes, [*batch, *dims], dtype=like.dtype, device=like.device)
+
+
 @contextlib.contextmanager
 def tracing() -> Iterator[None]:
     """Record the user's innermost line, where export keeps only those in a `forward`, and keep
@@ -52,6 +64,7 @@ def tracing() -> Iterator[None]:
             mock.patch.object(fx.proxy.TracerBase, "_filter_traceback_frames", _users_frames),
             # torchvision's NMS calls the former, and would promise two survivors or more.
             mock.patch.object(FakeImplCtx, "create_unbacked_symint", FakeImplCtx.new_dynamic_size),
+            mock.patch.object(_meta_registrations, "_exec_fft", _empty_spectrum),
         ):
             yield
     finally:
