@@ -84,14 +84,15 @@ def test_real_signals_norms_and_axes():
     torch.testing.assert_close(lib(x), model(x), rtol=0, atol=1e-12)
 
 
-@pytest.mark.filterwarnings("ignore:A window was not provided")
+@pytest.mark.filterwarnings("ignore:A window was not provided", "ignore:The length of signal")
 def test_istft_of_any_number_of_frames():
     def model(pairs, window):
         z = torch.view_as_complex(pairs)
         return (
             torch.istft(z, 16, 5, 14, window),
             torch.istft(z[0], 9, 4, center=False, normalized=True, return_complex=True),
-            torch.istft(z, 16),
+            torch.istft(z, 17),
+            torch.istft(z, 9, 3, onesided=False, length=20),
         )
 
     shapes = ({0: Dim("batch", min=1, max=4), 2: Dim("frames", min=3, max=50)}, None)

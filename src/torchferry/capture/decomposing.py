@@ -23,6 +23,6 @@ def decomposed(program: ExportedProgram, departures: Departures) -> ExportedProg
                 table[overload] = definition
             elif overload in table:
                 table.pop(overload)
-    with private.recurrences_defined_by(departures):
+    with private.sequences_defined_by(departures):
         result: ExportedProgram = program.run_decompositions(table)
     return result

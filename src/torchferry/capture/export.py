@@ -139,7 +139,7 @@ def _capture_callable(
         with _explained(name), torch.no_grad(), Snapshot(eager):
             if dynamic_shapes:
                 private.for_each_shape_request(eager, args, kwargs, dynamic_shapes, note)
-            with private.recurrences_defined_by(departures), MendingCalls():
+            with private.sequences_defined_by(departures), MendingCalls():
                 program = torch.export.export(
                     eager, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False
                 )

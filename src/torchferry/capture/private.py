@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import operator
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -10,9 +11,8 @@ from unittest import mock
 
 import sympy
 import torch
-from torch import fx
-from torch._library.fake_impl import FakeImplCtx
 from torch import _meta_registrations, fx
+from torch._library.fake_impl import FakeImplCtx
 from torch.export import dynamic_shapes as _dynamic_shapes
 from torch.export.exported_program import _get_shape_env
 from torch.utils import _pytree as pytree
@@ -72,11 +72,18 @@ def tracing() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def recurrences_defined_by(definitions: Mapping[str, Any]) -> Iterator[None]:
-    """To find a recurrent layer's shapes, export would unroll it and so fix its length."""
+def sequences_defined_by(definitions: Mapping[str, Any]) -> Iterator[None]:
+    """To find a recurrent layer's shapes, export would unroll it and so fix its length. Its own
+    istft, which serves the same end, rejects odd windows and some dynamic frame counts."""
     with contextlib.ExitStack() as stack:
-        for cell in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
-            overload = getattr(torch.ops.aten, cell).input
+        for name in (
+            "lstm.input",
+            "gru.input",
+            "rnn_tanh.input",
+            "rnn_relu.input",
+            "istft.default",
+        ):
+            overload = operator.attrgetter(name)(torch.ops.aten)
             kernel = {torch.DispatchKey.CompositeImplicitAutograd: definitions[str(overload)]}
             stack.callback(overload._dispatch_cache.clear)
             stack.enter_context(mock.patch.dict(overload.py_kernels, kernel))

@@ -1,6 +1,9 @@
 """Fourier transforms, computed in float64. Within this module, a last axis of 2 holds the parts."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
 
 from torchferry.ir.index import Index, Shape, Size, as_shape, axes_of, clamped, minimum, product
 from torchferry.ir.scalar import Const, Expr, apply, in_range, load, position, where
@@ -9,7 +12,7 @@ from torchferry.lower.builder import Builder, scalar, with_item
 from torchferry.lower.complex import Complex, from_interleaved, interleaved, lowers_complex
 from torchferry.lower.matrices import WIDE, for_each
 from torchferry.lower.operators.views import padded_element, permute
-from torchferry.lower.table import DECOMPOSITIONS, Refusal
+from torchferry.lower.table import Refusal, decomposes
 
 _UNSCALED, _BY_ROOT, _BY_LENGTH = range(3)
 _LEAST_ENVELOPE = 1e-11
@@ -137,26 +140,65 @@ def complex_to_real(
 
 
 # PyTorch's decomposition takes several operators for each sample of the window, and drops a check.
-DECOMPOSITIONS["aten.istft.default"] = None
+torch.library.define(
+    "torchferry::istft",
+    "(Tensor z, int size, int hop, int width, Tensor? window, bool is_centred, bool is_normalized,"
+    " SymInt length, bool gives_complex) -> Tensor",
+)
 
 
-@lowers_complex("istft")
+@torch.library.register_fake("torchferry::istft")  # type: ignore[untyped-decorator]
+def _empty_signal(z: torch.Tensor, *arguments: Any) -> torch.Tensor:
+    *_, length, gives_complex = arguments
+    dtype = z.dtype if gives_complex else z.dtype.to_real()
+    return z.new_empty((*z.shape[:-2], length), dtype=dtype)
+
+
+@torch.library.impl("torchferry::istft", "cpu")
+def _eager_signal(z: torch.Tensor, *arguments: Any) -> torch.Tensor:
+    *options, length, gives_complex = arguments
+    return torch.istft(z, *options, length=length, return_complex=gives_complex).contiguous()  # type: ignore[misc]
+
+
+@decomposes("istft")
+def istft_in_full(
+    z: torch.Tensor,
+    n_fft: int,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    window: torch.Tensor | None = None,
+    center: bool = True,
+    normalized: bool = False,
+    onesided: bool | None = None,
+    length: int | None = None,
+    return_complex: bool = False,
+) -> Any:
+    """With its defaults filled in. Eager has the last word on whether the arguments are valid."""
+    hop = n_fft // 4 if hop_length is None else hop_length
+    width = n_fft if win_length is None else win_length
+    if not (z.is_complex() and z.dim() >= 2 and 0 < hop <= width <= n_fft):
+        raise ValueError("istft needs complex frames, and 0 < hop_length <= win_length <= n_fft")
+    if length is None:
+        length = (z.shape[-1] - 1) * hop + (n_fft % 2 if center else n_fft)
+    options = center, normalized, length, return_complex
+    return torch.ops.torchferry.istft(z, n_fft, hop, width, window, *options)
+
+
+@lowers_complex("torchferry::istft")
 def istft(
     b: Builder,
     z: Complex,
     size: int,
-    hop: int | None,
-    window_size: int | None,
+    step: int,
+    width: int,
     window: Value | Complex | None,
     is_centred: bool,
     is_normalized: bool,
-    _is_one_sided: bool | None,
-    _length: Size | None,
+    _length: Size,
     gives_complex: bool,
 ) -> Value | Complex:
     if isinstance(window, Complex):
         raise Refusal("a complex window is not supported")
-    step, width = size // 4 if hop is None else hop, window_size or size
     weights = b.converted(window, WIDE) if window else b.full([width], 1, WIDE)
     axis, frames, start = len(z.shape) - 2, z.shape[-1], size // 2 * is_centred
     b.require_equal(weights.shape[0], width)
