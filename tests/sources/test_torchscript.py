@@ -146,6 +146,66 @@ def test_branches_and_loops_on_data_and_on_sizes():
         lib(torch.full((2, 3), 101.0))
 
 
+def writing(x):
+    y = x * 2
+    if x.sum() > 0:
+        y += 1
+    y *= 3
+    history, total = torch.zeros_like(x), torch.zeros(3)
+    for step in range(x.size(0)):
+        total += x[step]
+        history[step] = total
+    total -= 1
+    return y, history, total
+
+
+def test_branches_and_loops_write_in_place():
+    script, sizes = torch.jit.script(writing), ({0: Dim("n", min=1, max=9)},)
+    lib = torchferry.compile(script, (torch.rand(4, 3),), dynamic_shapes=sizes)
+    for x in (torch.rand(2, 3), -torch.rand(9, 3)):
+        assert_runs_like(lib, script, x)
+
+
+def writing_to_a_result(x):
+    y = x * 2
+    z = x * 3 if x.sum() > 0 else y
+    z += 1
+    return y, z
+
+
+def writing_to_an_original(x):
+    y = x * 2
+    z = x * 3 if x.sum() > 0 else y[:]
+    y += 1
+    return z
+
+
+def writing_beside_a_view(x):
+    y = x * 2
+    z = view = y[:]
+    if x.sum() < 0:
+        y += 1
+        z = view * 2
+    return z
+
+
+def writing_to_a_start(x):
+    start = total = x.abs() + 1
+    while total.sum() < 3:
+        total += 1
+        total = total * 2
+    return start, total
+
+
+@pytest.mark.parametrize(
+    "function",
+    [writing_to_a_result, writing_to_an_original, writing_beside_a_view, writing_to_a_start],
+)
+def test_a_write_that_another_name_might_see_is_refused(function):
+    with pytest.raises(torchferry.UnsupportedError, match="may have a second name"):
+        torchferry.compile(torch.jit.script(function), (torch.rand(3),))
+
+
 class Remembering(nn.Module):
     def __init__(self):
         super().__init__()

@@ -118,6 +118,15 @@ def _to(tensor: torch.Tensor, *options: Any) -> torch.Tensor:
     return tensor.to(DTYPES[dtype] if isinstance(dtype, int) else tensor.dtype, copy=bool(copy))
 
 
+def _select(tensor: torch.Tensor, axis: int, index: Any) -> torch.Tensor:
+    """To write to a row that a loop chooses, export has to know the sign of its index."""
+    if _is_data(index):
+        index = torch.where(index < 0, index + tensor.shape[axis], index).item()
+        torch._check(index >= 0)
+        torch._check(index < tensor.shape[axis])
+    return tensor.select(axis, index)
+
+
 def _append(items: list[Any], item: Any) -> list[Any]:
     items.append(item)
     return items
@@ -249,6 +258,7 @@ PROPERTIES: dict[str, Builtin] = {
     },
     "prim::data": lambda x: x.detach(),
     "aten::cpu": _same,
+    "aten::select": _select,
     "prim::tolist": _to_list,
     "aten::_shape_as_tensor": lambda x: _tensor(list(x.shape), _CODES[torch.int64]),
     "aten::_convolution": lambda *args: torch.convolution(*args[:9]),

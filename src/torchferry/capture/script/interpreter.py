@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from torchferry.capture.private import depends_on_data
-from torchferry.capture.script import builtins, operators, regions
+from torchferry.capture.script import operators, regions
+from torchferry.capture.script.aliases import Aliases
 from torchferry.capture.script.program import Block, Instance, Node, Stored
 from torchferry.capture.script.values import Boxed, Made, as_tensor, mapped, named_tuple, settled
 from torchferry.errors import UnsupportedError
@@ -35,9 +36,10 @@ class Interpreter:
     def __init__(
         self,
         stored: Callable[[str], torch.Tensor],
+        aliases: Aliases,
         assign: Callable[[str, torch.Tensor], None] | None = None,
     ) -> None:
-        self._stored, self._assign = stored, assign
+        self._stored, self._aliases, self._assign = stored, aliases, assign
         self._values: dict[int, Any] = {}
         # Copies of what lives on elsewhere, by id. A change to one would be lost.
         self._borrowed: dict[int, tuple[object, str]] = {}
@@ -76,9 +78,11 @@ class Interpreter:
                 return self._branch(node, args[0])
             case "prim::Loop":
                 return self._loop(node, args[0], args[1], args[2:])
-        if node.kind in builtins.MUTATIONS or (node.kind[-1] == "_" and node.kind[-2] != "_"):
-            self._require_own(args[0])
+        for position in node.writes:
+            self._require_own(args[position])
+        self._aliases.check_read(args)
         result = operators.apply(node, args)
+        self._aliases.note_write(operators.written(node, args))
         return [result] if len(node.outputs) == 1 else result if node.outputs else []
 
     def _live(self, plain: Any) -> Any:
@@ -115,6 +119,7 @@ class Interpreter:
             )
         if self._assign is None:
             raise UnsupportedError(f"the script assigns to {name} {_WRITES_IN_REGION}")
+        self._aliases.check_read(value)
         self._assign(old.name, value)
 
     def _branch(self, node: Node, test: Any) -> Sequence[Any]:
@@ -127,13 +132,15 @@ class Interpreter:
             if any(inner.kind == "prim::RaiseException" for inner in failing.nodes):
                 regions.require(holds)
                 return self.run(other, [])
-        return regions.branch(test, *self._regions(node))
+        return regions.branch(test, *self._regions(node), self._aliases)
 
     def _loop(self, node: Node, trips: Any, goes_on: Any, carried: list[Any]) -> Sequence[Any]:
         (body,) = node.blocks
         for index in range(MOST_UNROLLED + 1):
             if not (isinstance(trips, int) and isinstance(goes_on, bool)):
-                return regions.loop(index, trips, goes_on, carried, *self._regions(node))
+                self._aliases.check_read(carried)
+                state = [index, trips, goes_on, *carried]
+                return regions.loop(state, *self._regions(node), self._aliases)
             if index >= trips or not goes_on:
                 return carried
             goes_on, *carried = self.run(body, [index, *carried])
@@ -149,10 +156,11 @@ class Interpreter:
         used += [n for block in blocks for n in block.outputs]
         outer = {n: self._values[n] for n in used if n not in defined}
         tensors = {name: self._stored(name) for name in _stored_names(inner, outer)}
+        self._aliases.check_read([outer, tensors])
 
         def as_region(block: Block) -> regions.Region:
-            def region(outside: Any, args: Sequence[Any]) -> list[Any]:
-                own = Interpreter(outside[1].__getitem__)
+            def region(outside: Any, args: Sequence[Any], aliases: Aliases) -> list[Any]:
+                own = Interpreter(outside[1].__getitem__, aliases)
                 own._values.update(own._borrow(outside[0], _WRITES_IN_REGION))
                 return own.run(block, own._borrow(list(args), _WRITES_IN_REGION))
 

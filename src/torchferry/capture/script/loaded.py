@@ -153,9 +153,12 @@ class Loaded:
             detail = node.pyname()
         overload = schema.partition("(")[0].partition(".")[2] or "default"
         blocks = tuple(map(self._block, node.blocks()))
-        return Node(
-            kind, overload, _numbers(node.inputs()), _numbers(node.outputs()), blocks, detail
+        parameters = _core.parse_schema(schema).arguments if "!" in schema else ()
+        writes = tuple(
+            n for n, p in enumerate(parameters) if p.alias_info and p.alias_info.is_write
         )
+        inputs, outputs = _numbers(node.inputs()), _numbers(node.outputs())
+        return Node(kind, overload, inputs, outputs, writes, blocks, detail)
 
     def _plain(self, value: Any, path: str, is_constant: bool = False) -> Any:
         def inner(item: Any, key: object) -> Any:

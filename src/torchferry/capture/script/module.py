@@ -12,10 +12,11 @@ import torch
 from torchferry.capture.export import Method
 from torchferry.capture.private import is_rewriting_arguments, pytree, real_tensors
 from torchferry.capture.script import archive
+from torchferry.capture.script.aliases import Aliases
 from torchferry.capture.script.interpreter import Interpreter
 from torchferry.capture.script.loaded import Loaded
 from torchferry.capture.script.process import Remote
-from torchferry.capture.script.program import Record
+from torchferry.capture.script.program import Function, Instance, Record
 from torchferry.capture.script.values import mapped, named_tuple, unboxed
 from torchferry.capture.source import Source, suggest_name
 from torchferry.errors import UsageError
@@ -113,10 +114,7 @@ def _method(
         bound = function.signature.bind(*args, **kwargs)
         bound.apply_defaults()
         if torch.compiler.is_exporting():
-            interpreter = Interpreter(partial(getattr, owner), partial(setattr, owner))
-            receiver = [script.program.root] if script.program.root else []
-            own = mapped(bound.args, lambda leaf: leaf)  # the script may change a list
-            return unboxed(interpreter.run(function.body, [*receiver, *own])[0])
+            return _interpreted(owner, script.program.root, function, bound.args)
         widens = is_rewriting_arguments()
         with real_tensors():
             state = {key: getattr(owner, key).detach() for key in written}
@@ -129,6 +127,17 @@ def _method(
 
     method.__signature__ = function.signature  # type: ignore[attr-defined]
     return method
+
+
+def _interpreted(
+    owner: torch.nn.Module, root: Instance | None, function: Function, args: tuple[Any, ...]
+) -> Any:
+    aliases = Aliases()
+    interpreter = Interpreter(partial(getattr, owner), aliases, partial(setattr, owner))
+    own = mapped(args, lambda leaf: leaf)  # the script may change a list
+    (result,) = interpreter.run(function.body, [root, *own] if root else own)
+    aliases.check_read([result, args, *owner.parameters(), *owner.buffers()])
+    return unboxed(result)
 
 
 def _sendable(leaf: Any) -> Any:

@@ -17,6 +17,7 @@ from torchferry.capture.script.values import (
     Boxed,
     as_tensor,
     dtype_of,
+    settled,
     unboxed,
 )
 from torchferry.errors import UnsupportedError
@@ -53,6 +54,12 @@ def apply(node: Node, args: list[Any]) -> Any:
     elif kind in builtins.ARITHMETIC and overload.name() != "aten::pow.int_to_int":
         return builtins.ARITHMETIC[kind](*args)
     raise UnsupportedError(f"TorchScript's {overload.name()} is not supported on these values")
+
+
+def written(node: Node, args: list[Any]) -> list[torch.Tensor]:
+    """The tensors that the operator writes to."""
+    tensors = [settled(args[index]) for index in node.writes]
+    return [tensor for tensor in tensors if isinstance(tensor, torch.Tensor)]
 
 
 def _overload(node: Node) -> Any:

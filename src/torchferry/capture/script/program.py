@@ -30,6 +30,8 @@ class Node:
     overload: str
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
+    writes: tuple[int, ...]
+    """The positions of the inputs that it changes in place."""
     blocks: tuple["Block", ...]
     detail: Any
     """A constant's value, an attribute's name, a named tuple's fields, or the types to test for."""
