@@ -42,6 +42,8 @@ def _cause(error: Exception) -> str:
     lines = [line for line in text.splitlines() if line.strip()][:_LINES_OF_CAUSE]
     if type(error).__name__ == "GuardOnDataDependentSymNode":
         lines = ["its Python control flow depends on a tensor; use torch.where or torch.cond"]
+    if "satisfy the generated guard" in text and "%" in text:
+        lines.append("Dim.DYNAMIC(min=..., max=...) needs no proof: each call is checked instead")
     if "expected compiled_fn to be GraphModule" in text:
         lines = ["export cannot write to a buffer that has two names, as in a module used twice"]
     frames = list(filter(private.is_users_frame, traceback.extract_tb(error.__traceback__)))

@@ -1,5 +1,7 @@
 """Matrix products."""
 
+import torch
+
 from torchferry.ir.dtype import DType
 from torchferry.ir.index import Shape, product
 from torchferry.ir.nodes import Product
@@ -7,7 +9,7 @@ from torchferry.ir.scalar import Expr, load
 from torchferry.ir.value import Value, View
 from torchferry.lower.builder import Builder, Scalar, scalar
 from torchferry.lower.operators.views import permute, reshape
-from torchferry.lower.table import lowers
+from torchferry.lower.table import decomposes, lowers
 
 
 @lowers("bmm")
@@ -43,14 +45,7 @@ def matmul(b: Builder, left: Value, right: Value, bias: Value | None = None) -> 
     return reshape(b, result, (*left.shape[:-1], right.shape[1]))
 
 
-@lowers("addmm")
-def addmm(
-    b: Builder, addend: Value, left: Value, right: Value, beta: Scalar, alpha: Scalar
-) -> Value:
-    if beta == 1 and alpha == 1 and addend.shape == right.shape[1:]:
-        return matmul(b, left, right, addend)
-    result = matmul(b, left, right)
-
+def _blended(b: Builder, addend: Value, result: Value, beta: Scalar, alpha: Scalar) -> Value:
     def element(at: Shape) -> Expr:
         scaled = load(result, at) * scalar(alpha, b.dtype)
         if beta == 0:  # then even a NaN in the addend is ignored
@@ -58,6 +53,44 @@ def addmm(
         return scaled + b.operand(addend, at, b.dtype) * scalar(beta, b.dtype)
 
     return b.map(b.shape, element)
+
+
+@lowers("addmm")
+def addmm(
+    b: Builder, addend: Value, left: Value, right: Value, beta: Scalar, alpha: Scalar
+) -> Value:
+    if beta == 1 and alpha == 1 and addend.shape == right.shape[1:]:
+        return matmul(b, left, right, addend)
+    return _blended(b, addend, matmul(b, left, right), beta, alpha)
+
+
+@lowers("addmv")
+def addmv(
+    b: Builder, addend: Value, matrix: Value, vector: Value, beta: Scalar, alpha: Scalar
+) -> Value:
+    return _blended(b, addend, matmul(b, vector, permute(b, matrix, (1, 0))), beta, alpha)
+
+
+@lowers("addbmm")
+def addbmm(
+    b: Builder, addend: Value, left: Value, right: Value, beta: Scalar, alpha: Scalar
+) -> Value:
+    """The sum over the batch is one product, of the matrices laid side by side."""
+    b.require_equal(left.shape[0], right.shape[0])
+    b.require_equal(left.shape[2], right.shape[1])
+    depth = product(right.shape[:2])
+    wide = reshape(b, permute(b, left, (1, 0, 2)), (left.shape[1], depth))
+    tall = reshape(b, right, (depth, right.shape[2]))
+    return _blended(b, addend, matmul(b, wide, tall), beta, alpha)
+
+
+@decomposes("bilinear")
+def bilinear(
+    left: torch.Tensor, right: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None
+) -> torch.Tensor:
+    partial = torch.nn.functional.linear(right, weight.flatten(0, 1))
+    result: torch.Tensor = (partial.unflatten(-1, weight.shape[:2]) * left.unsqueeze(-2)).sum(-1)
+    return result if bias is None else result + bias
 
 
 @lowers("linear", keeps_whole=True)

@@ -80,6 +80,51 @@ def instance_norm(
     return [result, *(reshape(b, part, x.shape[1:2]) for part in statistics)]
 
 
+@lowers("_native_batch_norm_legit_functional")
+def batch_norm_and_update(
+    b: Builder,
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    mean: Value,
+    variance: Value,
+    is_training: bool,
+    momentum: float,
+    epsilon: float,
+) -> list[Value]:
+    """The last two results are the running statistics after the call."""
+    if not is_training:
+        results = batch_norm(b, x, weight, bias, mean, variance, momentum, epsilon)
+        return [*results[:3], mean, variance]
+    results = instance_norm(b, x, weight, bias, True, momentum, epsilon)
+    along = Along(b, x, [0, *range(2, x.rank)])
+    b.require_at_most(1, along.count)
+    unbiased = reshape(b, along.variance(reshape(b, results[1], along.shape), 1), x.shape[1:2])
+
+    def moved(old: Value, new: Value) -> Value:
+        return b.map(
+            old.shape,
+            lambda at: load(new, at).to(old.dtype) * momentum + load(old, at) * (1 - momentum),
+        )
+
+    return [*results, moved(mean, results[1]), moved(variance, unbiased)]
+
+
+@lowers("_batch_norm_with_update_functional")
+def batch_norm_with_reserve(
+    b: Builder,
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    mean: Value,
+    variance: Value,
+    momentum: float,
+    epsilon: float,
+) -> list[Value]:
+    results = batch_norm_and_update(b, x, weight, bias, mean, variance, True, momentum, epsilon)
+    return [*results[:3], b.full([0], 0, DType.uint8), *results[3:]]
+
+
 @lowers("native_layer_norm")
 def layer_norm(
     b: Builder,
