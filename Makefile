@@ -6,7 +6,7 @@ READY := .venv/.ready
 DEMO := build/demo
 C_FILES = $(shell find src tests -name '*.c' -o -name '*.h')
 
-.PHONY: help setup test lint format tools demo bench conformance
+.PHONY: help setup test lint format tools demo bench conformance models test-torchvision
 
 help:
 	@echo "make demo    compile ResNet-50, build wheels and classify a photograph with one"
@@ -15,6 +15,8 @@ help:
 	@echo "make tools   fetch the other Pythons that wheels are tested on (needs micromamba)"
 	@echo "make bench   measure latency beside ONNX Runtime"
 	@echo "make conformance       run PyTorch's operator tests, and write docs/conformance.md"
+	@echo "make models            compare trained models with eager, and write docs/models.md"
+	@echo "make test-torchvision  run the tests on torch 2.14, with torchvision and timm"
 
 setup: $(READY)
 
@@ -69,3 +71,19 @@ demo: $(READY)
 
 bench: .tools/bench/.ready
 	.tools/bench/bin/python benchmarks/run.py
+
+# torchvision needs a newer torch than .venv has. The dev extra pins the older one, so it is left out.
+VISION := .tools/torchvision
+$(VISION)/.ready: pyproject.toml
+	test -x $(VISION)/bin/python || $(PYTHON) -m venv $(VISION)
+	$(VISION)/bin/python -m pip install torch==2.14.1 torchvision==0.29.1
+	$(VISION)/bin/python -m pip install -e '.[test]' timm
+	touch $@
+
+test-torchvision: $(VISION)/.ready
+	$(VISION)/bin/python -m pytest -n 2 --dist loadfile
+	$(VISION)/bin/python -m pytest tests/torchvision
+
+# Here because the timm models, and the backbone of the trained DETR, need that environment.
+models: $(VISION)/.ready
+	$(VISION)/bin/python -m conformance.models

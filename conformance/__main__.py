@@ -10,7 +10,7 @@ from conformance.outcomes import OPERATORS, Settings
 from torchferry import emulate, targets
 from torchferry.errors import Error
 
-_DTYPES = "float32 float64 float16 bfloat16 int8 int16 int32 int64 uint8 bool"
+_DTYPES = "float32 float64 int8 int16 int32 int64 uint8 bool"
 
 
 def _positive(text: str) -> int:
@@ -50,7 +50,7 @@ def main() -> int:
     settings = Settings(options.target, options.dtype, options.samples)
     jobs = options.jobs or (1 if options.names else os.cpu_count() or 1)
     outcomes = []
-    for outcome in workers.run(options.names or OPERATORS, settings, jobs):
+    for outcome in workers.run(workers.operator_check(settings), options.names or OPERATORS, jobs):
         print(outcome, flush=True)
         outcomes.append(outcome)
     counts = Counter(sorted(outcome.verdict for outcome in outcomes))

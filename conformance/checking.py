@@ -1,7 +1,6 @@
 """Compiles an operator's samples, and compares with eager on their other values."""
 
 import itertools
-import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -9,12 +8,11 @@ from typing import Any, NamedTuple
 import torch
 
 import torchferry
-from conformance.comparing import error_of
+from conformance.comparing import error_of, failure
 from conformance.outcomes import Outcome, Settings, Verdict
 from conformance.samples import OPINFOS, Sample, Tensors, choose
 from torchferry import emulate, targets
-
-_FRAMES_SHOWN = 4
+from torchferry.halves import as_array, as_tensor
 
 
 class _Trial(NamedTuple):
@@ -29,9 +27,9 @@ def _answers(library: torchferry.Library, inputs: Tensors, target: str) -> Itera
                 yield session(inputs)
         return
     (chosen,) = targets.resolve(target)
-    call = emulate.Call("forward", [x.numpy() for x in inputs])
+    call = emulate.Call("forward", [as_array(x) for x in inputs])
     result = emulate.runner(chosen).run(library.build(chosen), library.name, [call])
-    yield [torch.from_numpy(output.copy()) for output in result.outputs[0]]
+    yield [as_tensor(output) for output in result.outputs[0]]
 
 
 def _compare(samples: Sequence[Sample], target: str) -> None:
@@ -45,19 +43,11 @@ def _compare(samples: Sequence[Sample], target: str) -> None:
         error_of(got, [sample.expected for sample in samples])
 
 
-def _crash(error: Exception) -> str:
-    return "".join(traceback.format_exception(error, limit=-_FRAMES_SHOWN, chain=False))
-
-
 def _trial(samples: Sequence[Sample], target: str) -> _Trial:
     try:
         _compare(samples, target)
-    except torchferry.UnsupportedError as error:
-        return _Trial(Verdict.refused, str(error))
-    except torchferry.MismatchError as error:
-        return _Trial(Verdict.wrong, str(error))
     except Exception as error:
-        return _Trial(Verdict.crashed, _crash(error))
+        return _Trial(*failure(error))
     return _Trial(Verdict.passed)
 
 
@@ -69,7 +59,7 @@ def check(name: str, settings: Settings) -> Outcome:
     try:
         samples = choose(name, getattr(torch, settings.dtype), settings.samples)
     except Exception as error:
-        return Outcome(name, Verdict.crashed, _crash(error))
+        return Outcome(name, *failure(error))
     if not samples:
         return Outcome(name, Verdict.untested, f"eager runs no dense {settings.dtype} sample")
 

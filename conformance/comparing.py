@@ -1,20 +1,22 @@
 """The product's rule for matching eager, on whatever a model or an operator returns."""
 
+import traceback
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
+from conformance.outcomes import Verdict
 from torchferry.api.matching import relative_error
-from torchferry.errors import MismatchError
+from torchferry.errors import MismatchError, UnsupportedError
+from torchferry.halves import as_array
 from torchferry.ir.value import Array
+
+_FRAMES_SHOWN = 4
 
 
 def _array(tensor: torch.Tensor) -> Array:
-    """NumPy has no bfloat16, and the rule is for real numbers."""
-    if tensor.is_complex():
-        tensor = torch.view_as_real(tensor.resolve_conj())
-    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
+    return as_array(torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor)
 
 
 def error_of(got: Any, expected: Any) -> float:
@@ -30,3 +32,12 @@ def error_of(got: Any, expected: Any) -> float:
             raise MismatchError(f"{name} is {own.dtype}; eager gives {eager.dtype}")
         errors.append(relative_error(name, _array(own), _array(eager)))
     return max(errors)
+
+
+def failure(error: Exception) -> tuple[Verdict, str]:
+    if isinstance(error, UnsupportedError):
+        return Verdict.refused, str(error)
+    if isinstance(error, MismatchError):
+        return Verdict.wrong, str(error)
+    lines = traceback.format_exception(error, limit=-_FRAMES_SHOWN, chain=False)
+    return Verdict.crashed, "".join(lines)

@@ -1,6 +1,7 @@
 """Runs checks in other processes, so that a crash or a hang is an outcome like any other."""
 
 import faulthandler
+import functools
 import multiprocessing
 import queue
 from collections.abc import Callable, Iterator, Sequence
@@ -9,22 +10,26 @@ from concurrent.futures.process import BrokenProcessPool
 
 from conformance.outcomes import Outcome, Settings, Verdict
 
-Check = Callable[[str, Settings], Outcome]
+Check = Callable[[str], Outcome]
 MOST_SECONDS = 600
 
 
-def check_operator(name: str, settings: Settings) -> Outcome:
+def _check_operator(settings: Settings, name: str) -> Outcome:
     # Only workers import op_db: it is slow to load, and freezes some of PyTorch's global flags.
     from conformance.checking import check
 
     return check(name, settings)
 
 
-def _watched(check: Check, name: str, settings: Settings, seconds: float) -> Outcome:
+def operator_check(settings: Settings) -> Check:
+    return functools.partial(_check_operator, settings)
+
+
+def _watched(check: Check, name: str, seconds: float) -> Outcome:
     faulthandler.enable()
     faulthandler.dump_traceback_later(seconds, exit=True)
     try:
-        return check(name, settings)
+        return check(name)
     finally:
         faulthandler.cancel_dump_traceback_later()
 
@@ -35,11 +40,7 @@ def _new_worker() -> ProcessPoolExecutor:
 
 
 def run(
-    names: Sequence[str],
-    settings: Settings,
-    jobs: int = 1,
-    check: Check = check_operator,
-    seconds: float = MOST_SECONDS,
+    check: Check, names: Sequence[str], jobs: int = 1, seconds: float = MOST_SECONDS
 ) -> Iterator[Outcome]:
     """The outcomes, in the order of the names."""
     idle: queue.SimpleQueue[ProcessPoolExecutor] = queue.SimpleQueue()
@@ -49,7 +50,7 @@ def run(
     def outcome(name: str) -> Outcome:
         worker = idle.get()
         try:
-            return worker.submit(_watched, check, name, settings, seconds).result()
+            return worker.submit(_watched, check, name, seconds).result()
         except BrokenProcessPool:
             worker.shutdown()
             worker = _new_worker()

@@ -25,14 +25,14 @@ def assert_matches(got, expected, label=""):
             np.testing.assert_array_equal(ours, theirs, err_msg=where)
 
 
-def assert_runs_like(lib, model, *args):
+def assert_runs_like(lib, model, /, *args, **kwargs):
     """On the fastest kernels and the portable ones; the thread count may not change a bit."""
     with torch.no_grad():
-        expected = model(*args)
-    single = lib.session(threads=1)(*args)
+        expected = model(*args, **kwargs)
+    single = lib.session(threads=1)(*args, **kwargs)
     assert_matches(single, expected, "one thread")
-    assert_matches(lib.session(portable=True)(*args), expected, "portable")
-    shared = lib.session(threads=3)(*args)
+    assert_matches(lib.session(portable=True)(*args, **kwargs), expected, "portable")
+    shared = lib.session(threads=3)(*args, **kwargs)
     torch.testing.assert_close(shared, single, rtol=0, atol=0, equal_nan=True)
 
 
