@@ -30,3 +30,10 @@ class AtenMethod:
     """What tracing assumed of the sizes."""
     widens_halves: bool = False
     """The graph does arithmetic on half tensors, so only its outputs are rounded."""
+
+
+def fixed_argument(placeholder: fx.Node) -> object:
+    """For one that is neither an input nor stored: a Python argument as traced, or the empty token
+    that orders effects."""
+    traced = placeholder.meta.get("val")
+    return torch.empty(0) if isinstance(traced, torch.Tensor) else traced

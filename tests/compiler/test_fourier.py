@@ -9,6 +9,7 @@ from torch import fft, nn
 from torch.export import Dim
 
 import torchferry
+from torchferry.lower.table import LOWERINGS
 
 
 def test_power_spectra():
@@ -156,3 +157,14 @@ def test_what_is_refused():
         )
     assert "input z: it is complex; hold it as torch.view_as_real(z)" in str(caught.value)
     assert "aten.tan: it is not supported on complex tensors" in str(caught.value)
+
+
+def test_a_wrong_operator_is_found_past_complex_tensors_and_checked_factors(monkeypatch):
+    def model(x):
+        z = torch.stft(x, 4, 2, window=torch.ones(4), return_complex=True).conj()
+        y = torch.istft(z, 4, 2, window=torch.ones(4))
+        return torch.linalg.cholesky((y * y + 1).diag()).sin()
+
+    monkeypatch.setitem(LOWERINGS, "aten.sin.default", LOWERINGS["aten.cos.default"])
+    with pytest.raises(torchferry.MismatchError, match=r"first wrong operator is aten\.sin"):
+        torchferry.compile(model, (torch.randn(8),))

@@ -16,7 +16,7 @@ from torchferry import emulate
 from torchferry.api.matching import Sample, largest_error, relative_error
 from torchferry.api.precision import as_output, precision_of
 from torchferry.api.translation import Settings, Translation, optimized
-from torchferry.aten import AtenMethod
+from torchferry.aten import AtenMethod, fixed_argument
 from torchferry.capture.structure import as_flat_output
 from torchferry.errors import MismatchError
 from torchferry.halves import as_tensor, operator_name
@@ -37,7 +37,9 @@ class _Reference(fx.Interpreter):
         given = {node: state.get(path, tensor) for node, (path, tensor) in method.stored.items()}
         given |= dict(zip(method.inputs.values(), map(as_tensor, inputs), strict=True))
         placeholders = method.graph.find_nodes(op="placeholder")
-        self._arguments = [given.get(node, node.meta.get("val")) for node in placeholders]
+        self._arguments = [
+            given[node] if node in given else fixed_argument(node) for node in placeholders
+        ]
 
     def values(self, nodes: Collection[fx.Node]) -> dict[fx.Node, torch.Tensor]:
         self._kept = dict.fromkeys(nodes)

@@ -3,10 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import torch
 from torch import fx
 
-from torchferry.aten import AtenMethod
+from torchferry.aten import AtenMethod, fixed_argument
 from torchferry.errors import UnsupportedError
 from torchferry.halves import is_half
 from torchferry.ir.graph import Graph, Program
@@ -67,8 +66,7 @@ def _lower_method(method: AtenMethod, state_paths: set[str], refusals: Refusals)
     inputs, state = {}, {}
     for node in method.graph.find_nodes(op="placeholder"):
         if node not in method.stored and node not in method.inputs.values():
-            traced = node.meta.get("val")  # a Python argument, or the token that orders effects
-            scope.folded[node] = torch.empty(0) if isinstance(traced, torch.Tensor) else traced
+            scope.folded[node] = fixed_argument(node)
     for name, node in method.inputs.items():
         with scope.attempt(Origin(f"input {name}")):
             seen = _given(scope, node)
