@@ -112,6 +112,7 @@ def test_incomplete_gamma_in_both_tails(evaluate):
 
     assert_close(got["gammaincc"], exactly(upper, a, x), 1e-12)
     assert_close(got["gammainc"], exactly(lambda a, x: 1 - upper(a, x), a, x), 1e-12)
+    assert_close(evaluate(np.array([5e-324]), np.array([0.5]))["gammainc"], [1], 1e-14)
 
 
 def test_poles_infinities_and_nan_are_as_in_eager(evaluate):

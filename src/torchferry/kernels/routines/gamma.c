@@ -109,6 +109,7 @@ static double gamma_weight(double a, double x) {
 static double lower_by_series(double a, double x) {
     double term = 1, sum = 1;
     for (double k = a + 1; term > sum * NEGLIGIBLE; k++) sum += term *= x / k;
+    if (a < 0.5) return exp(a * log(x) - x - lgamma_near_one(a)) * sum; /* 1 / a may overflow */
     return gamma_weight(a, x) / a * sum;
 }
 
