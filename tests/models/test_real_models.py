@@ -38,6 +38,11 @@ def test_pretrained_classifiers(identifier, mean, deviation, storage):
     assert "cat" in lib.signature["labels"][session(cat).logits.argmax()]
     assert lib.signature["weights"]["storage"] == storage
 
+    processor = transformers.AutoImageProcessor.from_pretrained(identifier, backend="pil")
+    for picture in (data.chelsea(), data.chelsea().swapaxes(0, 1)):
+        best = model(**processor(picture, return_tensors="pt")).logits[0].softmax(0).topk(5)
+        assert_matches(tuple(session.run("classify", torch.from_numpy(picture))), tuple(best))
+
 
 def test_mobilenet_v2():
     case = mobilenet_v2()
