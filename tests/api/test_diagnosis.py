@@ -116,7 +116,7 @@ def test_bad_inputs_and_an_edited_model():
     lib = torchferry.compile(model, (torch.randn(1, 3),))
     with pytest.raises(torchferry.InputError, match=r"expected float32\[1, 3\], got float64"):
         lib.verify(inputs=np.zeros((1, 3)))
-    with pytest.raises(torchferry.InputError, match="no method 'encode'"):
+    with pytest.raises(torchferry.UsageError, match="no method 'encode'"):
         lib.verify(inputs=torch.randn(1, 3), method="encode")
     with pytest.raises(torchferry.UsageError, match="no call"):
         lib.verify(inputs=[])

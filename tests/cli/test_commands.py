@@ -15,6 +15,8 @@ from torchferry import emulate, targets
 from torchferry.api.library import Library
 from torchferry.cli.app import run_command
 from torchferry.errors import EmulatorError, MismatchError
+from torchferry.ir.scalar import apply, load
+from torchferry.lower.table import LOWERINGS
 
 FACTORIES = """
 import torch
@@ -145,6 +147,25 @@ def test_verify_reports_each_target_on_the_chosen_processor(torchferry, arm_emul
     assert "android-arm64" in android
     assert "cortex-a72" in ios
     assert "cortex-a72" in android
+
+
+def test_verify_takes_files_of_inputs_and_names_the_wrong_operator(torchferry, monkeypatch):
+    def wrong_past_100(b, x, factor):
+        return b.map(x.shape, lambda at: apply("min", load(x, at), 100) * factor)
+
+    monkeypatch.setitem(LOWERINGS, "aten.mul.Tensor", wrong_past_100)
+    for name, number in (("small.json", 5), ("large.json", 500)):
+        Path(name).write_text(json.dumps({"x": [[number] * 3] * 2, "shift": [1, 2, 3]}))
+    assert "matches PyTorch" in torchferry("verify", MODEL, "small.json")
+    message = torchferry("verify", MODEL, "small.json", "large.json", status=1)
+    assert re.search(r"aten.mul.Tensor\n  at .*net.py:6: return x \* 2 \+ shift", message)
+
+
+def test_run_takes_and_saves_bfloat16(torchferry):
+    Path("x.json").write_text("[1.5, -0.25, 3]")
+    inputs = ["--input", "bf16[3]", "--input", "bf16[3]"]
+    torchferry("run", MODEL, "x.json", "x.json", *inputs, "--save", "y.npy")
+    assert np.load("y.npy").tolist() == [4.5, -0.75, 9]
 
 
 def test_run_reads_files_and_saves_the_outputs(torchferry):

@@ -135,15 +135,17 @@ class Library:
         *,
         inputs: Any = None,
         method: str | None = None,
+        flat: bool = False,
     ) -> Report:
         """Run the bytes that ship, and raise MismatchError if eager disagrees.
 
         In place of the examples, `inputs` is one call of `method` or a list of calls. A call is a
-        tensor, a tuple of arguments or a dict of keyword arguments.
+        tensor, a tuple of arguments or a dict of keyword arguments; with `flat`, a tuple of the
+        arrays that a package takes.
         """
         chosen = _one_target(target)
         runner = emulate.runner(chosen, cpu)
-        samples = self._samples(inputs, method)
+        samples = self._samples(inputs, method, flat)
         self.build(chosen)
         seconds = runner.estimate_seconds(
             self._sample_flops * (1 if inputs is None else len(samples))
@@ -168,18 +170,19 @@ class Library:
         bundle = packages.Bundle(self.name, self.signature, self.weights_file, self.build)
         return packages.write_package(kind, bundle, resolve(targets), Path(out), version)
 
-    def _samples(self, inputs: Any, method: str | None) -> Sequence[Sample]:
+    def _samples(self, inputs: Any, method: str | None, is_flat: bool) -> Sequence[Sample]:
         if inputs is None:
             if method is not None:
                 raise UsageError("method says where inputs go, and no inputs are given")
             return self._oracle.samples
         name, calls = method or next(iter(self._structures)), []
+        examples = self.example_inputs(name)
         with self.session() as session:  # it says what is wrong with a call better than eager
             for call in inputs if isinstance(inputs, list) else [inputs]:
                 args, kwargs = ((), call) if isinstance(call, Mapping) else (as_arguments(call), {})
-                session.run(name, *args, **kwargs)
-                flat = self._structures[name].flatten(args, kwargs)
-                calls.append(list(map(_as_tensor, flat, self.example_inputs(name))))
+                flat = args if is_flat else self._structures[name].flatten(args, kwargs)
+                session.run_flat(name, flat)
+                calls.append(list(map(_as_tensor, flat, examples)))
         if not calls:
             raise UsageError("inputs: the list holds no call")
         return self._oracle.samples_for(name, calls)

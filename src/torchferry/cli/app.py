@@ -57,6 +57,18 @@ Labels = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="The classes' names: one to a line, or as JSON."),
 ]
+Files = Annotated[
+    list[Path] | None,
+    typer.Argument(
+        metavar="[FILE]...",
+        help="An image, .npy or JSON file for each input, or one .npz or JSON object with all "
+        "of them by name. Default: the example inputs.",
+    ),
+]
+MethodOption = Annotated[
+    str | None,
+    typer.Option(help="Default: the first method; for an image, the first that takes pixels."),
+]
 Trust = Annotated[bool, typer.Option("--trust", help="Let a model file run code or use files.")]
 Debug = Annotated[bool, typer.Option("--debug", help="Show tracebacks and all warnings.")]
 
@@ -116,19 +128,9 @@ def build(
 @app.command()
 def run(
     model: Model,
-    files: Annotated[
-        list[Path] | None,
-        typer.Argument(
-            metavar="[FILE]...",
-            help="An image, .npy or JSON file for each input, or one .npz or JSON object with all "
-            "of them by name. Default: the example inputs.",
-        ),
-    ] = None,
+    files: Files = None,
     inputs: Inputs = None,
-    method: Annotated[
-        str | None,
-        typer.Option(help="Default: the first method; for an image, the first that takes pixels."),
-    ] = None,
+    method: MethodOption = None,
     threads: Annotated[int, typer.Option(min=1, metavar="N", help="Threads to run on.")] = 1,
     save: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save the outputs: .npy, .npz or .json.")
@@ -146,7 +148,9 @@ def run(
 @app.command()
 def verify(
     model: Model,
+    files: Files = None,
     inputs: Inputs = None,
+    method: MethodOption = None,
     targets: Targets = None,
     cpu: Annotated[
         str | None, typer.Option(help="Emulate this processor, such as cortex-a53 or Nehalem.")
@@ -163,7 +167,7 @@ def verify(
     options = commands.ModelOptions(
         model, inputs or (), trust, name, weights and weights.value, labels
     )
-    commands.verify(options, targets or (), cpu)
+    commands.verify(options, targets or (), cpu, files or (), method)
 
 
 @app.command()

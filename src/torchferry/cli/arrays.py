@@ -1,4 +1,4 @@
-"""The files that `run` reads its inputs from and saves its outputs to."""
+"""The files that `run` and `verify` read inputs from, and that `run` saves its outputs to."""
 
 import io
 import json
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -77,6 +78,28 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return named
 
 
+def choose_method(
+    signature: Mapping[str, Any], name: str | None, files: Sequence[InputFile]
+) -> Mapping[str, Any]:
+    """By default the first, or for an image the first that takes pixels."""
+    methods: dict[str, Mapping[str, Any]] = {entry["name"]: entry for entry in signature["methods"]}
+    if name is None:
+        has_image = any(file.is_image for file in files)
+        seeing = (m for m in methods.values() if has_image and any(map(takes_pixels, m["inputs"])))
+        return next(seeing, next(iter(methods.values())))
+    if name not in methods:
+        raise UsageError(f"--method {name!r}: the model's methods are {', '.join(methods)}")
+    return methods[name]
+
+
+def arrange_calls(
+    files: Sequence[InputFile], inputs: Sequence[Mapping[str, Any]]
+) -> list[tuple[Array, ...]]:
+    """The files of one call follow those of another."""
+    step = 1 if isinstance(files[0].content, dict) else max(len(inputs), 1)
+    return [tuple(arrange(files[at : at + step], inputs)) for at in range(0, len(files), step)]
+
+
 def arrange(files: Sequence[InputFile], inputs: Sequence[Mapping[str, Any]]) -> list[Array]:
     """One array for each input: from a file each, in order, or from one file, by name."""
     names = [entry["name"] for entry in inputs]
@@ -126,8 +149,8 @@ def _to_pixels(file: InputFile, entry: Mapping[str, Any]) -> Array:
 def _fits(value: object, dtype: np.dtype[Any]) -> bool:
     if not isinstance(value, int | float):
         return False
-    if dtype.kind == "f":
-        return not float(np.finfo(dtype).max) < abs(value) < float("inf")
+    if "float" in dtype.name:
+        return not float(ml_dtypes.finfo(dtype).max) < abs(value) < float("inf")
     low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return low <= value <= high and value == int(value)
 
@@ -143,6 +166,8 @@ def save(path: Path, outputs: Mapping[str, Array]) -> None:
     suffix = path.suffix.lower()
     if suffix == ".npy" and len(outputs) != 1:
         raise UsageError(f"--save {path}: there are {len(outputs)} outputs; use .npz or .json")
+    # NumPy's files have no bfloat16.
+    outputs = {k: a.astype("f4") if a.dtype.name == "bfloat16" else a for k, a in outputs.items()}
     with atomic_path(path) as partial, partial.open("wb") as file:
         if suffix == ".npy":
             np.save(file, next(iter(outputs.values())))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from torchferry import emulate, packages, targets
-from torchferry.cli import input_specs, labels, summaries, terminal
+from torchferry.cli import arrays, input_specs, labels, summaries, terminal
 from torchferry.errors import EmulatorError, MismatchError, UsageError
 from torchferry.targets import Target
 
@@ -74,18 +74,31 @@ def _check(library: "Library", target: Target, verify: str) -> str:
     return f"matches PyTorch {report.how} (error {report.error:.1e})"
 
 
-def verify(options: ModelOptions, names: Sequence[str], cpu: str | None) -> None:
+def verify(
+    options: ModelOptions,
+    names: Sequence[str],
+    cpu: str | None,
+    paths: Sequence[Path],
+    method: str | None,
+) -> None:
     chosen = _resolve(names)
     for target in chosen:
         emulate.runner(target, cpu)
+    if method and not paths:
+        raise UsageError("--method says where files of inputs go, and none are given")
+    files, calls = [arrays.read(path) for path in paths], None
 
     results, failures = [], []
     try:
         with terminal.progress() as step:
             library = compile_model(options, step)
+            if files:
+                entry = arrays.choose_method(library.signature, method, files)
+                method, calls = entry["name"], arrays.arrange_calls(files, entry["inputs"])
             for target in chosen:
                 try:
-                    results.append(str(library.verify(target.name, cpu)))
+                    report = library.verify(target, cpu, inputs=calls, method=method, flat=True)
+                    results.append(str(report))
                 except MismatchError as error:
                     failures.append(str(error))
     finally:
