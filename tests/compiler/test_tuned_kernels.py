@@ -176,3 +176,13 @@ def test_transformer_layer_from_torch_nn():
     # With gradients on, eager takes its ordinary path, which does not zero the padded positions.
     args = torch.randn(2, 9, 32), None, padding.flip(0)
     assert_matches(lib(*args), model(*args))
+
+
+@pytest.mark.parametrize("rows", [1, 13])
+def test_many_small_terms_are_not_lost_beside_a_large_bias(rows):
+    """Each term is under half a unit in the bias's last place, and together they are 1e-3."""
+    x, weight, bias = torch.full((rows, 20_000), 5e-8), torch.ones(19, 20_000), torch.ones(19)
+    lib = torchferry.compile(F.linear, (torch.randn_like(x), weight, bias))
+    torch.testing.assert_close(
+        lib(x, weight, bias), torch.full((rows, 19), 1.001), rtol=1e-5, atol=0
+    )

@@ -26,7 +26,10 @@ class _Tile:
         yield "const float *weights = tile->weights;"
         yield "uintptr_t upcoming = tile->upcoming + (index & 3) * tile->upcoming_step;"
         yield "const float *const *rows = tile->rows + top;"
-        yield from self._start("tile->initial + (top + {row}) * tile->initial_stride")
+        yield "/* From zero: small terms added to a large sum, one by one, would lose digits. */"
+        for row in self.rows:
+            for vector in self.vectors:
+                yield f"{self.isa.vector} sum{row}_{vector} = {self.isa.splat.format('0')};"
         yield "/* Rows of a tile lie too far apart for the processor to foresee. */"
         for row in self.rows:
             yield f"__builtin_prefetch(tile->out + corner + {row} * tile->out_stride, 1);"
@@ -49,6 +52,7 @@ class _Tile:
         yield from self._steps(1)
         yield "}"
         yield "}"
+        yield from self._add("tile->initial + (top + {row}) * tile->initial_stride")
         yield from self._finish("corner")
         yield "}"
         yield "}"
@@ -88,6 +92,12 @@ class _Tile:
                 value = self._load(pointer.format(row=row), vector)
                 yield f"{self.isa.vector} sum{row}_{vector} = {value};"
 
+    def _add(self, pointer: str) -> Lines:
+        for row in self.rows:
+            for vector in self.vectors:
+                total, value = f"sum{row}_{vector}", self._load(pointer.format(row=row), vector)
+                yield f"{total} = {self.isa.add.format(total, value)};"
+
     def _load_weights(self, step: int) -> Lines:
         for vector in self.vectors:
             value = self._load(f"weights + {step * PANEL}", vector)
@@ -121,10 +131,7 @@ class _Tile:
         isa = self.isa
         yield "const int64_t stride = tile->out_stride;"
         yield "if (tile->residual) {"
-        for row in self.rows:
-            for vector in self.vectors:
-                value = self._load(f"tile->residual + {row} * stride + {column}", vector)
-                yield f"sum{row}_{vector} = {isa.add.format(f'sum{row}_{vector}', value)};"
+        yield from self._add(f"tile->residual + {{row}} * stride + {column}")
         yield "}"
         yield f"float *out = tile->out + {column};"
         yield f"{isa.vector} low = {isa.splat.format('tile->low')};"

@@ -115,7 +115,8 @@ static void multiply_slice(const tf_microkernels *microkernels, const tf_block *
     }
 }
 
-/* Sums carry over between slices through memory, so no blocking changes a result's bits. */
+/* Each slice is summed apart, so a result's last bits depend on the block's row count. That must
+ * therefore never depend on the number of threads. */
 void tf_multiply_block(const tf_microkernels *microkernels, const tf_block *block) {
     tf_tile tile = {.tap_stride = block->row_count, .out_stride = block->out_stride};
     /* With one tile of rows nothing is read twice, and whole panels stream best. */
