@@ -86,7 +86,7 @@ def test_an_error_in_a_sibling_points_at_the_sibling(write):
         (".", "is a folder"),
         ("", "no such file"),
         (torch.nn.ReLU, "pass an instance"),
-        ({}, "not dict"),
+        ({}, "load_state_dict"),
     ],
 )
 def test_what_is_no_model_gets_advice(model, message):

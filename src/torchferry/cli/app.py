@@ -37,8 +37,8 @@ Inputs = Annotated[
     typer.Option(
         "--input",
         metavar="SPEC",
-        help="An input's type and shape, such as 1x3x224x224, 'f32[1,16]' or 'int64[1,n<=512]'. "
-        "Repeat it for each input. Replaces the model's own examples.",
+        help="An input's type and shape, such as 1x3x224x224, 'float32[1,3,224,224]' or "
+        "'int64[1,n<=512]'. Repeat it for each input. Replaces the model's own examples.",
     ),
 ]
 Targets = Annotated[
