@@ -274,3 +274,22 @@ def test_unfolding_and_folding():
         return columns, F.fold(columns.sin(), x.shape[2:], *options), F.unfold(x[0], 2)
 
     compile_and_compare(patches, lambda: (torch.randn(2, 3, 6, 7),))
+
+
+def test_doubles_of_any_size():
+    def look(x, grid):
+        return (
+            [F.grid_sample(x, grid, mode, "reflection", False) for mode in ("bilinear", "bicubic")],
+            F.interpolate(x, scale_factor=1.5, mode="bicubic"),
+            F.interpolate(x, (4, 5), mode="lanczos", antialias=True),
+            F.adaptive_max_pool2d(x, (3, 2), True),
+            F.adaptive_avg_pool2d(x, (3, 2)),
+        )
+
+    def arguments(*size):
+        return torch.randn(1, 2, *size).double(), torch.randn(1, 3, 4, 2).double()
+
+    sizes = {2: Dim("h", min=2, max=40), 3: Dim("w", min=2, max=40)}, None
+    lib = torchferry.compile(look, arguments(7, 9), dynamic_shapes=sizes)
+    for size in ((2, 2), (4, 40), (23, 5)):
+        assert_runs_like(lib, look, *arguments(*size))
