@@ -46,6 +46,26 @@ def test_conversions_round_as_pytorch_does(half):
     assert lib.verify("android-arm64" if half == torch.float16 else "host").error == 0
 
 
+@HALVES
+def test_what_meets_a_half_is_rounded_to_it(half):
+    edges = torch.tensor([0.1, 0.3, 0.7], dtype=half)
+
+    def model(x, n):
+        return {
+            "numbers": [x == 0.1, x >= 0.3, x <= 0.7, x != torch.tensor(0.1), x == n[3].item()],
+            "tensors": [x == n, n > x, x == x.float(), x.half() == x[0].bfloat16()],
+            "searches": [torch.isin(x, 0.1), torch.bucketize(0.3, x[:3], right=True)],
+            "moves": [torch.cat([x, n]).float(), torch.where(x < 0, x, n).float()],
+            "branch": torch.ops.higher_order.cond(
+                n[0] > 0, lambda e: (e != 0.1,), lambda e: (e == 0.3,), (edges,)
+            ),
+        }
+
+    x, n = torch.tensor([0.1, 0.3, 0.7, 2049], dtype=half), torch.tensor([0, 70001, 1, 2049])
+    lib = torchferry.compile(model, (torch.arange(4.0, dtype=half), torch.ones(4).long()))
+    assert_same(lib(x, n), model(x, n))
+
+
 class Upcasting(nn.Module):
     def __init__(self, half):
         super().__init__()
@@ -84,6 +104,22 @@ def test_a_half_model_is_computed_in_float32(half):
     rounding = torch.finfo(half).eps / 2
     torch.testing.assert_close(got.float(), exact, rtol=rounding, atol=1e-4 * largest)
     assert lib.signature["weights"]["bytes"] < 2.3 * sum(p.numel() for p in model.parameters())
+
+
+@HALVES
+def test_recurrent_layers_after_other_layers_of_a_half_model(half):
+    class Tagger(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table, self.lstm, self.gru = nn.Embedding(9, 4), nn.LSTM(4, 5), nn.GRU(5, 3)
+
+        def forward(self, ids):
+            return self.gru(self.lstm(self.table(ids))[0])[0].float()
+
+    model, ids = Tagger().eval().to(half), torch.randint(9, (6, 2))
+    with pytest.warns(UserWarning, match="does it in float32"):
+        lib = torchferry.compile(model, (torch.randint(9, (6, 2)),))
+    assert_matches(lib(ids), model.float()(ids))
 
 
 def test_half_state_is_refused():

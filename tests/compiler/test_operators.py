@@ -272,3 +272,12 @@ def test_constants_that_are_views_keep_their_meaning():
             return x * self.transposed + self.offset, x - self.repeated, x @ self.transposed.t()
 
     compile_and_compare(Model(), lambda: (torch.randn(3, 4),))
+
+
+def test_integers_keep_their_width():
+    def model(ids, small):
+        return ids + 1, ids.cumsum(0), small.lcm(small.flip(0))
+
+    ids, small = torch.tensor([2**31 + 5, -(2**53) - 1, 2**62]), torch.tensor([11, 0, -16]).char()
+    lib = torchferry.compile(model, (torch.arange(3), torch.arange(3).char()))
+    assert_runs_like(lib, model, ids, small)

@@ -85,3 +85,12 @@ def test_an_exported_program_is_not_unrolled():
 def test_dropout_between_layers_in_training_is_refused():
     with pytest.raises(torchferry.UnsupportedError, match=r"model\.eval\(\)"):
         torchferry.compile(nn.LSTM(4, 4, 2, dropout=0.5), (torch.randn(3, 1, 4),))
+
+
+def test_packed_sequences_are_refused_by_name():
+    class Packing(Layers):
+        def forward(self, x, lengths):
+            return super().forward(nn.utils.rnn.pack_padded_sequence(x, lengths))[0][1]
+
+    with pytest.raises(torchferry.UnsupportedError, match=r"packed sequences .* dynamic size"):
+        torchferry.compile(Packing(nn.GRU(4, 4)), (torch.randn(3, 2, 4), torch.tensor([3, 1])))

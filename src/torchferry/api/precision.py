@@ -1,18 +1,24 @@
 """Has PyTorch compute in the types that the library does."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import fx
 
 from torchferry.aten import AtenMethod
-from torchferry.capture.private import RewritingArguments
+from torchferry.capture.private import RewritingArguments, recurrent_layers_take_any_type
 from torchferry.halves import as_array, is_half, widened
 from torchferry.ir.value import Array
 
 
-def precision_of(method: AtenMethod) -> AbstractContextManager[object]:
-    return RewritingArguments(widened) if method.widens_halves else nullcontext()
+@contextmanager
+def precision_of(method: AtenMethod) -> Iterator[None]:
+    if method.widens_halves:
+        with RewritingArguments(widened), recurrent_layers_take_any_type():
+            yield
+    else:
+        yield
 
 
 def as_output(result: torch.Tensor, node: fx.Node) -> Array:

@@ -7,8 +7,14 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from torchferry.errors import UnsupportedError
+
 MOST_COMBINED = 2**20
 """Elements in the table of indices that `combinations` adds to the weights."""
+_PACKED = (
+    "packed sequences are not supported: torch.export cannot trace them. Give the layer one "
+    "sequence at a time, without its padding, and make the length a dynamic size"
+)
 
 
 def _masked_select(input: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
@@ -36,6 +42,8 @@ class MendingCalls(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if func in (torch.masked_select, torch.Tensor.masked_select) and "out" not in kwargs:
             return _masked_select(*args, **kwargs)
+        if name == "_pack_padded_sequence":
+            raise UnsupportedError(_PACKED)
         if func is torch.combinations:
             return _combinations(*args, **kwargs)
         if name == "unique_consecutive" and kwargs.get("dim") == -1:

@@ -105,6 +105,19 @@ class RewritingArguments(TorchDispatchMode):
         return func(*args, **kwargs)
 
 
+@contextlib.contextmanager
+def recurrent_layers_take_any_type() -> Iterator[None]:
+    """They compare their input's type with their weights' in Python, before any operator runs."""
+    check = torch.nn.RNNBase.check_input
+
+    def check_shape(layer: torch.nn.RNNBase, x: torch.Tensor, batch_sizes: Any) -> None:
+        with real_tensors():
+            check(layer, x.to(next(layer.parameters()).dtype), batch_sizes)
+
+    with mock.patch.object(torch.nn.RNNBase, "check_input", check_shape):
+        yield
+
+
 def is_rewriting_arguments() -> bool:
     return isinstance(_get_current_dispatch_mode(), RewritingArguments)
 

@@ -16,6 +16,7 @@ from torchferry.ir.value import Value
 from torchferry.lower import folding, strides
 from torchferry.lower.builder import Builder
 from torchferry.lower.complex import Complex, as_traced, is_complex, lowering_for
+from torchferry.lower.promotion import promoted
 from torchferry.lower.refusals import Refusals, origin_of
 from torchferry.lower.sizes import MOST_NUMBER, SYMBOLIC, Sizes, most_length
 from torchferry.lower.table import SETS_SIZES, Refusal
@@ -100,7 +101,9 @@ class Scope:
             for placeholder, argument in zip(placeholders, arguments, strict=True):
                 known = self.builder.known(argument) if isinstance(argument, Value) else None
                 if known is not None:
-                    inner.folded[placeholder] = torch.from_numpy(known)
+                    tensor, traced = torch.from_numpy(known), placeholder.meta["val"]
+                    is_wide = self.builder.widens_halves
+                    inner.folded[placeholder] = tensor if is_wide else tensor.to(traced.dtype)
                 else:
                     inner.lowered[placeholder] = argument
             with self.sizes.local():
@@ -165,7 +168,7 @@ class Scope:
             is_half(n.meta["val"]) for n in (node, *node.all_input_nodes)
         ):
             raise Refusal("it works on the bits of a half type, which is held as float32")
-        arguments = self._arguments(node)
+        arguments = promoted(builder, node, self._arguments(node))
         if name not in SETS_SIZES:
             builder.results = list(map(self.typed, examples))
         builder.input_names = self._culprits(node)

@@ -135,7 +135,6 @@ _register("exp2", lambda x: apply("pow", 2, x))
 _register("signbit", _has_minus, lambda x: x.dtype)
 _register("angle", lambda x: where(is_nan(x), x, (x < 0).to(x.dtype) * math.pi))
 _register("gcd", _op("tf_gcd"))
-_register("lcm", lambda x, y: apply("abs", apply("trunc_div", x, apply("tf_gcd", x, y)) * y))
 for _side in ("left", "right"):
     for _name in ("Tensor", "Tensor_Scalar", "Scalar_Tensor"):
         _register(f"bitwise_{_side}_shift.{_name}", _op(f"tf_shift_{_side}"))
@@ -147,6 +146,14 @@ _register(
     lambda x: _equal(apply("abs", x), math.inf) if x.dtype in FLOATS else FALSE,
     lambda x: x.dtype,
 )
+
+
+@arithmetic("lcm")
+def lcm(x: Expr, y: Expr) -> Expr:
+    """A narrow type wraps only at the end, as in eager."""
+    if x.dtype != DType.int64:
+        x, y = x.to(DType.int32), y.to(DType.int32)
+    return apply("abs", apply("trunc_div", x, apply("tf_gcd", x, y)) * y)
 
 
 @arithmetic("hypot")
