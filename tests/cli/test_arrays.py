@@ -72,3 +72,10 @@ def test_saved_outputs_can_be_read_back(tmp_path):
     assert json.loads((tmp_path / "out.JSON").read_text())["ids"] == [[3, 4]]
     with pytest.raises(UsageError, match="2 outputs"):
         arrays.save(tmp_path / "out.npy", outputs)
+
+
+def test_an_npz_file_has_the_limits_of_any_archive(tmp_path, monkeypatch):
+    np.savez_compressed(tmp_path / "x.npz", x=np.zeros(100_000))
+    monkeypatch.setattr("torchferry.formats.archives.FREE_EXPANSION_BYTES", 1000)
+    with pytest.raises(UsageError, match="would unpack to"):
+        arrays.read(tmp_path / "x.npz")

@@ -161,6 +161,14 @@ def test_verify_takes_files_of_inputs_and_names_the_wrong_operator(torchferry, m
     assert re.search(r"aten.mul.Tensor\n  at .*net.py:6: return x \* 2 \+ shift", message)
 
 
+def test_run_takes_a_labels_file(torchferry):
+    Path("labels.txt").write_text("ant\nbee\ncat\n")
+    Path("x.json").write_text('{"x": [[0, 9, 0], [0, 0, 9]], "shift": [0, 0, 0]}')
+    assert re.search(
+        r"0 +bee.*\n1 +cat", torchferry("run", MODEL, "x.json", "--labels", "labels.txt")
+    )
+
+
 def test_run_takes_and_saves_bfloat16(torchferry):
     Path("x.json").write_text("[1.5, -0.25, 3]")
     inputs = ["--input", "bf16[3]", "--input", "bf16[3]"]

@@ -65,11 +65,11 @@ def compile(
 ) -> Library:
     """Compile a model to native code, and check it against eager on the example inputs.
 
-    `model` is a module, a function, an ExportedProgram, a .pt2 file, "file.py:factory" or
-    "hf:ID". `dynamic_shapes` is as in torch.export, with upper bounds. `methods` maps further
-    methods of the module to their example arguments, or to a `Method`; it replaces those that an
-    "hf:" model brings. `weights` is "embedded" or "file"; by default, up to 256 MB are embedded.
-    `trust` lets a .pt2 file run code as it loads.
+    `model` is a module, a function, an ExportedProgram, a .pt2 or TorchScript file,
+    "file.py:factory" or "hf:ID". `dynamic_shapes` is as in torch.export, with upper bounds.
+    `methods` maps further methods of the module to their example arguments, or to a `Method`; it
+    replaces those that an "hf:" model brings. `weights` is "embedded" or "file"; by default, up to
+    256 MB are embedded. `trust` lets a model file run code.
     """
     say = progress or silence
     if name is not None:

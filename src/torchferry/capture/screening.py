@@ -49,6 +49,6 @@ def check_not_training(method: AtenMethod) -> None:
         sources = "".join(str(node.target) for node in update.all_input_nodes)
         if "batch_norm" in sources:
             raise UnsupportedError(
-                f"the model is in training mode: each call would change {path}.\n"
-                "Call model.eval() before you compile, export or trace it."
+                f"the model is in training mode: each call would change {path};\n"
+                "call model.eval() before you compile, export or trace it"
             )

@@ -135,13 +135,14 @@ def run(
     save: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save the outputs: .npy, .npz or .json.")
     ] = None,
+    labels: Labels = None,
     trust: Trust = False,
     debug: Debug = False,
 ) -> None:
     """Compile MODEL and run it on this machine."""
     from torchferry.cli import commands, running
 
-    options = commands.ModelOptions(model, inputs or (), trust)
+    options = commands.ModelOptions(model, inputs or (), trust, labels=labels)
     running.run(options, files or (), method, threads, save and save.expanduser())
 
 

@@ -15,6 +15,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from torchferry.errors import InputError, UsageError
 from torchferry.files import atomic_path
+from torchferry.formats.archives import open_archive
 
 Array = NDArray[Any]
 _IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM")
@@ -38,7 +39,11 @@ def read(path: Path) -> InputFile:
     if not is_numpy and (pixels := _read_image(path, data)) is not None:
         return InputFile(path, pixels, is_image=True)
     try:
-        content = _read_numpy(data) if is_numpy else json.loads(data, object_pairs_hook=_unique)
+        content = (
+            _read_numpy(path, data) if is_numpy else json.loads(data, object_pairs_hook=_unique)
+        )
+    except UsageError:
+        raise
     except (ValueError, EOFError, MemoryError, RecursionError, zipfile.BadZipFile) as error:
         what = "a readable NumPy file" if is_numpy else "an image, or a .npy, .npz or JSON file"
         raise UsageError(f"{path} is not {what}: {error}") from error
@@ -66,9 +71,11 @@ def takes_pixels(entry: Mapping[str, Any]) -> bool:
     return entry["dtype"] == "uint8" and is_colour
 
 
-def _read_numpy(data: bytes) -> Any:
-    loaded = np.load(io.BytesIO(data), allow_pickle=False)
-    return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+def _read_numpy(path: Path, data: bytes) -> Any:
+    if not data.startswith(b"PK"):
+        return np.load(io.BytesIO(data), allow_pickle=False)
+    with open_archive(data, str(path)):
+        return dict(np.load(io.BytesIO(data), allow_pickle=False))
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
