@@ -258,6 +258,7 @@ _KERNEL32 = (
     *("VirtualAlloc", "VirtualFree", "AcquireSRWLockExclusive", "ReleaseSRWLockExclusive"),
     *("SleepConditionVariableSRW", "WakeAllConditionVariable", "CreateThread"),
     *("WaitForSingleObject", "SwitchToThread", "GetActiveProcessorCount", "GetCurrentProcessId"),
+    "IsProcessorFeaturePresent",
     *("MultiByteToWideChar", "CreateFileW", "CloseHandle", "GetFileSizeEx"),
     *("CreateFileMappingW", "MapViewOfFile", "UnmapViewOfFile"),
 )
@@ -269,14 +270,17 @@ def system_imports(target: Target) -> dict[str, tuple[str, ...]]:
     if target.format == "macho":
         # The compiler turns a memset of zeros into bzero, which it spells differently on x86-64.
         bzero = "bzero" if target.arch == "arm64" else "__bzero"
-        return {APPLE_SYSTEM_LIBRARY: (*_POSIX, "sysconf", bzero, *_PTHREAD, *_MATHS)}
+        return {
+            APPLE_SYSTEM_LIBRARY: (*_POSIX, "sysconf", "sysctlbyname", bzero, *_PTHREAD, *_MATHS)
+        }
+    libc = (*_POSIX, "read", "sched_getaffinity", *["getauxval"] * (target.arch == "arm64"))
     if target.os == "android":
-        return {"libm.so": _MATHS, "libc.so": (*_POSIX, "sched_getaffinity", *_PTHREAD)}
+        return {"libm.so": _MATHS, "libc.so": (*libc, *_PTHREAD)}
     if target.os == "linux":
         return {
             "libm.so.6": _MATHS,
             "libpthread.so.0": _PTHREAD,
-            "libc.so.6": (*_POSIX, "sched_getaffinity"),
+            "libc.so.6": libc,
         }
     return {
         "KERNEL32.dll": _KERNEL32,

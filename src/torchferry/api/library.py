@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from torchferry import emulate, packages
+from torchferry.api import loss
 from torchferry.api.matching import Sample
 from torchferry.api.options import as_arguments
 from torchferry.api.oracle import Oracle
@@ -37,10 +38,16 @@ class Report:
     how: str
     isa: str
     error: float
-    """The largest error, relative to the largest magnitude in eager's output."""
+    """The largest error, relative to the largest magnitude in eager's output; if quantized, the
+    largest `Loss.error`."""
+    quantize: str | None = None
+
+    @property
+    def verdict(self) -> str:
+        return f"is near PyTorch in {self.quantize}" if self.quantize else "matches PyTorch"
 
     def __str__(self) -> str:
-        return f"{self.target}: matches PyTorch {self.how} (error {self.error:.1e}, {self.isa})"
+        return f"{self.target}: {self.verdict} {self.how} (error {self.error:.1e}, {self.isa})"
 
 
 def _one_target(name: str | Target) -> Target:
@@ -88,6 +95,11 @@ class Library:
     def sources(self) -> dict[str, str]:
         """The library's C, by file name."""
         return dict(self._translation.sources)
+
+    @cached_property
+    def losses(self) -> list[loss.Loss]:
+        """What quantizing cost each output, on the examples. Empty if nothing is quantized."""
+        return self._losses(self._oracle.samples) if self._translation.settings.quantize else []
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._default_session()(*args, **kwargs)
@@ -157,8 +169,13 @@ class Library:
                 warnings.warn(notice, stacklevel=2)
         self._say(notice)
         result = self._translation.run(runner, samples)
-        error = self._oracle.compare(samples, result.outputs, f"on {chosen.name}", runner)
-        return Report(chosen.name, runner.how, result.isa, error)
+        context, quantize = f"on {chosen.name}", self._translation.settings.quantize
+        if quantize:
+            here, there = self._losses(samples), loss.measure(samples, result.outputs)
+            error = loss.compare(here, there, quantize, context)
+        else:
+            error = self._oracle.compare(samples, result.outputs, context, runner)
+        return Report(chosen.name, runner.how, result.isa, error, quantize)
 
     def package(
         self,
@@ -169,6 +186,10 @@ class Library:
     ) -> list[Path]:
         bundle = packages.Bundle(self.name, self.signature, self.weights_file, self.build)
         return packages.write_package(kind, bundle, resolve(targets), Path(out), version)
+
+    def _losses(self, samples: Sequence[Sample]) -> list[loss.Loss]:
+        with self.session() as session:
+            return loss.measure(samples, (session.run_flat(s.method, s.inputs) for s in samples))
 
     def _samples(self, inputs: Any, method: str | None, is_flat: bool) -> Sequence[Sample]:
         if inputs is None:

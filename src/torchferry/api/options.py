@@ -16,7 +16,7 @@ MOST_EMBEDDED_BYTES = 256 * 2**20
 # Attributes of libraries and sessions, here and in generated packages.
 _ATTRIBUTES = """
     benchmark build close describe estimate_verify_seconds example_inputs explain isa labels load
-    name package reset run run_flat session signature sources threads verify weights_file
+    losses name package reset run run_flat session signature sources threads verify weights_file
 """
 RESERVED_METHODS = frozenset(_ATTRIBUTES.split())
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from torchferry.api import describing, options, oracle
@@ -74,7 +75,7 @@ def compile(
     say = progress or silence
     if name is not None:
         options.check_name("the model name", name)
-    options.check_choice("quantize", quantize, (None,))
+    options.check_choice("quantize", quantize, (None, "int8", "f16"))
     options.check_choice("backend", backend, ("cpu",))
     options.check_choice("weights", weights, (None, "embedded", "file"))
     named = options.named_methods(methods)
@@ -105,4 +106,11 @@ def compile(
     with library.session() as session:
         say("Checking against eager")
         eager.check(session, program.methods)
+    if quantize:
+        say(f"Quantizing to {quantize}")
+        program = optimized([method.aten for method in captured], quantize)
+        translation = Translation(program, replace(settings, quantize=quantize), say)
+        library = Library(translation, eager, sample_flops, progress)
+        for loss in library.losses:
+            say(f"Quantizing cost {loss}")
     return library

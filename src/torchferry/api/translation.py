@@ -31,6 +31,7 @@ class Settings:
     description: str = ""
     labels: Sequence[str] = ()
     weights: str | None = None
+    quantize: str | None = None
 
 
 class Translation:
@@ -73,5 +74,5 @@ class Translation:
         return runner.run(self.build(runner.target), self.settings.name, calls, self.weights_file)
 
 
-def optimized(methods: Sequence[AtenMethod]) -> Program:
-    return optimize(lower(methods))
+def optimized(methods: Sequence[AtenMethod], quantize: str | None = None) -> Program:
+    return optimize(lower(methods), quantize)

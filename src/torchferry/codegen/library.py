@@ -7,8 +7,11 @@ from torchferry import kernels, runtime
 from torchferry.codegen.kernel import NAME
 from torchferry.codegen.steps import Step, steps_of
 from torchferry.codegen.tables import entry_unit, program_unit
-from torchferry.kernels import routines
+from torchferry.ir.nodes import Product
+from torchferry.kernels import int8, routines
+from torchferry.kernels.int8.dots import DOTS
 from torchferry.kernels.isa import ISAS, Isa
+from torchferry.kernels.microkernels import indented
 from torchferry.passes.plan import Plan
 
 
@@ -28,13 +31,19 @@ def _kernels_header(texts: Sequence[str], routine_files: Iterable[str]) -> str:
     return "\n".join(["".join(f'#include "{name}"\n' for name in headers), *functions, table])
 
 
-def _variant_unit(isa: Isa) -> str:
-    microkernels = f"tf_microkernels_{isa.name}"
-    return isa.unit(
-        '#include "model_kernels.h"\n'
-        f"extern const tf_microkernels {microkernels};\n"
-        f'const tf_variant tf_variant_{isa.name} = {{"{isa.name}", kernels, &{microkernels}}};\n'
-    )
+def _variant_unit(isa: Isa, has_int8: bool) -> str:
+    shared = f"kernels, &tf_microkernels_{isa.name}"
+    lines = [f"extern const tf_microkernels tf_microkernels_{isa.name};"]
+    rows = [f'{{"{isa.name}", {shared}, NULL, 0}},']
+    if has_int8:
+        dots = [dot for dot in DOTS if dot.isa.name == isa.name]
+        lines += [
+            '#include "int8.h"',
+            *(f"extern const tf_int8_kernels tf_int8_{d.name};" for d in dots),
+        ]
+        rows = [f'{{"{d.name}", {shared}, &tf_int8_{d.name}, {d.feature}}},' for d in dots]
+    table = [f"const tf_variant tf_variants_{isa.name}[] = {{", *rows, "};"]
+    return isa.unit(indented([*lines, '#include "model_kernels.h"', *table]))
 
 
 def generate(plan: Plan, name: str, description: str, embeds_weights: bool) -> Generated:
@@ -42,12 +51,15 @@ def generate(plan: Plan, name: str, description: str, embeds_weights: bool) -> G
     numbers: dict[str, int] = {}
     steps = {method.graph.name: steps_of(method, numbers) for method in plan.methods}
     routine_sources = routines.sources_for("".join(numbers))
+    nodes = (step.node for own in steps.values() for step in own)
+    has_int8 = any(isinstance(node, Product) and node.records for node in nodes)
     sources = {
         **runtime.c_sources(),
         **kernels.c_sources(),
+        **(int8.c_sources() if has_int8 else {}),
         **routine_sources,
         "model_kernels.h": _kernels_header(list(numbers), routine_sources),
-        **{f"model_{isa.name}.c": _variant_unit(isa) for isa in ISAS},
+        **{f"model_{isa.name}.c": _variant_unit(isa, has_int8) for isa in ISAS},
         "model_entry.c": entry_unit(name),
         "model_program.c": program_unit(plan, steps, name, description, embeds_weights),
     }

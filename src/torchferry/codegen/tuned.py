@@ -109,7 +109,11 @@ def product_kernel(node: Product, symbols: Sequence[Symbol]) -> Kernel:
     argument = call.structure("product", fields)
     if node.is_depthwise:
         return call.kernel("depthwise", argument, "tuned depthwise convolution")
-    return call.kernel("product", argument, f"tuned {'convolution' if node.window else 'matmul'}")
+    kind = "convolution" if node.window else "matmul"
+    if node.records:
+        arguments = f"{argument}, {call.text(View.of(node.records))}"
+        return call.kernel("int8_product", arguments, f"tuned int8 {kind}")
+    return call.kernel("product", argument, f"tuned {kind}")
 
 
 def attention_kernel(node: Attention, symbols: Sequence[Symbol]) -> Kernel:

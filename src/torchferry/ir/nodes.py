@@ -272,6 +272,12 @@ class Product(Node):
     epilogue: Epilogue = Epilogue()
     zeros: View | None = None
     """What a convolution reads in place of padding."""
+    records: Value | None = None
+    """With int8 weights, the working memory that the input is quantized into."""
+
+    @property
+    def outputs(self) -> tuple[Value, ...]:
+        return (self.output, self.records) if self.records else (self.output,)
 
     @property
     def taps(self) -> int:

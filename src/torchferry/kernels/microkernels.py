@@ -9,7 +9,7 @@ UNROLL = 4
 Lines = Iterator[str]
 
 
-class _Tile:
+class Tile:
     """The C of one tile: `rows` by `columns` sums, each vector in a variable of its own."""
 
     def __init__(self, isa: Isa, rows: int, columns: int = PANEL) -> None:
@@ -18,18 +18,15 @@ class _Tile:
         self.rows = range(rows)
         self.vectors = range(columns // isa.lanes)
 
-    def product(self) -> Lines:
-        yield f"static TF_TARGET void product_{self.size}(const tf_tile *tile) {{"
+    def opening(self, name: str, weights: str) -> Lines:
+        """Opens a product's function, and its loop over tiles."""
+        yield f"static TF_TARGET void {name}(const tf_tile *tile) {{"
         yield "ONE_STEP_AT_A_TIME"
         yield "for (int64_t index = 0; index < tile->count; index++) {"
         yield f"const int64_t top = index * {len(self.rows)}, corner = top * tile->out_stride;"
-        yield "const float *weights = tile->weights;"
+        yield f"const float *weights = {weights};"
         yield "uintptr_t upcoming = tile->upcoming + (index & 3) * tile->upcoming_step;"
         yield "const float *const *rows = tile->rows + top;"
-        yield "/* From zero: small terms added to a large sum, one by one, would lose digits. */"
-        for row in self.rows:
-            for vector in self.vectors:
-                yield f"{self.isa.vector} sum{row}_{vector} = {self.isa.splat.format('0')};"
         yield "/* Rows of a tile lie too far apart for the processor to foresee. */"
         for row in self.rows:
             yield f"__builtin_prefetch(tile->out + corner + {row} * tile->out_stride, 1);"
@@ -37,6 +34,13 @@ class _Tile:
         for row in self.rows:
             yield f"__builtin_prefetch(tile->residual + corner + {row} * tile->out_stride);"
         yield "}"
+
+    def product(self) -> Lines:
+        yield from self.opening(f"product_{self.size}", "tile->weights")
+        yield "/* From zero: small terms added to a large sum, one by one, would lose digits. */"
+        for row in self.rows:
+            for vector in self.vectors:
+                yield f"{self.isa.vector} sum{row}_{vector} = {self.isa.splat.format('0')};"
         yield "for (int64_t taps = tile->taps; taps; taps--, rows += tile->tap_stride) {"
         for row in self.rows:
             yield f"const float *row{row} = rows[{row}];"
@@ -53,7 +57,7 @@ class _Tile:
         yield "}"
         yield "}"
         yield from self._add("tile->initial + (top + {row}) * tile->initial_stride")
-        yield from self._finish("corner")
+        yield from self.finish("corner")
         yield "}"
         yield "}"
 
@@ -75,7 +79,7 @@ class _Tile:
                 yield self._accumulate(self.isa.fma, value, row, vector)
         yield "weights += channels;"
         yield "}"
-        yield from self._finish("at")
+        yield from self.finish("at")
         yield "}"
         yield "}"
 
@@ -127,7 +131,7 @@ class _Tile:
                     yield self._accumulate(self.isa.fma_by_lane, f"values{row}", row, vector, lane)
             yield "}"
 
-    def _finish(self, column: str) -> Lines:
+    def finish(self, column: str) -> Lines:
         isa = self.isa
         yield "const int64_t stride = tile->out_stride;"
         yield "if (tile->residual) {"
@@ -163,15 +167,16 @@ def microkernel_unit(isa: Isa) -> str:
 
     lines = [
         '#include "rows.h"',
-        '#define ONE_STEP_AT_A_TIME _Pragma("GCC unroll 1")',
-        *(line for rows in products for line in _Tile(isa, rows).product()),
-        *(line for rows in products for line in _Tile(isa, rows, PANEL // 2).product()),
-        *(line for rows in depthwises for line in _Tile(isa, rows).depthwise()),
+        *(line for rows in products for line in Tile(isa, rows).product()),
+        *(line for rows in products for line in Tile(isa, rows, PANEL // 2).product()),
+        *(line for rows in depthwises for line in Tile(isa, rows).depthwise()),
         f"const tf_microkernels tf_microkernels_{isa.name} = {{",
-        f".product_rows = {isa.product_rows},",
+        ".product = {",
+        f".rows = {isa.product_rows},",
+        f".whole = {names('product', products, PANEL)},",
+        f".half = {names('product', products, PANEL // 2)},",
+        "},",
         f".depthwise_rows = {isa.depthwise_rows},",
-        f".product = {names('product', products, PANEL)},",
-        f".half_product = {names('product', products, PANEL // 2)},",
         f".depthwise = {names('depthwise', depthwises, PANEL)},",
         ".scale_and_mask = scale_and_mask,",
         ".softmax = softmax,",

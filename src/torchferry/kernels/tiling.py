@@ -7,6 +7,8 @@ PANEL = 16
 MOST_TILE_ROWS = 6
 BLOCK_ROWS = 204
 BLOCK_QUERIES = 48
+HEADER_WORDS = 2
+"""What comes before the levels, in a quantized row and in each column of a quantized panel."""
 PANEL_LAYOUT = f"panels{PANEL}"
 
 
@@ -16,6 +18,7 @@ def header() -> str:
         "MOST_TILE_ROWS": MOST_TILE_ROWS,
         "BLOCK_ROWS": BLOCK_ROWS,
         "BLOCK_QUERIES": BLOCK_QUERIES,
+        "HEADER_WORDS": HEADER_WORDS,
     }
     return "".join(f"#define TF_{name} {size}\n" for name, size in sizes.items())
 

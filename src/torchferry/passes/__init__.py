@@ -12,30 +12,40 @@ from torchferry.passes.inlining import inline
 from torchferry.passes.narrowing import narrow_constants
 from torchferry.passes.packing import pack_activations, pack_constants
 from torchferry.passes.pruning import prune
+from torchferry.passes.quantizing import quantize_to_int8, round_to_float16
+
+Pass = Callable[[Graph], Graph]
 
 
-def _optimized(graph: Graph, narrow_types: Sequence[DType]) -> Graph:
-    graph = graph.with_nodes(
-        replace(node, regions=tuple(_optimized(region, narrow_types) for region in node.regions))
-        if isinstance(node, Control)
-        else node
-        for node in graph.nodes
-    )
-    passes: list[Callable[[Graph], Graph]] = [
+def _passes(narrow_types: Sequence[DType], quantize: str | None) -> list[Pass]:
+    if quantize == "f16":
+        narrow_types = (*narrow_types, DType.float16)
+    return [
         prune,
         pack_activations,
         inline,
         prune,
-        partial(fuse_epilogues, scales_weights=not narrow_types),
+        partial(fuse_epilogues, scales_weights=bool(quantize) or not narrow_types),
+        *[quantize_to_int8] * (quantize == "int8"),
         pack_constants,
+        *[round_to_float16] * (quantize == "f16"),
         partial(narrow_constants, types=narrow_types),
     ]
+
+
+def _optimized(graph: Graph, passes: Sequence[Pass]) -> Graph:
+    graph = graph.with_nodes(
+        replace(node, regions=tuple(_optimized(region, passes) for region in node.regions))
+        if isinstance(node, Control)
+        else node
+        for node in graph.nodes
+    )
     for run_pass in passes:
         graph = run_pass(graph)
         verify(graph)
     return graph
 
 
-def optimize(program: Program) -> Program:
-    methods = (_optimized(graph, program.narrow_types) for graph in program.methods)
-    return replace(program, methods=tuple(methods))
+def optimize(program: Program, quantize: str | None = None) -> Program:
+    passes = _passes(program.narrow_types, quantize)
+    return replace(program, methods=tuple(_optimized(graph, passes) for graph in program.methods))

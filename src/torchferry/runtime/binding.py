@@ -100,6 +100,7 @@ _FUNCTIONS = {
     "session_isa": CFUNCTYPE(c_char_p, c_void_p),
     "measure": CFUNCTYPE(c_int32, *_CALL),
     "run": CFUNCTYPE(c_int32, c_void_p, *_CALL),
+    "session_observe": CFUNCTYPE(None, c_void_p, c_void_p, c_void_p),
 }
 
 
@@ -281,7 +282,7 @@ class NativeModel:
         self._library, self._handle = library, handle
 
     def session(self, threads: int = 1, portable: bool = False) -> NativeSession:
-        """Open a session. Zero threads means one per processor, four at most."""
+        """Open a session. Zero threads means one per fast core, four at most."""
         api = self._library._api
         options = _SessionOptions(
             size=ctypes.sizeof(_SessionOptions),
@@ -311,6 +312,10 @@ class NativeSession:
     def reset(self) -> None:
         """Put the state back as it was at compile time."""
         self._api.session_reset(self._live())
+
+    def observe(self, observer: object) -> None:
+        """Set a tf_observer, which the caller must keep alive; None ends it."""
+        self._api.session_observe(self._live(), observer, None)
 
     def close(self) -> None:
         """Free the session: now, or when the calls that have already begun return."""

@@ -9,6 +9,14 @@ void *find_import(const char *name) {
     return function ? function : dlsym(dlopen("libpthread.so.0", RTLD_NOW), name);
 }
 
+int has_feature(uint32_t arm_feature) {
+#ifdef __aarch64__
+    return (tf_os_arm_features() & arm_feature) != 0;
+#else
+    return 0;
+#endif
+}
+
 uint8_t *allocate_image(uint64_t bytes) {
     enum { ALIGNMENT = 65536 };
     uint8_t *memory = bytes < UINT64_MAX - ALIGNMENT ? tf_os_allocate(bytes + ALIGNMENT) : NULL;

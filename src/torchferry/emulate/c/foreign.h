@@ -22,6 +22,8 @@ extern const stand_in stand_ins[];
 /* The stand-in of that name, else glibc's function, else null. */
 void *find_import(const char *name);
 
+int has_feature(uint32_t arm_feature);
+
 /* Writable zeros at a multiple of 64 KB, or null. */
 uint8_t *allocate_image(uint64_t bytes);
 

@@ -23,6 +23,19 @@ static long apple_sysconf(int name) {
     return name == APPLE_SC_NPROCESSORS_ONLN ? tf_os_processor_count() : -1;
 }
 
+static int apple_sysctlbyname(const char *name, int32_t *value, const size_t *bytes) {
+    if (*bytes != sizeof *value) return -1;
+    if (strcmp(name, "hw.perflevel0.logicalcpu") == 0)
+        *value = tf_os_fast_processor_count();
+    else if (strcmp(name, "hw.optional.arm.FEAT_DotProd") == 0)
+        *value = has_feature(TF_DOTPROD);
+    else if (strcmp(name, "hw.optional.arm.FEAT_I8MM") == 0)
+        *value = has_feature(TF_I8MM);
+    else
+        return -1;
+    return 0;
+}
+
 static void zero(void *memory, size_t bytes) {
     memset(memory, 0, bytes);
 }
@@ -36,6 +49,7 @@ const stand_in stand_ins[] = {
     {"mmap", apple_mmap},
     {"open", apple_open},
     {"sysconf", apple_sysconf},
+    {"sysctlbyname", apple_sysctlbyname},
     {"__bzero", zero},
     {"dyld_stub_binder", stub_binder},
     {NULL, NULL},

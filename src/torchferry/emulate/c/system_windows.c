@@ -64,6 +64,10 @@ static const void *map_view(object *handle, uint32_t access, uint32_t offset_hig
     return mapping.data;
 }
 
+static int is_feature_present(uint32_t feature) {
+    return has_feature(feature == 43 ? TF_DOTPROD : feature == 66 ? TF_I8MM : 0);
+}
+
 const stand_in stand_ins[] = {
     {"VirtualAlloc", allocate},
     {"VirtualFree", succeed},
@@ -75,6 +79,7 @@ const stand_in stand_ins[] = {
     {"WaitForSingleObject", join_thread},
     {"SwitchToThread", tf_os_yield},
     {"GetActiveProcessorCount", tf_os_processor_count},
+    {"IsProcessorFeaturePresent", is_feature_present},
     {"GetCurrentProcessId", tf_os_process_id},
     {"MultiByteToWideChar", widen},
     {"CreateFileW", open_file},

@@ -41,7 +41,7 @@ static void run_block(const void *argument, int64_t task, int thread) {
         .low = -__builtin_inff(),
         .high = __builtin_inff(),
     };
-    tf_multiply_block(microkernels, &block);
+    tf_multiply_block(&microkernels->product, &block);
 
     for (int64_t row = 0; row < count; row++) {
         float *line = scores + row * padded_keys;
@@ -61,7 +61,7 @@ static void run_block(const void *argument, int64_t task, int thread) {
     block.out_stride = attention->heads * block.columns;
     block.out = attention->out + (batch * attention->queries + first) * block.out_stride +
                 head * block.columns;
-    tf_multiply_block(microkernels, &block);
+    tf_multiply_block(&microkernels->product, &block);
 }
 
 void tf_run_attention(const tf_launch *launch, const tf_attention *attention) {

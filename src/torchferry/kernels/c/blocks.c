@@ -14,10 +14,10 @@ void tf_point_at_rows(const tf_product *product, const float *input, int64_t fir
         return;
     }
     const int64_t step = window->step_across, pixel_stride = window->pixel_stride;
-    const float *zeros = product->zeros;
     for (int64_t done = 0, run; done < count; done += run) {
         int64_t line = (first + done) / window->out_width, x = (first + done) % window->out_width;
         const float *image = input + line / window->out_height * window->image_stride;
+        const float *zeros = product->zeros ? product->zeros : image - pixel_stride;
         int64_t top = line % window->out_height * window->step_down - window->pad_top;
         run = least(count - done, window->out_width - x);
         const float **to = rows + done;
@@ -69,38 +69,38 @@ static void run_narrow(tf_tile_kernel kernel, tf_tile tile, int64_t rows, int64_
     }
 }
 
-static void run_tiles(const tf_microkernels *microkernels, tf_tile *tile, int64_t count,
-                      int64_t rows, int64_t columns) {
-    int is_half = columns <= TF_PANEL / 2;
-    tf_tile_kernel kernel =
-        (is_half ? microkernels->half_product : microkernels->product)[rows - 1];
+static void run_tiles(const tf_tiles *tiles, tf_tile *tile, int64_t count, int64_t rows,
+                      int64_t columns) {
+    int is_half = columns <= TF_PANEL / 2 && tiles->half[0];
+    tf_tile_kernel kernel = (is_half ? tiles->half : tiles->whole)[rows - 1];
     tile->count = count;
-    if (columns >= TF_PANEL || columns == TF_PANEL / 2)
+    if (columns >= (is_half ? TF_PANEL / 2 : TF_PANEL))
         kernel(tile);
     else
         run_narrow(kernel, *tile, rows, columns);
 }
 
 /* Adds the products that `tile` spans, from `first_tap` on, to every tile of the block. */
-static void multiply_slice(const tf_microkernels *microkernels, const tf_block *block,
-                           tf_tile *tile, int64_t first_tap) {
+static void multiply_slice(const tf_tiles *tiles, const tf_block *block, tf_tile *tile,
+                           int64_t first_tap) {
     const int64_t start = first_tap * block->depth + tile->row_offset;
     const int64_t total = block->taps * block->depth, span = tile->taps * tile->depth;
     const int is_first = start == 0, is_last = start + span == total;
+    const int64_t stride = total + tiles->header_words;
     const float *const *rows = block->rows + first_tap * block->row_count;
     tile->upcoming_step = span * TF_PANEL / 4 * (int64_t)sizeof(float);
     tile->initial_stride = is_first ? 0 : block->out_stride;
     tile->low = is_last ? block->low : -__builtin_inff();
     tile->high = is_last ? block->high : __builtin_inff();
     /* Tiles of nearly equal height, since one of a row or two would stall on its sums. */
-    const int64_t tiles = parts(block->row_count, microkernels->product_rows);
-    const int64_t short_height = block->row_count / tiles, tall_tiles = block->row_count % tiles;
+    const int64_t count = parts(block->row_count, tiles->rows);
+    const int64_t short_height = block->row_count / count, tall_tiles = block->row_count % count;
 
     for (int64_t column = 0; column < block->columns; column += TF_PANEL) {
         int64_t columns = block->columns - column;
-        tile->weights = block->weights + column * total + start * TF_PANEL;
-        int64_t next = columns > TF_PANEL ? (column + TF_PANEL) * total + start * TF_PANEL
-                       : is_last          ? (column + TF_PANEL) * total
+        tile->weights = block->weights + column * stride + start * TF_PANEL;
+        int64_t next = columns > TF_PANEL ? (column + TF_PANEL) * stride + start * TF_PANEL
+                       : is_last          ? (column + TF_PANEL) * stride
                                           : (start + span) * TF_PANEL;
         tile->upcoming = (uintptr_t)block->weights + sizeof(float) * (uintptr_t)next;
         tile->rows = rows;
@@ -108,19 +108,20 @@ static void multiply_slice(const tf_microkernels *microkernels, const tf_block *
         tile->initial = !is_first ? tile->out : block->bias ? block->bias + column : no_bias;
         tile->residual = is_last && block->residual ? block->residual + column : NULL;
         if (tall_tiles) {
-            run_tiles(microkernels, tile, tall_tiles, short_height + 1, columns);
+            run_tiles(tiles, tile, tall_tiles, short_height + 1, columns);
             move_down(tile, tall_tiles * (short_height + 1));
         }
-        run_tiles(microkernels, tile, tiles - tall_tiles, short_height, columns);
+        run_tiles(tiles, tile, count - tall_tiles, short_height, columns);
     }
 }
 
 /* Each slice is summed apart, so a result's last bits depend on the block's row count. That must
  * therefore never depend on the number of threads. */
-void tf_multiply_block(const tf_microkernels *microkernels, const tf_block *block) {
+void tf_multiply_block(const tf_tiles *tiles, const tf_block *block) {
     tf_tile tile = {.tap_stride = block->row_count, .out_stride = block->out_stride};
     /* With one tile of rows nothing is read twice, and whole panels stream best. */
-    int64_t limit = block->row_count > microkernels->product_rows ? SLICE_DEPTH : INT32_MAX;
+    int is_sliced = block->row_count > tiles->rows && !tiles->header_words;
+    int64_t limit = is_sliced ? SLICE_DEPTH : INT32_MAX;
     int64_t slices_per_tap = block->depth > limit ? parts(block->depth, limit) : 1;
     int64_t slice_depth = parts(parts(block->depth, slices_per_tap), 4) * 4;
     int64_t taps_per_slice = slices_per_tap > 1 || !block->depth ? 1 : limit / block->depth;
@@ -129,7 +130,7 @@ void tf_multiply_block(const tf_microkernels *microkernels, const tf_block *bloc
         tile.row_offset = 0;
         do { /* once even for a depth of zero, which leaves the bias */
             tile.depth = least(slice_depth, block->depth - tile.row_offset);
-            multiply_slice(microkernels, block, &tile, tap);
+            multiply_slice(tiles, block, &tile, tap);
             tile.row_offset += tile.depth;
         } while (tile.row_offset < block->depth);
     }

@@ -45,7 +45,8 @@ typedef struct tf_block {
     float low, high;
 } tf_block;
 
-void tf_multiply_block(const tf_microkernels *microkernels, const tf_block *block);
+void tf_multiply(const tf_launch *launch, const tf_tiles *tiles, const tf_product *product);
+void tf_multiply_block(const tf_tiles *tiles, const tf_block *block);
 /* Fills rows[taps][count] with where each output row, from `first` on, reads its input. */
 void tf_point_at_rows(const tf_product *product, const float *input, int64_t first, int64_t count,
                       const float **rows);

@@ -26,10 +26,17 @@ typedef struct tf_tile {
 
 typedef void (*tf_tile_kernel)(const tf_tile *tile);
 
+/* The tiles of a product, for one kind of weights. */
+typedef struct tf_tiles {
+    int64_t rows;
+    int64_t header_words; /* before each column's weights; such sums cannot be done in slices */
+    /* By rows - 1. The half ones may be null, and compute the first half of a panel's columns. */
+    tf_tile_kernel whole[TF_MOST_TILE_ROWS], half[TF_MOST_TILE_ROWS];
+} tf_tiles;
+
 typedef struct tf_microkernels {
-    int64_t product_rows, depthwise_rows;
-    /* By rows - 1. A half product computes only the first half of a panel's columns. */
-    tf_tile_kernel product[TF_MOST_TILE_ROWS], half_product[TF_MOST_TILE_ROWS];
+    tf_tiles product;
+    int64_t depthwise_rows;
     tf_tile_kernel depthwise[TF_MOST_TILE_ROWS];
     void (*scale_and_mask)(float *row, int64_t count, float scale, const float *mask);
     void (*softmax)(const float *in, float *out, int64_t count, int masked_row_is_zero);
@@ -52,7 +59,7 @@ typedef void (*tf_finish)(const tf_launch *launch, int64_t first_row, int64_t en
  * batches of a matmul, which stack as rows, or a convolution's, which stack as columns. */
 typedef struct tf_product {
     const float *input, *weights, *bias, *residual;
-    const float *zeros; /* what padding reads: `depth` of them */
+    const float *zeros; /* what padding reads; null for the pixel before each image */
     float *out;
     int64_t groups, rows, columns, depth;
     int64_t input_group_stride, weights_group_stride;

@@ -8,6 +8,7 @@
 
 typedef struct job {
     const tf_launch *launch;
+    const tf_tiles *tiles;
     const tf_product *product;
     int64_t row_blocks, column_blocks;
 } job;
@@ -39,7 +40,7 @@ static void run_block(const void *argument, int64_t task, int thread) {
         .depth = product->depth,
         .columns = least(end_column, product->columns) - column,
         .weights = product->weights + group * product->weights_group_stride +
-                   column * taps * product->depth,
+                   column * (taps * product->depth + job->tiles->header_words),
         .bias = product->bias ? product->bias + out_column : NULL,
         .residual = product->residual ? product->residual + corner : NULL,
         .out = product->out + corner,
@@ -47,19 +48,20 @@ static void run_block(const void *argument, int64_t task, int thread) {
         .low = product->low,
         .high = product->high,
     };
-    tf_multiply_block(job->launch->microkernels, &block);
+    tf_multiply_block(job->tiles, &block);
     if (product->finish)
         product->finish(job->launch, out_row, out_row + row_count, out_column,
                         out_column + block.columns);
 }
 
-void tf_run_product(const tf_launch *launch, const tf_product *product) {
+void tf_multiply(const tf_launch *launch, const tf_tiles *tiles, const tf_product *product) {
     if (!product->groups || !product->rows || !product->columns) return;
     int64_t weight_count = tap_count(product) * product->depth * product->columns;
     int64_t panels = parts(product->columns, TF_PANEL);
     int is_resident = weight_count * (int64_t)sizeof(float) <= RESIDENT_WEIGHT_BYTES;
     job job = {
         .launch = launch,
+        .tiles = tiles,
         .product = product,
         .row_blocks =
             parts(product->rows, is_resident ? ROWS_WITH_RESIDENT_WEIGHTS : TF_BLOCK_ROWS),
@@ -76,4 +78,8 @@ void tf_run_product(const tf_launch *launch, const tf_product *product) {
             least(panels, parts(job.column_blocks, launch->threads) * launch->threads);
     tf_parallel(launch->pool, run_block, &job,
                 product->groups * job.row_blocks * job.column_blocks);
+}
+
+void tf_run_product(const tf_launch *launch, const tf_product *product) {
+    tf_multiply(launch, &launch->microkernels->product, product);
 }

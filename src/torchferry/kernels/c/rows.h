@@ -3,15 +3,12 @@
 #ifndef TF_ROWS_H
 #define TF_ROWS_H
 
-#include "maths.h"
+#include "lanes.h"
 
-typedef float floats __attribute__((vector_size(TF_LANES * 4), aligned(4)));
-typedef int32_t flags __attribute__((vector_size(TF_LANES * 4)));
 #define STEP (2 * TF_LANES)
 /* Float sums this long lose nothing that matters; longer rows add them up in double. */
 #define RUN 1024
 
-#define CHOOSE(test, a, b) ((floats)(((test) & (flags)(a)) | (~(test) & (flags)(b))))
 #define LARGER(a, b) CHOOSE((a) > (b), a, b)
 
 /* Ignores NaN, which then spreads through the sum. */

@@ -24,13 +24,12 @@ static int has_avx2_and_fma(void) {
 #endif
 
 const tf_variant *tf_choose_variant(int portable) {
-    (void)portable;
 #if defined(__aarch64__)
-    return &tf_variant_neon; /* no optional feature: every arm64 processor has it */
+    const uint32_t features = portable ? 0 : tf_os_arm_features();
+    const tf_variant *variant = tf_variants_neon;
+    while (variant->features & ~features) variant++;
+    return variant;
 #else
-#if defined(__x86_64__)
-    if (!portable && has_avx2_and_fma()) return &tf_variant_avx2;
-#endif
-    return &tf_variant_portable;
+    return !portable && has_avx2_and_fma() ? tf_variants_avx2 : tf_variants_portable;
 #endif
 }

@@ -97,19 +97,76 @@ int tf_os_processor_count(void) {
     long count = sysconf(SC_NPROCESSORS_ONLN);
     return count > 0 ? (int)count : 1;
 }
+
+int sysctlbyname(const char *name, void *value, size_t *bytes, void *replacement, size_t length);
+
+/* Zero on systems that are too old to know the name. */
+static int32_t setting(const char *name) {
+    int32_t value = 0;
+    size_t bytes = sizeof value;
+    return sysctlbyname(name, &value, &bytes, NULL, 0) == 0 ? value : 0;
+}
+
+int tf_os_fast_processor_count(void) {
+    int32_t count = setting("hw.perflevel0.logicalcpu");
+    return count > 0 ? count : tf_os_processor_count();
+}
+
+uint32_t tf_os_arm_features(void) {
+    return (setting("hw.optional.arm.FEAT_DotProd") ? TF_DOTPROD : 0) |
+           (setting("hw.optional.arm.FEAT_I8MM") ? TF_I8MM : 0);
+}
 #else
 int sched_getaffinity(int process, size_t bytes, uint64_t *mask);
+long read(int file, void *to, size_t bytes);
 
-/* Counts the processors that this process may use, which a container or Android may limit. */
-int tf_os_processor_count(void) {
+/* A processor's speed, where the fastest has 1024; that too if the system does not say. */
+static int capacity(int processor) {
+    char path[64] = "/sys/devices/system/cpu/cpu", text[8] = {0}, *end = path;
+    while (*end) end++;
+    for (int unit = 1000; unit; unit /= 10)
+        if (processor >= unit || unit == 1) *end++ = (char)('0' + processor / unit % 10);
+    memcpy(end, "/cpu_capacity", sizeof "/cpu_capacity");
+    int file = open(path, O_RDONLY | O_CLOEXEC), number = 0;
+    if (file < 0) return 1024;
+    long length = read(file, text, sizeof text);
+    close(file);
+    for (long at = 0; at < length && text[at] >= '0' && text[at] <= '9'; at++)
+        number = number * 10 + text[at] - '0';
+    return number ? number : 1024;
+}
+
+/* Of the processors that this process may use, which a container or Android may limit. */
+static int count_processors(int least_capacity) {
     enum { MASK_WORDS = 128 };
     uint64_t mask[MASK_WORDS] = {0};
     int count = 0;
     if (sched_getaffinity(0, sizeof mask, mask) == 0)
-        for (int word = 0; word < MASK_WORDS; word++)
-            for (uint64_t bits = mask[word]; bits; bits &= bits - 1) count++;
+        for (int processor = 0; processor < 64 * MASK_WORDS; processor++)
+            if (mask[processor / 64] >> processor % 64 & 1)
+                count += !least_capacity || capacity(processor) >= least_capacity;
+    return count;
+}
+
+int tf_os_processor_count(void) {
+    int count = count_processors(0);
     return count > 0 ? count : 1;
 }
+
+int tf_os_fast_processor_count(void) {
+    int count = count_processors(512);
+    return count > 0 ? count : tf_os_processor_count();
+}
+
+#ifdef __aarch64__
+unsigned long getauxval(unsigned long kind);
+
+uint32_t tf_os_arm_features(void) {
+    enum { AT_HWCAP = 16, AT_HWCAP2 = 26, HWCAP_ASIMDDP = 1 << 20, HWCAP2_I8MM = 1 << 13 };
+    return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? TF_DOTPROD : 0) |
+           (getauxval(AT_HWCAP2) & HWCAP2_I8MM ? TF_I8MM : 0);
+}
+#endif
 #endif
 
 int tf_os_open(const char *utf8_path, int64_t *file) {

@@ -28,6 +28,7 @@ IMPORT void *CreateThread(void *security, size_t stack_bytes, uint32_t (*entry)(
 IMPORT uint32_t WaitForSingleObject(void *handle, uint32_t milliseconds);
 IMPORT int SwitchToThread(void);
 IMPORT uint32_t GetActiveProcessorCount(uint16_t group);
+IMPORT int IsProcessorFeaturePresent(uint32_t feature);
 IMPORT uint32_t GetCurrentProcessId(void);
 IMPORT int MultiByteToWideChar(uint32_t code_page, uint32_t flags, const char *text, int bytes,
                                uint16_t *wide, int room);
@@ -140,6 +141,16 @@ int64_t tf_os_process_id(void) {
 int tf_os_processor_count(void) {
     uint32_t count = GetActiveProcessorCount(ALL_PROCESSOR_GROUPS);
     return count > 0 ? (int)count : 1;
+}
+
+int tf_os_fast_processor_count(void) {
+    return tf_os_processor_count();
+}
+
+uint32_t tf_os_arm_features(void) {
+    enum { PF_ARM_V82_DP = 43, PF_ARM_V82_I8MM = 66 };
+    return (IsProcessorFeaturePresent(PF_ARM_V82_DP) ? TF_DOTPROD : 0) |
+           (IsProcessorFeaturePresent(PF_ARM_V82_I8MM) ? TF_I8MM : 0);
 }
 
 int tf_os_open(const char *utf8_path, int64_t *file) {

@@ -13,11 +13,13 @@
 enum { TF_BUFFER_WEIGHTS, TF_BUFFER_ARENA, TF_BUFFER_STATE, TF_FIRST_ARGUMENT };
 
 struct tf_microkernels;
+struct tf_int8_kernels;
 
 typedef struct tf_launch {
     void **operands;
     int64_t *sizes; /* the method's dynamic sizes: those of the inputs, then those found in data */
     const struct tf_microkernels *microkernels;
+    const struct tf_int8_kernels *int8;
     tf_pool *pool; /* null with one thread */
     int threads;
     char *scratch; /* thread t owns `scratch_bytes` from scratch + t * scratch_bytes */
@@ -33,6 +35,8 @@ typedef struct tf_variant {
     const char *isa;
     const tf_kernel *kernels;
     const struct tf_microkernels *microkernels;
+    const struct tf_int8_kernels *int8; /* null unless the model is quantized */
+    uint32_t features;                  /* the optional ones that it needs */
 } tf_variant;
 
 #define TF_OPERAND(buffer, offset) ((uint64_t)(buffer) << 48 | (uint64_t)(offset))
@@ -93,7 +97,8 @@ typedef struct tf_program {
 } tf_program;
 
 extern const tf_program tf_the_program;
-extern const tf_variant tf_variant_avx2, tf_variant_neon, tf_variant_portable;
+/* In each, the fastest comes first, and the last needs no optional feature. */
+extern const tf_variant tf_variants_avx2[], tf_variants_neon[], tf_variants_portable[];
 extern const tf_api tf_function_table;
 
 #endif

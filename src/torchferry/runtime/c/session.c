@@ -4,7 +4,6 @@
 #include "message.h"
 #include "model.h"
 
-/* More threads than a phone has fast cores would slow it down. */
 #define MOST_AUTOMATIC_THREADS 4
 #define ALIGNMENT 128
 
@@ -19,6 +18,8 @@ struct tf_session {
     char **buffers;
     void **operands;
     char *scratch;
+    tf_observer observer;
+    void *observer_context;
 };
 
 static uint64_t reserve(uint64_t *total, uint64_t bytes) {
@@ -83,7 +84,7 @@ static int32_t session_open(tf_model *model, const tf_session_options *options, 
         return TF_BAD_ARGUMENT;
     }
     if (!threads) {
-        threads = tf_os_processor_count();
+        threads = tf_os_fast_processor_count();
         if (threads > MOST_AUTOMATIC_THREADS) threads = MOST_AUTOMATIC_THREADS;
         if (threads < 1) threads = 1;
     }
@@ -109,12 +110,21 @@ static const char *session_isa(const tf_session *session) {
     return session ? session->variant->isa : "";
 }
 
+static void session_observe(tf_session *session, tf_observer observer, void *context) {
+    if (!session) return;
+    tf_os_lock(&session->mutex);
+    session->observer = observer;
+    session->observer_context = context;
+    tf_os_unlock(&session->mutex);
+}
+
 static int32_t run_steps(tf_session *session, tf_call *call, tf_error *error) {
     int has_workers = session->pool && !tf_pool_is_orphaned(session->pool);
     tf_launch launch = {
         .operands = session->operands,
         .sizes = call->sizes,
         .microkernels = session->variant->microkernels,
+        .int8 = session->variant->int8,
         .pool = has_workers ? session->pool : NULL,
         .threads = has_workers ? session->threads : 1,
         .scratch = session->scratch,
@@ -126,7 +136,10 @@ static int32_t run_steps(tf_session *session, tf_call *call, tf_error *error) {
             uint64_t operand = call->method->operands[step->first_operand + at];
             launch.operands[at] = session->buffers[operand >> 48] + (operand << 16 >> 16);
         }
-        if (!session->variant->kernels[step->kernel](&launch)) continue;
+        if (session->observer) session->observer(session->observer_context, index - 1);
+        int is_diverted = session->variant->kernels[step->kernel](&launch);
+        if (session->observer) session->observer(session->observer_context, -1);
+        if (!is_diverted) continue;
         if (step->failure) {
             tf_say_with(error, step->failure, launch.evidence[0], launch.evidence[1]);
             return TF_BAD_VALUE;
@@ -187,4 +200,5 @@ const tf_api tf_function_table = {
     .session_isa = session_isa,
     .measure = measure,
     .run = run,
+    .session_observe = session_observe,
 };

@@ -75,12 +75,15 @@ enum tf_session_flags { TF_SESSION_PORTABLE = 1 /* ignore optional CPU features 
 
 typedef struct tf_session_options {
     uint32_t size;   /* sizeof(tf_session_options) */
-    int32_t threads; /* 0 means one per processor, four at most */
+    int32_t threads; /* 0 means one per fast core, four at most */
     uint32_t flags;
 } tf_session_options;
 
 typedef struct tf_model tf_model;     /* the weights; immutable and shared */
 typedef struct tf_session tf_session; /* working memory, state and threads */
+
+/* Called with a step's number before it runs, and with -1 after. It must not use the session. */
+typedef void (*tf_observer)(void *context, int32_t step);
 
 typedef struct tf_api {
     uint32_t version; /* TF_ABI_VERSION */
@@ -101,7 +104,8 @@ typedef struct tf_api {
     void (*session_close)(tf_session *session);
     /* Puts the state back as it was at compile time. */
     void (*session_reset)(tf_session *session);
-    /* The instruction set in use: "avx2", "neon" or "portable". */
+    /* The instruction set in use: "avx2", "neon" or "portable". With int8 weights, Arm also
+     * has "dotprod" and "i8mm". */
     const char *(*session_isa)(const tf_session *session);
 
     /* Checks the inputs' types and shapes, and fills in all of each output but `data`. An
@@ -112,6 +116,9 @@ typedef struct tf_api {
      * error, the state is as it was before the call. */
     int32_t (*run)(tf_session *session, const char *method, const tf_input *inputs,
                    int32_t input_count, tf_output *outputs, int32_t output_count, tf_error *error);
+
+    /* For profilers. A null observer ends it. */
+    void (*session_observe)(tf_session *session, tf_observer observer, void *context);
 } tf_api;
 
 #ifdef __cplusplus

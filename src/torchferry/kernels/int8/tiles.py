@@ -1,0 +1,60 @@
+"""Generates the register tiles of int8 products."""
+
+from torchferry.kernels.int8.dots import Dot, Lines
+from torchferry.kernels.microkernels import Tile, indented
+from torchferry.kernels.tiling import HEADER_WORDS, PANEL
+
+
+class _Int8Tile(Tile):
+    def __init__(self, dot: Dot, rows: int) -> None:
+        super().__init__(dot.isa, rows)
+        self.dot = dot
+
+    def product(self) -> Lines:
+        dot = self.dot
+        with_header = f"tile->weights + {HEADER_WORDS * PANEL}"
+        yield from self.opening(f"int8_{self.size}", with_header)
+        for row in self.rows[:: dot.rows_per_vector]:
+            for vector in range(len(self.vectors) * dot.vectors_per_total):
+                yield f"ints dot{row}_{vector} = {{0}};"
+        yield "for (int64_t taps = tile->taps; taps; taps--, rows += tile->tap_stride) {"
+        for row in self.rows:
+            yield f"const float *row{row} = rows[{row}] + {HEADER_WORDS};"
+        yield "ONE_STEP_AT_A_TIME"
+        yield f"for (int64_t at = 0; at < tile->depth; at += 2, weights += {2 * PANEL}) {{"
+        yield "__builtin_prefetch((const void *)upcoming, 0, 2);"
+        yield f"upcoming += {PANEL // 2} * sizeof(float);"
+        yield from dot.step(len(self.rows))
+        yield "}"
+        yield "}"
+        yield from self._rescaled()
+        yield from self.finish("corner")
+        yield "}"
+        yield "}"
+
+    def _rescaled(self) -> Lines:
+        for row in self.rows:
+            yield f"const tf_record *record{row} = (const tf_record *)tile->rows[top + {row}];"
+            for vector in self.vectors:
+                column, total = vector * self.isa.lanes, self.dot.total(row, vector)
+                value = (
+                    f"rescaled({total}, record{row}, tile->weights + {column}) + "
+                    f"*(const floats *)(tile->initial + {column})"
+                )
+                yield f"{self.isa.vector} sum{row}_{vector} = ({self.isa.vector})({value});"
+
+
+def int8_unit(dot: Dot) -> str:
+    heights = range(1, dot.rows + 1)
+    names = ", ".join(f"int8_{rows}x{PANEL}" for rows in heights)
+    lines = [
+        f"#define LOWEST_LEVEL {'(-128)' if dot.is_signed else 0}",
+        '#include "int8_rows.h"',
+        *(line for rows in heights for line in _Int8Tile(dot, rows).product()),
+        f"const tf_int8_kernels tf_int8_{dot.name} = {{",
+        f".tiles = {{.rows = {dot.rows}, .header_words = {HEADER_WORDS}, .whole = {{{names}}}}},",
+        ".widen_range = widen_range,",
+        ".quantize = quantize,",
+        "};",
+    ]
+    return dot.isa.unit(dot.isa.includes + indented(lines))
