@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import arm_loops
 import pytest
 import torch
 import torch.nn.functional as F
@@ -56,3 +57,16 @@ def test_microkernels_keep_their_sums_in_registers(folder, isa):
         for loop in loops:
             inside = re.split(r"(?m)^(?:#|//) %bb", loop)[0]
             assert not re.search(r"(16|32)-byte (Folded )?(Spill|Reload)", inside), name
+
+
+@pytest.mark.parametrize("loop", arm_loops.LOOPS, ids=lambda loop: loop.function)
+def test_arm_inner_loops_by_a_model_of_the_processor(loop):
+    if not arm_loops.MCA:
+        pytest.skip("needs llvm-mca: apt-get install llvm-19")
+    lines, processor = arm_loops.instructions(loop), loop.processors[0]
+    assert not [line for line in lines if re.search("Spill|Reload", line)]
+    if loop.is_bound_by_arithmetic:
+        limit = 1.1 * arm_loops.bound(lines, processor)
+        assert arm_loops.cycles(lines, processor) <= limit
+        moves = [f"mov v{n}.16b, v{n + 16}.16b" for n in range(12)]
+        assert arm_loops.cycles(moves + lines, processor) > limit

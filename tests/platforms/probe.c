@@ -106,7 +106,7 @@ static void threads(const double *in, double *out) {
     tf_os_condition_destroy(&gate.opened);
     tf_os_mutex_destroy(&gate.mutex);
     out[0] = gate.count;
-    out[1] = tf_os_processor_count();
+    out[1] = tf_os_fast_processor_count();
     out[2] = tf_os_process_id();
 }
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -62,6 +63,23 @@ def test_threads_wait_wake_and_join(answers):
     assert count == 15
     assert 1 <= processors <= os.cpu_count()
     assert process > 0
+
+
+@pytest.mark.parametrize(("others", "are_all_fast"), [("871", True), ("325", False), ("", True)])
+def test_efficiency_cores_are_left_out(others, are_all_fast, tmp_path, monkeypatch):
+    """qemu looks for every file under its prefix first."""
+    android, allowed = TARGETS["android-arm64"], sorted(os.sched_getaffinity(0))
+    launcher = runner_or_skip(android).launcher
+    root = tmp_path / "root"
+    for number in allowed:
+        folder = root / f"sys/devices/system/cpu/cpu{number}"
+        folder.mkdir(parents=True)
+        (folder / "cpu_capacity").write_text(f"{1024 if number == allowed[0] else others}\n")
+    (root / "lib").symlink_to(Path(launcher[launcher.index("-L") + 1], "lib"))
+    monkeypatch.setenv("QEMU_LD_PREFIX", str(root))
+    probe = build_probe(android.name, tmp_path)
+    result = runner_or_skip(android).run(probe, "probe", [call("threads", 5, 0, 0)])
+    assert result.outputs[0][0][1] == (len(allowed) if are_all_fast else 1)
 
 
 def test_every_maths_import_is_the_function_of_its_name(answers):

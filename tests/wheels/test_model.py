@@ -178,3 +178,15 @@ def test_bad_weights_are_refused(filed, filed_library, tmp_path):
 def test_embedded_weights_cannot_be_replaced(toolbox, filed_library):
     with pytest.raises(ValueError, match="embedded"):
         toolbox.load(weights=filed_library.weights_file)
+
+
+def test_benchmark_needs_no_inputs_and_leaves_the_state_alone(toolbox):
+    with toolbox.load(threads=2) as model, toolbox.load() as untouched:
+        timing = model.benchmark(seconds=0)
+        assert (timing.calls, timing.median_ms > 0, timing.isa in str(timing)) == (1, True, True)
+        model.benchmark([1, 2, 3], method="accumulate", seconds=0.01)
+        assert model.accumulate([1, 1, 1]).tolist() == untouched.accumulate([1, 1, 1]).tolist()
+        for method in model.signature["methods"]:
+            assert model.benchmark(method=method["name"], seconds=0).calls == 1
+        with pytest.raises(toolbox.Error, match="no method is named 'fly'"):
+            model.benchmark(method="fly")

@@ -2,13 +2,16 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from torchferry.codegen import Generated
 from torchferry.codegen.steps import Step
 from torchferry.ir.graph import Graph
-from torchferry.ir.nodes import Node, Product
+from torchferry.ir.index import Index, Shape
+from torchferry.ir.nodes import Attention, Node, Product
 from torchferry.ir.value import Value
 from torchferry.passes.plan import Plan
 
@@ -33,7 +36,13 @@ def flops(graph: Graph, sizes: Mapping[str, int] | None = None) -> int:
 
 
 def signature(
-    plan: Plan, name: str, description: str, labels: Sequence[str], storage: str
+    plan: Plan,
+    name: str,
+    description: str,
+    labels: Sequence[str],
+    storage: str,
+    quantize: str | None,
+    example_shapes: Mapping[str, Sequence[Sequence[int]]],
 ) -> dict[str, Any]:
     methods = [
         {
@@ -42,6 +51,7 @@ def signature(
             "outputs": _tensors(graph.outputs),
             "sizes": {s.name: {"min": s.bounds[0], "max": s.bounds[1]} for s in graph.sizes},
             "flops": flops(graph),
+            "example_shapes": list(map(list, example_shapes.get(graph.name, ()))),
         }
         for graph in (method.graph for method in plan.methods)
     ]
@@ -52,6 +62,7 @@ def signature(
         "labels": list(labels),
         "methods": methods,
         "weights": {"storage": storage, "bytes": plan.weights.size},
+        "quantize": quantize,
         "arena_bytes": plan.arena_bytes,
         "state_bytes": plan.weights.state_bytes,
     }
@@ -97,6 +108,45 @@ def _work(step: Step) -> tuple[str, str]:
         return "", ""
     output = step.node.outputs[0]
     return "" if output.count == 0 else output.signature, _operators(step.node)
+
+
+@dataclass(frozen=True)
+class StepFacts:
+    kernel: str
+    result: str
+    operators: str
+    flops: Index | None
+
+
+@dataclass(frozen=True)
+class MethodFacts:
+    """What is worth keeping of a plan, which itself holds all the weights."""
+
+    input_shapes: Sequence[Shape]
+    steps: Sequence[StepFacts]
+
+    def sizes_for(self, shapes: Sequence[Sequence[int]]) -> dict[str, int]:
+        return sizes_for(self.input_shapes, shapes)
+
+
+def sizes_for(declared: Iterable[Shape], shapes: Iterable[Sequence[int]]) -> dict[str, int]:
+    """The dynamic sizes of a call whose inputs have these shapes."""
+    sizes = {}
+    for extent, size in zip(chain(*declared), chain(*shapes), strict=True):
+        for symbol in extent.atoms:
+            offset, one = (extent.evaluate({symbol.key: n}) for n in (0, 1))
+            sizes[symbol.key] = (size - offset) // (one - offset)
+    return sizes
+
+
+def _exact_flops(node: Node | None) -> Index | None:
+    is_counted = isinstance(node, Product | Attention) and not node.flops.depends_on_data
+    return node.flops if node and is_counted else None
+
+
+def method_facts(graph: Graph, steps: Sequence[Step]) -> MethodFacts:
+    facts = [StepFacts(_kernel_name(step), *_work(step), _exact_flops(step.node)) for step in steps]
+    return MethodFacts([value.shape for value in graph.inputs.values()], facts)
 
 
 def _table(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from torchferry import emulate, packages
-from torchferry.api import loss
+from torchferry.api import benchmarking, loss
 from torchferry.api.matching import Sample
 from torchferry.api.options import as_arguments
 from torchferry.api.oracle import Oracle
@@ -28,6 +28,7 @@ from torchferry.targets import Target, resolve
 
 SLOW_SECONDS = 20
 """An emulation that would take longer is announced first."""
+MOST_BENCHMARK_SECONDS = 3600
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,8 @@ class Library:
         self, translation: Translation, oracle: Oracle, sample_flops: int, progress: Progress | None
     ) -> None:
         self._translation, self._oracle, self._progress = translation, oracle, progress
-        self._structures, self._sample_flops = oracle.structures, sample_flops
+        self._structures = {name: method.structure for name, method in oracle.methods.items()}
+        self._sample_flops = sample_flops
         self._lock = threading.RLock()
         self._default: Session | None = None
 
@@ -176,6 +178,41 @@ class Library:
         else:
             error = self._oracle.compare(samples, result.outputs, context, runner)
         return Report(chosen.name, runner.how, result.isa, error, quantize)
+
+    def benchmark(
+        self,
+        inputs: Any = None,
+        *,
+        method: str | None = None,
+        flat: bool = False,
+        threads: int = 1,
+        seconds: float = 2.0,
+        compare: bool = False,
+    ) -> benchmarking.Benchmark:
+        """Time and profile one call, given as to `verify`, for `seconds` each.
+
+        With `compare`, eager and the other runtimes that are installed are timed in turn.
+        """
+        if not (isinstance(threads, int) and 1 <= threads <= binding.MAX_THREADS):
+            raise UsageError(f"threads must be from 1 to {binding.MAX_THREADS}, not {threads!r}")
+        if not 0 <= seconds <= MOST_BENCHMARK_SECONDS:
+            raise UsageError(f"seconds must be from 0 to {MOST_BENCHMARK_SECONDS}, not {seconds!r}")
+        if inputs is None:
+            inputs, flat = tuple(self.example_inputs(method)), True
+        (sample,) = self._samples([inputs], method, flat)
+        try:
+            return benchmarking.benchmark(
+                self._model,
+                self._translation,
+                self._oracle,
+                sample,
+                threads,
+                seconds,
+                compare,
+                self._say,
+            )
+        except binding.Error as error:
+            raise translated(error) from None
 
     def package(
         self,

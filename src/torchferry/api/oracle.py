@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import torch
 
 from torchferry import emulate
+from torchferry.api.describing import sizes_for
 from torchferry.api.diagnosis import first_wrong_layer
 from torchferry.api.matching import Sample, largest_error
 from torchferry.api.precision import as_output, precision_of
@@ -26,13 +27,8 @@ _BUFFERS_ONLY = "only tensors given to register_buffer carry over from call to c
 
 
 def example_sizes(method: Captured, graph: Graph) -> dict[str, int]:
-    traced = {}
-    for value, example in zip(graph.inputs.values(), method.examples, strict=True):
-        for extent, size in zip(value.shape, example.shape, strict=True):
-            for symbol in extent.atoms:
-                offset, one = (extent.evaluate({symbol.key: n}) for n in (0, 1))
-                traced[symbol.key] = (size - offset) // (one - offset)
-    return traced
+    declared = (value.shape for value in graph.inputs.values())
+    return sizes_for(declared, (example.shape for example in method.examples))
 
 
 def _smallest_inputs(method: Captured, graph: Graph) -> Iterator[tuple[str, Call]]:
@@ -76,14 +72,14 @@ class Oracle:
 
     def __init__(self, methods: Sequence[Captured], settings: Settings, say: Progress) -> None:
         self._methods, self._settings, self._say = methods, settings, say
-        self.structures = {method.aten.name: method.structure for method in methods}
+        self.methods = {method.aten.name: method for method in methods}
         stored = dict(pair for method in methods for pair in method.aten.stored.values())
         self._live_state = {path: stored[path] for m in methods for path in m.aten.updates}
         self._initial_state = {path: x.detach().clone() for path, x in self._live_state.items()}
         self._examples: list[Call] = [(method, method.examples) for method in methods]
         self._state = [tensor for method in methods for tensor in method.written]
         try:
-            with self._running():
+            with self.running():
                 self.samples, self._changed = self._watched(self._examples)
                 self._second_round, changed_again = self._watched(self._examples)
         except Exception as error:
@@ -94,10 +90,9 @@ class Oracle:
             raise UnsupportedError(f"each call changes {', '.join(counters)}, but {_BUFFERS_ONLY}")
 
     def samples_for(self, method: str, calls: Sequence[Sequence[torch.Tensor]]) -> list[Sample]:
-        (chosen,) = (one for one in self._methods if one.aten.name == method)
         try:
-            with self._running():
-                return [_eager_sample(chosen, tensors) for tensors in calls]
+            with self.running():
+                return [_eager_sample(self.methods[method], tensors) for tensors in calls]
         except Exception as error:
             raise UsageError(f"the model fails in eager on these inputs: {error}") from error
 
@@ -191,7 +186,7 @@ class Oracle:
 
     def _answers(self, calls: Sequence[Call]) -> list[Sample]:
         """None at all if eager rejects a call, for then there is nothing to differ from."""
-        with self._running(), contextlib.suppress(Exception):
+        with self.running(), contextlib.suppress(Exception):
             return [_eager_sample(*call) for call in calls]
         return []
 
@@ -207,13 +202,13 @@ class Oracle:
         return samples, changed
 
     @contextlib.contextmanager
-    def _running(self) -> Iterator[None]:
+    def running(self, fast_path: bool = False) -> Iterator[None]:
         # TransformerEncoder's fast path zeroes padded positions; export traces the ordinary one.
         had_fast_path = torch.backends.mha.get_fastpath_enabled()
         with contextlib.ExitStack() as stack:
             stack.enter_context(torch.no_grad())
             stack.callback(torch.backends.mha.set_fastpath_enabled, had_fast_path)
-            torch.backends.mha.set_fastpath_enabled(False)
+            torch.backends.mha.set_fastpath_enabled(fast_path)
             for method in self._methods:
                 stack.enter_context(Snapshot(method.eager, method.written))
             for path, tensor in self._live_state.items():

@@ -93,7 +93,8 @@ def compile(
 
     say("Lowering and fusing operators")
     program = optimized([method.aten for method in captured])
-    settings = Settings(name, description, labels, weights)
+    shapes = {method.aten.name: [x.shape for x in method.examples] for method in captured}
+    settings = Settings(name, description, labels, weights, example_shapes=shapes)
     translation = Translation(program, settings, say)
 
     say("Running eager PyTorch")

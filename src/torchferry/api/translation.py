@@ -2,8 +2,8 @@
 
 import json
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from torchferry import emulate, formats, toolchain
@@ -32,6 +32,8 @@ class Settings:
     labels: Sequence[str] = ()
     weights: str | None = None
     quantize: str | None = None
+    example_shapes: Mapping[str, Sequence[Sequence[int]]] = field(default_factory=dict)
+    """By method."""
 
 
 class Translation:
@@ -50,11 +52,21 @@ class Translation:
         storage = settings.weights or ("embedded" if is_small else "file")
         self.weights_file = self._weights if storage == "file" else None
         self.signature = describing.signature(
-            plan, name, settings.description, settings.labels, storage
+            plan,
+            name,
+            settings.description,
+            settings.labels,
+            storage,
+            settings.quantize,
+            settings.example_shapes,
         )
         generated = generate(plan, name, json.dumps(self.signature), storage == "embedded")
         self.sources = generated.sources
         self.explanation = describing.explanation(plan, generated, name, storage)
+        self.facts = {
+            graph.name: describing.method_facts(graph, generated.steps[graph.name])
+            for graph in program.methods
+        }
 
     def build(self, target: Target) -> Path:
         name = self.settings.name

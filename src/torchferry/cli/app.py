@@ -28,6 +28,11 @@ class Weights(StrEnum):
     FILE = "file"
 
 
+class Quantize(StrEnum):
+    INT8 = "int8"
+    F16 = "f16"
+
+
 Model = Annotated[
     str,
     typer.Argument(metavar="MODEL", help="hf:ID, file.py:factory, .pt2 or TorchScript."),
@@ -69,6 +74,11 @@ MethodOption = Annotated[
     str | None,
     typer.Option(help="Default: the first method; for an image, the first that takes pixels."),
 ]
+QuantizeOption = Annotated[
+    Quantize | None,
+    typer.Option(case_sensitive=False, help="Smaller weights, at a measured cost in accuracy."),
+]
+Threads = Annotated[int, typer.Option(min=1, metavar="N", help="Threads to run on.")]
 Trust = Annotated[bool, typer.Option("--trust", help="Let a model file run code or use files.")]
 Debug = Annotated[bool, typer.Option("--debug", help="Show tracebacks and all warnings.")]
 
@@ -113,6 +123,7 @@ def build(
     ] = Verify.AUTO,
     weights: WeightsOption = None,
     labels: Labels = None,
+    quantize: QuantizeOption = None,
     trust: Trust = False,
     debug: Debug = False,
 ) -> None:
@@ -120,7 +131,7 @@ def build(
     from torchferry.cli import commands
 
     options = commands.ModelOptions(
-        model, inputs or (), trust, name, weights and weights.value, labels
+        model, inputs or (), trust, name, weights and weights.value, labels, quantize
     )
     commands.build(options, kind, targets or (), out.expanduser(), version, verify.value)
 
@@ -131,18 +142,19 @@ def run(
     files: Files = None,
     inputs: Inputs = None,
     method: MethodOption = None,
-    threads: Annotated[int, typer.Option(min=1, metavar="N", help="Threads to run on.")] = 1,
+    threads: Threads = 1,
     save: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save the outputs: .npy, .npz or .json.")
     ] = None,
     labels: Labels = None,
+    quantize: QuantizeOption = None,
     trust: Trust = False,
     debug: Debug = False,
 ) -> None:
     """Compile MODEL and run it on this machine."""
     from torchferry.cli import commands, running
 
-    options = commands.ModelOptions(model, inputs or (), trust, labels=labels)
+    options = commands.ModelOptions(model, inputs or (), trust, labels=labels, quantize=quantize)
     running.run(options, files or (), method, threads, save and save.expanduser())
 
 
@@ -159,6 +171,7 @@ def verify(
     name: Annotated[str | None, typer.Option(help="The library's name, as given to build.")] = None,
     weights: WeightsOption = None,
     labels: Labels = None,
+    quantize: QuantizeOption = None,
     trust: Trust = False,
     debug: Debug = False,
 ) -> None:
@@ -166,9 +179,36 @@ def verify(
     from torchferry.cli import commands
 
     options = commands.ModelOptions(
-        model, inputs or (), trust, name, weights and weights.value, labels
+        model, inputs or (), trust, name, weights and weights.value, labels, quantize
     )
     commands.verify(options, targets or (), cpu, files or (), method)
+
+
+@app.command()
+def bench(
+    model: Model,
+    files: Files = None,
+    inputs: Inputs = None,
+    method: MethodOption = None,
+    threads: Threads = 1,
+    seconds: Annotated[float, typer.Option(min=0, max=3600, help="For each runtime.")] = 2.0,
+    compare: Annotated[
+        bool, typer.Option(help="Also time eager, and the other runtimes that are installed.")
+    ] = True,
+    as_json: Annotated[bool, typer.Option("--json", help="Print every figure as JSON.")] = False,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write one call's steps for Perfetto.")
+    ] = None,
+    quantize: QuantizeOption = None,
+    trust: Trust = False,
+    debug: Debug = False,
+) -> None:
+    """Time MODEL on this machine, and show where the time goes."""
+    from torchferry.cli import benching, commands
+
+    options = commands.ModelOptions(model, inputs or (), trust, quantize=quantize)
+    path = trace and trace.expanduser()
+    benching.bench(options, files or (), method, threads, seconds, compare, as_json, path)
 
 
 @app.command()
@@ -177,6 +217,7 @@ def inspect(
     inputs: Inputs = None,
     weights: WeightsOption = None,
     labels: Labels = None,
+    quantize: QuantizeOption = None,
     trust: Trust = False,
     debug: Debug = False,
 ) -> None:
@@ -185,7 +226,9 @@ def inspect(
 
     storage = weights and weights.value
     commands.inspect(
-        commands.ModelOptions(model, inputs or (), trust, weights=storage, labels=labels)
+        commands.ModelOptions(
+            model, inputs or (), trust, weights=storage, labels=labels, quantize=quantize
+        )
     )
 
 

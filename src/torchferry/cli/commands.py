@@ -29,6 +29,7 @@ class ModelOptions:
     name: str | None = None
     weights: str | None = None
     labels: Path | None = None
+    quantize: str | None = None
     check_name: Callable[[str], None] = field(default=lambda name: None)
 
 
@@ -56,6 +57,8 @@ def build(
             for file, check in zip(files, checks, strict=True)
         ],
     )
+    for loss in library.losses:
+        terminal.say(f"On the examples, {options.quantize} cost {loss}")
 
 
 def _check(library: "Library", target: Target, verify: str) -> str:
@@ -71,7 +74,7 @@ def _check(library: "Library", target: Target, verify: str) -> str:
         if seconds > _AUTO_VERIFY_SECONDS:
             return f"{_NOT_RUN} (--verify always: about {terminal.format_duration(seconds)})"
     report = library.verify(target.name)
-    return f"matches PyTorch {report.how} (error {report.error:.1e})"
+    return f"{report.verdict} {report.how} (error {report.error:.1e})"
 
 
 def verify(
@@ -144,7 +147,12 @@ def compile_model(options: ModelOptions, step: Step) -> "Library":
             "--input 'float32[1,3,224,224]'"
         )
     library = torchferry.compile(
-        source, name=options.name, weights=options.weights, labels=names, progress=step
+        source,
+        name=options.name,
+        weights=options.weights,
+        labels=names,
+        quantize=options.quantize and str(options.quantize),
+        progress=step,
     )
     output, *others = library.signature["methods"][0]["outputs"] or [{"shape": []}]
     if names and not others and len(names) not in output["shape"]:

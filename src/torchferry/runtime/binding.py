@@ -293,14 +293,15 @@ class NativeModel:
         status = api.session_open(self._handle, byref(options), byref(handle), message)
         if status:
             raise _failure(status, message)
-        return NativeSession(self._library, handle)
+        return NativeSession(self, handle, options.threads)
 
 
 class NativeSession:
     """Working memory, state and threads. Calls from several threads take turns."""
 
-    def __init__(self, library: NativeLibrary, handle: _Handle) -> None:
-        self._api, self._methods = library._api, library._methods
+    def __init__(self, model: NativeModel, handle: _Handle, threads: int) -> None:
+        self._api, self._methods = model._library._api, model._library._methods
+        self._threads = threads
         self._handle: _Handle | None = handle
         self.isa: str = self._api.session_isa(handle).decode()
 
@@ -312,6 +313,12 @@ class NativeSession:
     def reset(self) -> None:
         """Put the state back as it was at compile time."""
         self._api.session_reset(self._live())
+
+    def sibling(self) -> NativeSession:
+        """A new session on the same model, with as many threads."""
+        model = self._live()._parent
+        assert isinstance(model, NativeModel)
+        return model.session(self._threads)
 
     def observe(self, observer: object) -> None:
         """Set a tf_observer, which the caller must keep alive; None ends it."""

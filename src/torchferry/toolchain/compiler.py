@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -16,6 +17,7 @@ _C_FLAGS = (
     *("-fvisibility=hidden", "-ffunction-sections", "-fdata-sections", "-fno-stack-protector"),
     "-Werror=incompatible-pointer-types",
 )
+_HEADERS = ("-nostdinc", "-isystem", str(zig.FOLDER / "lib" / "include"))
 _INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
 
 # The section, symbol prefix, directive that hides a symbol, and alignment as a power of two.
@@ -29,8 +31,7 @@ _READ_ONLY_DATA = {
 
 def compile_units(sources: Mapping[str, str], target: Target, folder: Path) -> list[str]:
     """Compile each C file of `sources` in `folder`, and return the objects' names."""
-    for name, text in sources.items():
-        (folder / name).write_bytes(text.encode())
+    _write(sources, folder)
     units = sorted(name for name in sources if name.endswith(".c"))
     pool = ThreadPoolExecutor(os.cpu_count())
     try:
@@ -41,6 +42,20 @@ def compile_units(sources: Mapping[str, str], target: Target, folder: Path) -> l
         return [jobs[unit].result() for unit in units]
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def assembly_of(unit: str, sources: Mapping[str, str], target: Target) -> str:
+    """What the compiler makes of one C file, with the flags that ship."""
+    with tempfile.TemporaryDirectory(prefix="torchferry-") as scratch:
+        folder = Path(scratch)
+        _write(sources, folder)
+        zig.run(*_flags(target), *_HEADERS, "-S", unit, "-o", "unit.s", folder=folder)
+        return (folder / "unit.s").read_text("utf-8")
+
+
+def _write(sources: Mapping[str, str], folder: Path) -> None:
+    for name, text in sources.items():
+        (folder / name).write_bytes(text.encode())
 
 
 def assemble(stem: str, text: str, target: Target, folder: Path) -> str:
@@ -94,9 +109,8 @@ def _flags(target: Target) -> list[str]:
 def _compile(unit: str, sources: Mapping[str, str], target: Target, folder: Path) -> str:
     output = f"{unit}.o"
     command = [*_flags(target), "-c", unit, "-o", output]
-    headers = ["-nostdinc", "-isystem", str(zig.FOLDER / "lib" / "include")]
     recipe = [command, _with_includes(unit, sources)]
-    cache.provide(folder / output, recipe, lambda: zig.run(*command, *headers, folder=folder))
+    cache.provide(folder / output, recipe, lambda: zig.run(*command, *_HEADERS, folder=folder))
     return output
 
 

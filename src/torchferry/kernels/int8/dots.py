@@ -68,6 +68,8 @@ def _arm_columns(body: Callable[[int], Lines]) -> Lines:
             yield f"int8x16_t {name} = vld1q_s8((const int8_t *)(weights + {start + vector * 4}));"
         yield from body(vector)
         yield "}"
+        if vector % 2:
+            yield '__asm__ volatile("" ::: "memory"); /* all weights at once would not fit */'
 
 
 def _neon_step(rows: int) -> Lines:
@@ -86,6 +88,8 @@ def _neon_step(rows: int) -> Lines:
     for row in range(rows):
         for word in (0, 1):
             yield f"int8x16_t value{row}_{word} = (int8x16_t)vld1q_dup_f32(row{row} + at + {word});"
+            # Knowing its halves to be equal, the compiler would move the weights' halves about.
+            yield f'__asm__("" : "+w"(value{row}_{word}));'
     yield from _arm_columns(multiply)
 
 
@@ -133,7 +137,7 @@ def _neon_with(feature: str) -> Isa:
 
 DOTS = (
     Dot("avx2", AVX2, 5, _avx2_step, is_signed=False),
-    Dot("i8mm", _neon_with("i8mm"), 6, _i8mm_step, True, "TF_I8MM", 2, 2, _i8mm_total),
+    Dot("i8mm", _neon_with("i8mm"), 4, _i8mm_step, True, "TF_I8MM", 2, 2, _i8mm_total),
     Dot("dotprod", _neon_with("dotprod"), 5, _dotprod_step, True, "TF_DOTPROD"),
     Dot("neon", NEON, 2, _neon_step, is_signed=True, vectors_per_total=2, total=_neon_total),
     Dot("portable", PORTABLE, 2, _portable_step, is_signed=False),

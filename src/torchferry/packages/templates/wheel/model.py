@@ -4,9 +4,11 @@
 from __future__ import annotations
 
 import copy
-from typing import Any, SupportsIndex, TypeVar, overload
+import math
+import time
+from typing import Any, NamedTuple, SupportsIndex, TypeVar, overload
 
-from torchferry.runtime.binding import ArgumentsError, NativeSession, Tensor
+from torchferry.runtime.binding import ArgumentsError, InputError, NativeSession, Tensor
 
 _Self = TypeVar("_Self")
 
@@ -27,6 +29,30 @@ class Outputs(tuple[Tensor, ...]):
 
     def __repr__(self) -> str:
         return f"Outputs({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+
+
+class Timing(NamedTuple):
+    median_ms: float
+    least_ms: float
+    first_ms: float
+    """A new session's first call, which also brings memory in. The others leave it out."""
+    calls: int
+    isa: str
+
+    def __str__(self) -> str:
+        return (
+            f"{self.median_ms:.3f} ms (median of {self.calls} calls; least {self.least_ms:.3f}, "
+            f"first {self.first_ms:.3f}; {self.isa})"
+        )
+
+
+def _ones(description: dict[str, Any]) -> list[Tensor]:
+    """Not zeros, which would mask every token out, and leave their pages untouched."""
+    tensors = []
+    for entry, shape in zip(description["inputs"], description["example_shapes"]):
+        one = Tensor([1], [1], entry["dtype"]).data.tobytes()
+        tensors.append(Tensor(one * math.prod(shape), shape, entry["dtype"]))
+    return tensors
 
 
 class _Method:
@@ -81,6 +107,26 @@ class Model:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._default(*args, **kwargs)
+
+    def benchmark(self, *inputs: object, method: str | None = None, seconds: float = 2.0) -> Timing:
+        """Time a method on this device, in a session of its own: the state stays as it is.
+
+        Without `inputs`, it is given ones, in the shapes that the model was compiled with.
+        """
+        entries = {entry["name"]: entry for entry in self.signature["methods"]}
+        name = next(iter(entries)) if method is None else method
+        if not 0 <= seconds <= 3600:
+            raise InputError(f"seconds: expected 0 to 3600, got {seconds!r}")
+        arguments = inputs or (_ones(entries[name]) if name in entries else ())
+        session, times = self._session.sibling(), list[float]()
+        end = time.perf_counter() + seconds
+        while len(times) < 2 or time.perf_counter() < end:
+            start = time.perf_counter()
+            session.run(name, arguments)
+            times.append(1000 * (time.perf_counter() - start))
+        first, *later = times
+        later.sort()
+        return Timing(later[len(later) // 2], later[0], first, len(later), session.isa)
 
     def reset(self) -> None:
         """Put the state back as it was at compile time."""

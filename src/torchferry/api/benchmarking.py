@@ -1,0 +1,128 @@
+"""Times a library beside eager PyTorch, and beside whichever other runtimes are installed."""
+
+import contextlib
+import io
+import logging
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchferry.api import profiling, timing
+from torchferry.api.matching import Sample, largest_error
+from torchferry.api.oracle import Oracle
+from torchferry.api.translation import Progress, Translation
+from torchferry.capture.labelling import Captured
+from torchferry.errors import in_brief
+from torchferry.halves import as_tensor
+from torchferry.peers import PEERS, Peer
+from torchferry.runtime.binding import NativeModel
+
+
+@dataclass(frozen=True)
+class Rival:
+    name: str
+    seconds: float | None
+    problem: str = ""
+    """Why it was not timed."""
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    method: str
+    threads: int
+    isa: str
+    seconds: float
+    """The median of a call."""
+    peak_flops: float
+    """The float32 operations a second that this machine was measured to reach on these threads."""
+    profile: profiling.Profile
+    rivals: Sequence[Rival]
+
+
+class _Flat(torch.nn.Module):
+    """A method as other converters want it: tensors in, and a tuple of tensors out."""
+
+    def __init__(self, method: Captured) -> None:
+        super().__init__()
+        self.eager, self.structure, self.training = method.eager, method.structure, False
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        args, kwargs = self.structure.call_with(tensors)
+        return tuple(self.structure.tensors_of(self.eager(*args, **kwargs)))
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Converters have much to say, and none of it is the user's concern here."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            contextlib.redirect_stdout(io.StringIO()),
+            contextlib.redirect_stderr(io.StringIO()),
+        ):
+            yield
+    finally:
+        logging.disable(before)
+
+
+def _checked_run(
+    peer: Peer, module: _Flat, sample: Sample, threads: int, folder: Path
+) -> Callable[[], Any]:
+    with quietly():
+        peer.convert(module, tuple(map(as_tensor, sample.inputs)), folder / peer.file)
+        run = partial(peer.load(folder / peer.file, threads), sample.inputs)
+    largest_error(sample, list(map(np.asarray, run())), "its answer is wrong")
+    return run
+
+
+def benchmark(
+    model: NativeModel,
+    translation: Translation,
+    oracle: Oracle,
+    sample: Sample,
+    threads: int,
+    seconds: float,
+    compares: bool,
+    say: Progress,
+) -> Benchmark:
+    session, module = model.session(threads), _Flat(oracle.methods[sample.method])
+    own = partial(session.run, sample.method, sample.inputs)
+    runs: dict[str, Callable[[], Any]] = {"": own}
+    failures = []
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="torchferry-")))
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        for peer in (peer for peer in PEERS if compares and peer.is_installed):
+            say(f"Converting for {peer.name}")
+            try:
+                with oracle.running():
+                    runs[peer.title] = _checked_run(peer, module, sample, threads, folder)
+            except Exception as error:  # whatever another runtime raises is a result
+                failures.append(Rival(peer.title, None, in_brief(error)))
+        if compares:
+            inputs = [as_tensor(array.copy()) for array in sample.inputs]
+            runs[f"PyTorch {torch.__version__}, eager"] = partial(module, *inputs)
+        say("Timing")
+        torch.set_num_threads(threads)
+        with oracle.running(fast_path=True):
+            median, *others = timing.median_seconds(list(runs.values()), seconds)
+    facts = translation.facts[sample.method]
+    sizes = facts.sizes_for([array.shape for array in sample.inputs])
+    return Benchmark(
+        method=sample.method,
+        threads=threads,
+        isa=session.isa,
+        seconds=median,
+        peak_flops=timing.peak_flops(session.isa, threads),
+        profile=profiling.profile(session, own, facts.steps, sizes, seconds),
+        rivals=[*map(Rival, list(runs)[1:], others), *failures],
+    )
