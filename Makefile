@@ -66,11 +66,12 @@ demo: $(READY)
 .tools/bench/.ready: pyproject.toml
 	test -x .tools/bench/bin/python || $(PYTHON) -m venv .tools/bench
 	.tools/bench/bin/python -m pip install $(TORCH)
-	.tools/bench/bin/python -m pip install -e '.[hub]' onnxruntime onnx onnxscript
+	.tools/bench/bin/python -m pip install -e '.[hub]' onnxruntime onnx onnxscript scikit-image
 	touch $@
 
 bench: .tools/bench/.ready
 	.tools/bench/bin/python benchmarks/run.py
+	.tools/bench/bin/python benchmarks/quantized.py
 
 # torchvision needs a newer torch than .venv has. The dev extra pins the older one, so it is left out.
 VISION := .tools/torchvision
