@@ -83,7 +83,7 @@ $(VISION)/.ready: pyproject.toml
 
 test-torchvision: $(VISION)/.ready
 	$(VISION)/bin/python -m pytest -n 2 --dist loadfile
-	$(VISION)/bin/python -m pytest tests/torchvision
+	$(VISION)/bin/python -m pytest tests/zoos
 
 # Here because the timm models, and the backbone of the trained DETR, need that environment.
 models: $(VISION)/.ready

@@ -1,16 +1,11 @@
-import importlib.util
 import os
-import sys
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-collect_ignore = ["torchvision"]
-"""It needs another environment; naming the folder on the command line collects it."""
-# Where torchvision is not installed, transformers would take that folder for the package.
-if (found := importlib.util.find_spec("torchvision")) and found.origin is None:
-    sys.modules["torchvision"] = None
+collect_ignore = ["zoos"]
+"""It needs torchvision; naming the folder on the command line collects it."""
 
 settings.register_profile(
     "seeded",
