@@ -147,3 +147,44 @@ def test_numbers_read_from_tensors():
         assert_matches(lib(*args), model(*args))
     with pytest.raises(torchferry.InputError, match="count: expected a number from 0 to 6, got 7"):
         lib(torch.randn(6), torch.tensor(7))
+
+
+def test_matrices_are_checked_inside_branches_and_loops():
+    def model(x, rounds):
+        def step(count, y):
+            return count + 1, (y + torch.linalg.inv(y)).contiguous() / 2
+
+        def root(y):
+            return (torch.linalg.cholesky(y).contiguous(),)
+
+        start = torch.tensor(0), x
+        looped = torch.ops.higher_order.while_loop(
+            lambda count, y, rounds: count < rounds, lambda n, y, _: step(n, y), start, (rounds,)
+        )
+        return looped, torch.ops.higher_order.cond(rounds < 1, root, lambda y: (y * 2,), (x,))
+
+    lib = torchferry.compile(model, (torch.eye(3), torch.tensor(1)))
+    for rounds in torch.tensor([0, 3]):
+        assert_runs_like(lib, model, torch.eye(3) * 4 + 1, rounds)
+    for rounds, fault in ((0, "not positive definite"), (1, "singular")):
+        with pytest.raises(torchferry.InputError, match=fault):
+            lib(torch.ones(3, 3), torch.tensor(rounds))
+
+
+def test_an_operator_that_asks_about_a_size_from_data_gets_advice_that_works():
+    for model, advice in (
+        (lambda x: x[x > 0].logsumexp(0), r"an operator .* torch\._check"),
+        (lambda x: torch.cdist(x[x > 0, None], x[:, None]), r"an operator .* torch\._check"),
+        (lambda x: x if x[x > 0].numel() else -x, "Python control flow"),
+        (lambda x: x if x.sum() > 0 else -x, "Python control flow"),
+    ):
+        with pytest.raises(torchferry.UnsupportedError, match=advice):
+            torchferry.compile(model, (torch.ones(5),))
+
+    def advised(x):
+        y = x[x > 0]
+        torch._check(y.shape[0] > 0)
+        return y.logsumexp(0), y.cummax(0).values
+
+    lib = torchferry.compile(advised, (torch.ones(5),))
+    assert_runs_like(lib, advised, torch.tensor([2.0, -1, 1, 3, 0]))

@@ -188,3 +188,20 @@ def test_eigenvalues_of_nan_fail_the_call():
 def test_vectors_with_an_arbitrary_sign_are_refused():
     with pytest.raises(torchferry.UnsupportedError, match=r"(?s)svd: singular vec.*eigh: eigenvec"):
         torchferry.compile(lambda a: (linalg.svd(a).Vh, linalg.eigh(a)), (torch.eye(3),))
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("is_decomposed", [False, True])
+def test_a_saved_program_keeps_its_checks(is_decomposed, tmp_path):
+    class Inverse(torch.nn.Module):
+        def forward(self, x):
+            return torch.linalg.inv(x)
+
+    program = torch.export.export(Inverse(), (torch.eye(3),))
+    torch.export.save(
+        program.run_decompositions() if is_decomposed else program, tmp_path / "inverse.pt2"
+    )
+    lib = torchferry.compile(tmp_path / "inverse.pt2")
+    assert_runs_like(lib, Inverse(), torch.eye(3) * 2 + 1)
+    with pytest.raises(torchferry.InputError, match="singular"):
+        lib(torch.ones(3, 3))

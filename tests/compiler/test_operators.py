@@ -281,3 +281,12 @@ def test_integers_keep_their_width():
     ids, small = torch.tensor([2**31 + 5, -(2**53) - 1, 2**62]), torch.tensor([11, 0, -16]).char()
     lib = torchferry.compile(model, (torch.arange(3), torch.arange(3).char()))
     assert_runs_like(lib, model, ids, small)
+
+
+def test_deviations_whose_squares_leave_the_range():
+    def model(x):
+        return x.std(), x.std(1, unbiased=False), torch.std_mean(x, 0, keepdim=True)
+
+    lib = torchferry.compile(model, (torch.randn(3, 70),))
+    for scale in (1e-25, 1, 1e25):
+        assert_runs_like(lib, model, torch.randn(3, 70) * scale)

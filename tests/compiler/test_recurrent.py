@@ -94,3 +94,24 @@ def test_packed_sequences_are_refused_by_name():
 
     with pytest.raises(torchferry.UnsupportedError, match=r"packed sequences .* dynamic size"):
         torchferry.compile(Packing(nn.GRU(4, 4)), (torch.randn(3, 2, 4), torch.tensor([3, 1])))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_any_length_inside_a_branch_and_a_loop():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.lstm, self.gru = nn.LSTM(4, 2, bidirectional=True), nn.GRU(4, 4)
+
+        def forward(self, x, rounds):
+            if x.sum() > 0:
+                x = self.lstm(x)[0]
+            for _ in range(int(rounds)):
+                x = self.gru(x)[0]
+            return x
+
+    script = torch.jit.script(Model().eval())  # torch.cond itself takes no recurrent layer
+    shapes = ({0: Dim("steps", min=1, max=9)}, None)
+    lib = torchferry.compile(script, (torch.rand(5, 2, 4), torch.tensor(1)), dynamic_shapes=shapes)
+    for length, sign, rounds in ((1, 1, 2), (9, -1, 3), (7, 1, 0)):
+        assert_runs_like(lib, script, torch.rand(length, 2, 4) * sign, torch.tensor(rounds))

@@ -25,6 +25,10 @@ from torchferry.errors import Error, UnsupportedError, UsageError
 from torchferry.halves import as_tensor
 
 _LINES_OF_CAUSE = 8
+_UNKNOWN_SIZE = (
+    "an operator has to know more about a size that comes from data; "
+    "say what holds, as in torch._check(y.shape[0] > 0)"
+)
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,8 @@ def _cause(error: Exception) -> str:
     lines = [line for line in text.splitlines() if line.strip()][:_LINES_OF_CAUSE]
     if type(error).__name__ == "GuardOnDataDependentSymNode":
         lines = ["its Python control flow depends on a tensor; use torch.where or torch.cond"]
+        if private.arose_in_an_operator(error):
+            lines = [_UNKNOWN_SIZE]
     if "satisfy the generated guard" in text and "%" in text:
         lines.append("Dim.DYNAMIC(min=..., max=...) needs no proof: each call is checked instead")
     if "expected compiled_fn to be GraphModule" in text:

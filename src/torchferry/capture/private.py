@@ -11,7 +11,8 @@ from unittest import mock
 
 import sympy
 import torch
-from torch import _meta_registrations, fx
+from torch import _decomp, _meta_registrations, fx
+from torch._library import simple_registry
 from torch._library.fake_impl import FakeImplCtx
 from torch.export import dynamic_shapes as _dynamic_shapes
 from torch.export.exported_program import _get_shape_env
@@ -35,6 +36,16 @@ def is_users_frame(frame: traceback.FrameSummary) -> bool:
     return not (is_generated or frame.filename == contextlib.__file__ or any(folders))
 
 
+def arose_in_an_operator(error: Exception) -> bool:
+    """Rather than in the Python that calls operators."""
+    frames = traceback.extract_tb(error.__traceback__)
+    folders = {part for frame in frames for part in Path(frame.filename).parts}
+    if folders & {"_refs", "_decomp", "_meta_registrations.py"}:
+        return True
+    is_asked_by_python = any(frame.name in ("__bool__", "__index__", "__int__") for frame in frames)
+    return "Size-like symbols: u" in str(error) and not is_asked_by_python
+
+
 def _users_frames(_tracer: object, stack: traceback.StackSummary) -> traceback.StackSummary:
     names = [frame.name for frame in stack]
     inside = stack[names.index("_traced_call") :] if "_traced_call" in names else []
@@ -53,6 +64,18 @@ def _empty_spectrum(
 
 
 @contextlib.contextmanager
+def _matrix_checks_as_assertions() -> Iterator[None]:
+    """Export threads a token through them, which it cannot pass into a branch or a loop."""
+    kept = fx.node._side_effectful_functions | {torch.ops.aten._linalg_check_errors.default}
+    effect = simple_registry.singleton.find("aten::_linalg_check_errors").effect
+    with (
+        mock.patch.object(effect, "_effect", None),
+        mock.patch.object(fx.node, "_side_effectful_functions", kept),
+    ):
+        yield
+
+
+@contextlib.contextmanager
 def tracing() -> Iterator[None]:
     """Record the user's innermost line, where export keeps only those in a `forward`, and keep
     export from printing half a graph when it fails."""
@@ -65,6 +88,7 @@ def tracing() -> Iterator[None]:
             # torchvision's NMS calls the former, and would promise two survivors or more.
             mock.patch.object(FakeImplCtx, "create_unbacked_symint", FakeImplCtx.new_dynamic_size),
             mock.patch.object(_meta_registrations, "_exec_fft", _empty_spectrum),
+            _matrix_checks_as_assertions(),
         ):
             yield
     finally:
@@ -88,6 +112,9 @@ def sequences_defined_by(definitions: Mapping[str, Any]) -> Iterator[None]:
             stack.callback(overload._dispatch_cache.clear)
             stack.enter_context(mock.patch.dict(overload.py_kernels, kernel))
             overload._dispatch_cache.clear()
+            if overload in _decomp.decomposition_table:  # which gives the shapes within a branch
+                own = {overload: definitions[str(overload)]}
+                stack.enter_context(mock.patch.dict(_decomp.decomposition_table, own))
         yield
 
 
@@ -151,6 +178,12 @@ def depends_on_data(condition: torch.SymBool) -> bool:
 
 def write_count(tensor: torch.Tensor) -> int:
     return tensor._version
+
+
+def run_script_graph(graph: Any, *args: Any) -> Any:
+    """A script function refuses to be called during export, but its graph runs."""
+    core: Any = torch._C
+    return core._jit_interpret_graph(graph, args)
 
 
 def has_kernel(qualified_name: str) -> bool:

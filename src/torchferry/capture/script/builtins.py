@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from torchferry.capture.script import text
 from torchferry.capture.script.values import DTYPES, SYMBOLIC, Boxed, as_tensor, dtype_of
 from torchferry.errors import UnsupportedError
 
@@ -93,19 +94,23 @@ def _range_length(start: Any, stop: Any, step: int) -> Any:
     return length.clamp(min=0) if _is_data(length) else torch.sym_max(length, 0)
 
 
+def as_typed(tensor: torch.Tensor, dtype: int | None, _device: Any) -> torch.Tensor:
+    return tensor if dtype is None else tensor.to(DTYPES[dtype])
+
+
 def _tensor(data: Any, dtype: int | None = None, *_device_and_grad: Any) -> torch.Tensor:
+    """From numbers. One that comes from data is held as a tensor, but must not be shared."""
+
     def built(item: Any) -> torch.Tensor:
         return torch.stack(list(map(built, item))) if isinstance(item, list) else as_tensor(item)
 
-    if isinstance(data, torch.Tensor):
-        return data if dtype is None else data.to(DTYPES[dtype])
     first, flat = data, [data]
     while isinstance(first, list) and first:
         first, flat = first[0], [item for row in flat for item in row]
     kind = torch.float32 if isinstance(first, list) else dtype_of(first)
     kind = DTYPES[dtype] if dtype is not None else torch.float32 if kind.is_floating_point else kind
     if any(isinstance(item, (torch.Tensor, *SYMBOLIC)) for item in flat):
-        return built(data).to(kind)
+        return built(data).to(kind, copy=True)
     return torch.tensor(data, dtype=kind)
 
 
@@ -137,13 +142,6 @@ def _set_item(container: Any, key: Any, item: Any) -> Any:
     return container
 
 
-def _format(template: str, *values: Any) -> str:
-    """Text is for messages only. Printing a dynamic size would fix it."""
-    for value in values:
-        template = template.replace("{}", str(value) if type(value) in (int, str) else "?", 1)
-    return template
-
-
 def _nothing(*_values: Any) -> None:
     return None
 
@@ -159,8 +157,8 @@ ARITHMETIC: dict[str, Builtin] = {
     },
     "aten::div": _arithmetic(operator.truediv, is_float=True),
     "aten::remainder": _arithmetic(operator.mod),
-    "aten::eq": _equal,
-    "aten::ne": lambda left, right: _not(_equal(left, right)),
+    "aten::eq": _arithmetic(_equal),
+    "aten::ne": _arithmetic(lambda left, right: _not(_equal(left, right))),
     "aten::__not__": _not,
     "aten::__and__": operator.and_,
     "aten::__or__": operator.or_,
@@ -228,8 +226,8 @@ CONVERSIONS: dict[str, Builtin] = {
     "prim::unchecked_cast": _same,
     "prim::unchecked_unwrap_optional": _same,
     "aten::_unwrap_optional": _same,
-    "aten::format": _format,
-    "aten::str": lambda value: _format("{}", value),
+    "aten::format": text.formatted,
+    "aten::str": text.printed,
     **dict.fromkeys(("prim::Uninitialized", "prim::Print", "aten::warn"), _nothing),
     **dict.fromkeys(("aten::set_grad_enabled", "prim::Enter", "prim::Exit"), _nothing),
     "aten::is_grad_enabled": lambda: True,

@@ -1,5 +1,6 @@
 """Executes a TorchScript graph in Python, on the stand-in tensors of torch.export."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import torch
 
 from torchferry.capture.private import depends_on_data
-from torchferry.capture.script import operators, regions
+from torchferry.capture.script import operators, regions, text
 from torchferry.capture.script.aliases import Aliases
 from torchferry.capture.script.program import Block, Instance, Node, Stored
 from torchferry.capture.script.values import Boxed, Made, as_tensor, mapped, named_tuple, settled
@@ -22,6 +23,7 @@ _TYPES: dict[str, Any] = {
     "str": str,
     "NoneType": type(None),
 }
+_NUMBERS = {torch.int64: "int", torch.float64: "float", torch.bool: "bool"}
 _WRITES_IN_REGION = "within a branch or loop that depends on a tensor or a dynamic size"
 
 
@@ -71,7 +73,7 @@ class Interpreter:
             case "prim::TupleUnpack" | "prim::ListUnpack":
                 return list(args[0])
             case "prim::isinstance":
-                return [_is_instance(args[0], node.detail)]
+                return [_is_instance(args[0], *node.detail)]
             case "prim::RaiseException":
                 raise ScriptRaised(args[0])
             case "prim::If":
@@ -81,7 +83,7 @@ class Interpreter:
         for position in node.writes:
             self._require_own(args[position])
         self._aliases.check_read(args)
-        result = operators.apply(node, args)
+        result = text.followed(node.kind, args, operators.apply(node, args))
         self._aliases.note_write(operators.written(node, args))
         return [result] if len(node.outputs) == 1 else result if node.outputs else []
 
@@ -185,13 +187,22 @@ def _stored_names(nodes: Sequence[Node], outer: dict[int, Any]) -> list[str]:
     return [leaf.name for leaf in leaves if isinstance(leaf, Stored)]
 
 
-def _is_instance(value: Any, kinds: str) -> bool:
-    """`kinds` is as TorchScript prints them: "Tensor, int[]"."""
+def _is_instance(value: Any, kinds: str, declared: str) -> bool:
+    """`kinds` is as TorchScript prints them: "Tensor, int[]". `declared` is the value's type."""
     if kinds.endswith("[]") and "," not in kinds:
-        return isinstance(value, list) and all(_is_instance(item, kinds[:-2]) for item in value)
+        is_list = isinstance(value, list)
+        return is_list and all(_is_instance(item, kinds[:-2], declared) for item in value)
     names = kinds.split(", ")
     if not all(name in _TYPES for name in names):
         raise UnsupportedError(f"TorchScript's test for the type {kinds} is not supported")
+    is_like_number = isinstance(value, torch.Tensor) and not value.dim() and value.dtype in _NUMBERS
+    if is_like_number and re.search(r"\b(int|float|bool|number|Any)\b", declared):
+        if re.search(r"\b(Tensor|Any)\b", declared):
+            raise UnsupportedError(
+                f"the script tests the type of a {declared}, but a number from data cannot be "
+                "told from a tensor with no dimensions"
+            )
+        return _NUMBERS[value.dtype] in names
     if isinstance(value, bool):
         return "bool" in names
     return any(isinstance(value, _TYPES[name]) for name in names)

@@ -148,7 +148,8 @@ class Loaded:
         elif kind == "prim::TupleConstruct":
             detail = _field_names(node.output().type())
         elif kind == "prim::isinstance":
-            detail = str(node).partition("types=[")[2].partition("]](")[0]
+            kinds = str(node).partition("types=[")[2].partition("]](")[0]
+            detail = kinds, node.input().type().annotation_str
         elif kind == "prim::PythonOp":
             detail = node.pyname()
         overload = schema.partition("(")[0].partition(".")[2] or "default"

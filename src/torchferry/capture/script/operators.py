@@ -44,6 +44,8 @@ def apply(node: Node, args: list[Any]) -> Any:
     overload = _overload(node)
     if has_kernel(overload.name()):
         return _size_arithmetic(overload, args) or _call(overload, args)
+    if overload is torch.ops.aten.as_tensor.default:
+        return builtins.as_typed(*unboxed(args))
     if kind in builtins.TENSOR_MAKERS:
         return builtins.TENSOR_MAKERS[kind](*unboxed(args))
     if any("Tensor" in str(parameter.type) for parameter in overload._schema.arguments):

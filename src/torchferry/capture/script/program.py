@@ -34,7 +34,7 @@ class Node:
     """The positions of the inputs that it changes in place."""
     blocks: tuple["Block", ...]
     detail: Any
-    """A constant's value, an attribute's name, a named tuple's fields, or the types to test for."""
+    """A constant's value, an attribute's name, a named tuple's fields, or a type test's types."""
 
 
 @dataclass(frozen=True)

@@ -153,6 +153,21 @@ def var(b: Builder, x: Value, dims: Dims, correction: Scalar | None, keep: bool)
     return var_mean(b, x, dims, correction, keep)[0]
 
 
+@lowers("std_mean.correction", keeps_whole=True)
+def std_mean(
+    b: Builder, x: Value, dims: Dims, correction: Scalar | None, keep: bool
+) -> list[Value]:
+    """In doubles: a deviation can fit a float32 where its square does not."""
+    variance, centre = var_mean(b, b.converted(x, DType.float64), dims, correction, keep)
+    deviation = b.map(b.shape, lambda at: apply("sqrt", load(variance, at)).to(b.dtype))
+    return [deviation, b.converted(centre, b.dtype)]
+
+
+@lowers("std.correction", keeps_whole=True)
+def std(b: Builder, x: Value, dims: Dims, correction: Scalar | None, keep: bool) -> Value:
+    return std_mean(b, x, dims, correction, keep)[0]
+
+
 @lowers("linalg_vector_norm")
 def norm(b: Builder, x: Value, order: float, dims: Dims, _keep: bool, _dtype: object) -> Value:
     return _result(b, Along(b, x, dims).norm(order, b.dtype))
