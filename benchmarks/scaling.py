@@ -1,4 +1,4 @@
-"""Compile time and memory at 2,000 and 20,000 operators: python benchmarks/scaling.py"""
+"""Compile time and memory at 2,000 and 20,000 operators: python benchmarks/scaling.py [GRAPH]"""
 
 import itertools
 import json
@@ -54,8 +54,8 @@ def wide(count):
 GRAPHS = {"deep": Deep, "chain": chain, "wide": wide}
 
 
-def peak_megabytes(whose):
-    return resource.getrusage(whose).ru_maxrss / 1024
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 def processor_seconds():
@@ -66,7 +66,7 @@ def measure(graph, count):
     torch.manual_seed(0)
     model, x = GRAPHS[graph](count), torch.randn(4, 32)
     torchferry.compile(nn.ReLU(), (x,))  # imports, and the runtime that every library shares
-    before, started = peak_megabytes(resource.RUSAGE_SELF), time.perf_counter()
+    before, started = peak_megabytes(), time.perf_counter()
     stages = []
 
     def note(stage):
@@ -76,8 +76,7 @@ def measure(graph, count):
     note("")
     return {
         "seconds": time.perf_counter() - started,
-        "megabytes": peak_megabytes(resource.RUSAGE_SELF) - before,
-        "compiler_megabytes": peak_megabytes(resource.RUSAGE_CHILDREN),
+        "megabytes": peak_megabytes() - before,
         "stages": {stage: end - start for (stage, start), (_, end) in itertools.pairwise(stages)},
     }
 
@@ -85,7 +84,7 @@ def measure(graph, count):
 def main():
     print("| Graph | Operators | Seconds | Of which tracing | Added memory, MB |")
     print("|---|---|---|---|---|")
-    for graph in GRAPHS:
+    for graph in sys.argv[1:] or GRAPHS:
         for count in COUNTS:
             with tempfile.TemporaryDirectory() as cache:
                 command = [sys.executable, __file__, graph, str(count)]
@@ -96,7 +95,7 @@ def main():
 
 
 if __name__ == "__main__":
-    if len(sys.argv) == 3:
+    if sys.argv[-1].isdigit():
         print(json.dumps(measure(sys.argv[1], int(sys.argv[2]))))
     else:
         main()

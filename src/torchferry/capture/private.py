@@ -5,7 +5,9 @@ import logging
 import operator
 import traceback
 from collections.abc import Callable, Iterator, Mapping
+from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
@@ -76,6 +78,35 @@ def _matrix_checks_as_assertions() -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def _linear_in_parameters() -> Iterator[None]:
+    """For each parameter, export would list all the others again, and match a regular expression
+    against each sibling of its module. That doubles the time for 8,000 parameters."""
+    program, trace, unflatten = (
+        import_module(f"torch.export.{name}")
+        for name in ("exported_program", "_trace", "unflatten")
+    )
+    name, is_call_name = "_populate_param_buffer_metadata_to_new_gm", unflatten._is_call_name
+    populate = getattr(program, name)
+
+    def populate_once(metadata: Any, module: Any, signature: Any) -> None:
+        tables = SimpleNamespace(
+            inputs_to_parameters=signature.inputs_to_parameters,
+            inputs_to_buffers=signature.inputs_to_buffers,
+        )
+        populate(metadata, module, tables)
+
+    def is_call_of(call: str, base: str) -> bool:
+        return call.startswith(base) and bool(is_call_name(call, base))
+
+    with (
+        mock.patch.object(program, name, populate_once),
+        mock.patch.object(trace, name, populate_once),
+        mock.patch.object(unflatten, "_is_call_name", is_call_of),
+    ):
+        yield
+
+
+@contextlib.contextmanager
 def tracing() -> Iterator[None]:
     """Record the user's innermost line, where export keeps only those in a `forward`, and keep
     export from printing half a graph when it fails."""
@@ -89,6 +120,7 @@ def tracing() -> Iterator[None]:
             mock.patch.object(FakeImplCtx, "create_unbacked_symint", FakeImplCtx.new_dynamic_size),
             mock.patch.object(_meta_registrations, "_exec_fft", _empty_spectrum),
             _matrix_checks_as_assertions(),
+            _linear_in_parameters(),
         ):
             yield
     finally:
