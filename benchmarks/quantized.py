@@ -15,7 +15,7 @@ from onnxruntime.quantization import quantize_dynamic
 import torchferry
 from torchferry.api.benchmarking import quietly
 from torchferry.api.timing import median_seconds
-from torchferry.peers import PEERS
+from torchferry.peers import ONNX_RUNTIME
 
 SECONDS, TURNS = 3, 10
 PICTURES = ("astronaut", "chelsea", "coffee", "rocket", "hubble_deep_field", "retina")
@@ -52,14 +52,13 @@ def least_cosine(lib, model, calls):
 
 
 def onnx_runtime_int8(case, folder):
-    peer = PEERS[0]
     with quietly():
-        peer.convert(case.model, case.args, folder / "exact.onnx")
+        ONNX_RUNTIME.convert(case.model, case.args, folder / "exact.onnx")
         # The exporter's notes of shapes contradict the quantizer's own inference.
         exact = onnx.load(folder / "exact.onnx")
         del exact.graph.value_info[:]
         quantize_dynamic(exact, folder / "int8.onnx", op_types_to_quantize=["MatMul"])
-    return partial(peer.load, folder / "int8.onnx")
+    return partial(ONNX_RUNTIME.load, folder / "int8.onnx")
 
 
 def main():

@@ -1,35 +1,29 @@
 """Latency beside ONNX Runtime, peak memory, code size and build time, as Markdown tables."""
 
 import argparse
-import contextlib
-import io
-import logging
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
-import warnings
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-
 import numpy as np
-import onnxruntime
 import torch
 from models import CASES, Case
 
 import torchferry
+from torchferry.api.benchmarking import quietly
 from torchferry.api.matching import relative_error
+from torchferry.api.timing import median_seconds
 from torchferry.formats import read_library
+from torchferry.peers import ONNX_RUNTIME
 from torchferry.targets import TARGETS, host
 
-ROUNDS = 12
-SECONDS_PER_TURN = 0.4
-PAUSE = 0.15  # both runtimes' threads spin for a while after a call
+SECONDS, TURNS = 4.8, 12
 Run = Callable[[], Sequence[Any]]
 
 
@@ -40,38 +34,19 @@ def print_table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def export_to_onnx(case: Case, path: Path) -> None:
-    with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
-        warnings.simplefilter("ignore")
+    with quietly():
         torch.onnx.export(
             case.model, case.args, path, dynamic_shapes=case.dynamic_shapes, verbose=False
         )
 
 
 def onnx_runtime(path: Path, inputs: Sequence[Any], threads: int) -> Run:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    feed = {slot.name: x for slot, x in zip(session.get_inputs(), inputs, strict=True)}
-    return lambda: session.run(None, feed)
+    return partial(ONNX_RUNTIME.load(path, threads), inputs)
 
 
 def ours(lib: torchferry.Library, inputs: Sequence[Any], threads: int) -> Run:
     session = lib.session(threads)
     return lambda: session.run_flat("forward", inputs)
-
-
-def median_milliseconds(runs: Sequence[Run]) -> list[float]:
-    """The runners take turns, so that a noisy moment on the machine falls on both."""
-    samples: list[list[float]] = [[] for _ in runs]
-    for _ in range(ROUNDS):
-        for run, times in zip(runs, samples, strict=True):
-            time.sleep(PAUSE)
-            run()
-            end = time.perf_counter() + SECONDS_PER_TURN
-            while (start := time.perf_counter()) < end:
-                run()
-                times.append(time.perf_counter() - start)
-    return [1000 * statistics.median(times) for times in samples]
 
 
 def latency_rows(name: str, case: Case, lib: torchferry.Library, folder: Path) -> list[list[str]]:
@@ -85,7 +60,7 @@ def latency_rows(name: str, case: Case, lib: torchferry.Library, folder: Path) -
         for run in runs:
             for got, wanted in zip(run(), expected, strict=True):
                 relative_error(name, got, wanted.numpy())
-        own, peer = median_milliseconds(runs)
+        own, peer = (1000 * seconds for seconds in median_seconds(runs, SECONDS, TURNS))
         rows.append([name, str(threads), f"{own:.1f}", f"{peer:.1f}", f"{own / peer:.2f}"])
     return rows
 
@@ -128,7 +103,6 @@ def main() -> None:
     parser.add_argument("--model", action="append", choices=CASES, help="default: all")
     chosen = parser.parse_args().model
     torch.set_num_threads(1)
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     latencies, sizes = [], []
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
@@ -138,7 +112,7 @@ def main() -> None:
             lib = torchferry.compile(case.model, case.args, dynamic_shapes=case.dynamic_shapes)
             latencies += latency_rows(name, case, lib, folder)
             sizes.append(size_row(name, lib, folder))
-        peer = f"ONNX Runtime {onnxruntime.__version__}, ms"
+        peer = f"{ONNX_RUNTIME.title}, ms"
         print_table(["Model", "Threads", "torchferry, ms", peer, "Ratio"], latencies)
         print_table(["Model", "ios-arm64 code, KB", "Weights, MB", "Arena, MB", "Peak, MB"], sizes)
         if not chosen:

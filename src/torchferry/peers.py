@@ -103,15 +103,16 @@ def _executorch(path: Path, threads: int) -> Run:
     return lambda inputs: [y.numpy() for y in module.forward(list(map(torch.from_numpy, inputs)))]
 
 
+ONNX_RUNTIME = Peer(
+    "ONNX Runtime",
+    "onnxruntime",
+    ("onnxruntime", "onnxscript"),
+    "model.onnx",
+    _to_onnx,
+    _onnx_runtime,
+)
 PEERS = (
-    Peer(
-        "ONNX Runtime",
-        "onnxruntime",
-        ("onnxruntime", "onnxscript"),
-        "model.onnx",
-        _to_onnx,
-        _onnx_runtime,
-    ),
+    ONNX_RUNTIME,
     Peer("OpenVINO", "openvino", ("openvino", "onnxscript"), "vino.xml", _to_openvino, _openvino),
     Peer("LiteRT", "ai-edge-litert", ("litert_torch",), "model.tflite", _to_litert, _litert),
     Peer("ExecuTorch", "executorch", ("executorch",), "model.pte", _to_executorch, _executorch),

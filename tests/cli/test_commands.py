@@ -29,7 +29,7 @@ def make():
     return Affine(), (torch.randn(2, 3), torch.randn(3))
 
 def refused():
-    return lambda x: torch.special.airy_ai(x), (torch.randn(3),)
+    return lambda x: torch.poisson(x.abs()), (torch.randn(3),)
 
 def broken():
     return 1 / 0
@@ -128,10 +128,10 @@ def test_build_says_when_and_why_a_library_was_not_run(torchferry, monkeypatch):
 def test_a_failed_check_leaves_no_package(torchferry, monkeypatch):
     verify = Library.verify
 
-    def fail_on_android(self, target="host", cpu=None):
+    def fail_on_android(self, target="host", cpu=None, **options):
         if target == "android-x86_64":
             raise MismatchError("android-x86_64 is off by 3")
-        return verify(self, target, cpu)
+        return verify(self, target, cpu, **options)
 
     monkeypatch.setattr(Library, "verify", fail_on_android)
     options = [MODEL, "--target", "host, android-x86_64"]
@@ -231,7 +231,7 @@ def test_trust_admits_a_file_that_is_otherwise_refused(torchferry):
 
 
 def test_errors_have_their_status_and_a_traceback_only_on_request(torchferry):
-    assert re.search(r"(?s)airy_ai.*net\.py", torchferry("build", "net.py:refused", status=1))
+    assert re.search(r"(?s)poisson.*net\.py", torchferry("build", "net.py:refused", status=1))
     brief = torchferry("build", "net.py:broken", status=2)
     assert "net.py:15: ZeroDivisionError" in brief
     assert "Traceback" not in brief

@@ -119,7 +119,12 @@ def _capture_program(
 def _failure_in_eager(eager: Traceable, call: Call) -> Exception | None:
     args, kwargs = pytree.tree_map(_own_copy, call)
     try:
-        with torch.no_grad(), Snapshot(eager), screening.CountingOperators():
+        with (
+            warnings.catch_warnings(action="ignore"),
+            torch.no_grad(),
+            Snapshot(eager),
+            screening.CountingOperators(),
+        ):
             eager(*args, **kwargs)
     except UnsupportedError:
         raise

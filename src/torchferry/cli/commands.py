@@ -100,7 +100,9 @@ def verify(
                 method, calls = entry["name"], arrays.arrange_calls(files, entry["inputs"])
             for target in chosen:
                 try:
-                    report = library.verify(target, cpu, inputs=calls, method=method, flat=True)
+                    report = library.verify(
+                        target.name, cpu, inputs=calls, method=method, flat=True
+                    )
                     results.append(str(report))
                 except MismatchError as error:
                     failures.append(str(error))
