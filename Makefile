@@ -13,7 +13,7 @@ help:
 	@echo "make test    run the tests"
 	@echo "make lint    check formatting, types and import layers (make format mends the first)"
 	@echo "make tools   fetch the other Pythons that wheels are tested on (needs micromamba)"
-	@echo "make bench   measure latency beside ONNX Runtime"
+	@echo "make bench   measure latency beside ONNX Runtime, in float32 and quantized"
 	@echo "make conformance       run PyTorch's operator tests, and write docs/conformance.md"
 	@echo "make models            compare trained models with eager, and write docs/models.md"
 	@echo "make test-torchvision  run the tests on torch 2.14, with torchvision and timm"

@@ -91,7 +91,7 @@ def main():
                 environment = os.environ | {"TORCHFERRY_CACHE": cache}
                 row = json.loads(subprocess.check_output(command, env=environment))
             figures = row["seconds"], row["stages"]["Tracing the model"], row["megabytes"]
-            print("", graph, f"{count:,}", *map(round, figures), "", sep=" | ", flush=True)
+            print("|", graph, "|", f"{count:,}", *(f"| {n:.0f}" for n in figures), "|", flush=True)
 
 
 if __name__ == "__main__":
