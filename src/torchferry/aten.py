@@ -1,6 +1,6 @@
 """What capture hands to lowering: functional ATen graphs with their parts labelled."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import sympy
@@ -37,3 +37,10 @@ def fixed_argument(placeholder: fx.Node) -> object:
     that orders effects."""
     traced = placeholder.meta.get("val")
     return torch.empty(0) if isinstance(traced, torch.Tensor) else traced
+
+
+def operator_calls(program: torch.nn.Module) -> Iterator[fx.Node]:
+    """Those inside branches and loops too."""
+    for part in program.modules():
+        if isinstance(part, fx.GraphModule):
+            yield from (node for node in part.graph.nodes if node.op == "call_function")

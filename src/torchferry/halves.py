@@ -8,6 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import fx
 
+from torchferry.aten import operator_calls
+
 HALVES = (torch.float16, torch.bfloat16)
 CONVERSIONS = frozenset(("_to_copy", "copy", "full", "full_like", "scalar_tensor"))
 """Operators that round a number to their result's type, and do nothing else."""
@@ -26,8 +28,7 @@ def operator_name(node: fx.Node) -> str:
 
 def computes_in_half(program: torch.nn.Module) -> bool:
     """If so, rounding after each step would make the result hang on the order of every sum."""
-    graphs = (part.graph for part in program.modules() if isinstance(part, fx.GraphModule))
-    for node in (node for graph in graphs for node in graph.nodes):
+    for node in operator_calls(program):
         if hasattr(node.target, "_schema") and not getattr(node.target, "is_view", False):
             example = node.meta.get("val")
             results = example if isinstance(example, list | tuple) else [example]

@@ -71,7 +71,7 @@ class Oracle:
     """Every run starts from the initial state, and leaves the model as it was."""
 
     def __init__(self, methods: Sequence[Captured], settings: Settings, say: Progress) -> None:
-        self._methods, self._settings, self._say = methods, settings, say
+        self._settings, self._say = settings, say
         self.methods = {method.aten.name: method for method in methods}
         stored = dict(pair for method in methods for pair in method.aten.stored.values())
         self._live_state = {path: stored[path] for m in methods for path in m.aten.updates}
@@ -119,7 +119,7 @@ class Oracle:
         if not self._answers_as_at_first():
             return "Eager's answer to the examples has changed: the model is random, or was edited."
         self._say("Looking for the first wrong operator")
-        methods = {method.aten.name: method.aten for method in self._methods}
+        methods = {name: method.aten for name, method in self.methods.items()}
         try:
             return first_wrong_layer(
                 methods, self._initial_state, samples, got, self._settings, runner
@@ -158,7 +158,7 @@ class Oracle:
         self._compare(session, twice, "on a second call with the examples", advice)
         if self._changed:
             self._check_hidden_state(session)
-        for method, graph in zip(self._methods, graphs, strict=True):
+        for method, graph in zip(self.methods.values(), graphs, strict=True):
             for label, call in _smallest_inputs(method, graph):
                 self._check_small_size(session, label, call)
 
@@ -196,7 +196,7 @@ class Oracle:
         changed: dict[str, object] = {}
         for method, tensors in calls:
             snapshot = Snapshot(method.eager)
-            state = [*self._state, *(b for m in self._methods for b in m.eager.buffers())]
+            state = [*self._state, *(b for m in self.methods.values() for b in m.eager.buffers())]
             samples.append(_eager_sample(method, tensors))
             changed |= {path.removeprefix(PREFIX): new for path, new in snapshot.changes(state)}
         return samples, changed
@@ -209,7 +209,7 @@ class Oracle:
             stack.enter_context(torch.no_grad())
             stack.callback(torch.backends.mha.set_fastpath_enabled, had_fast_path)
             torch.backends.mha.set_fastpath_enabled(fast_path)
-            for method in self._methods:
+            for method in self.methods.values():
                 stack.enter_context(Snapshot(method.eager, method.written))
             for path, tensor in self._live_state.items():
                 tensor.copy_(self._initial_state[path])

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import fx
 from torch.overrides import TorchFunctionMode
 
-from torchferry.aten import AtenMethod
+from torchferry.aten import AtenMethod, operator_calls
 from torchferry.errors import UnsupportedError
 
 MOST_OPERATORS = 100_000
@@ -22,7 +21,7 @@ def _refuse_past_limit(count: int) -> None:
 
 
 class CountingOperators(TorchFunctionMode):
-    """For a run in eager, which reaches the limit a hundred times sooner than tracing would."""
+    """For a run in eager, which reaches the limit far sooner than tracing would."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -39,8 +38,7 @@ class CountingOperators(TorchFunctionMode):
 
 
 def check_size(program: torch.nn.Module) -> None:
-    graphs = (part.graph for part in program.modules() if isinstance(part, fx.GraphModule))
-    _refuse_past_limit(sum(node.op == "call_function" for graph in graphs for node in graph.nodes))
+    _refuse_past_limit(sum(1 for _ in operator_calls(program)))
 
 
 def check_not_training(method: AtenMethod) -> None:
