@@ -281,9 +281,8 @@ def system_imports(target: Target) -> dict[str, tuple[str, ...]]:
     if target.format == "macho":
         # The compiler turns a memset of zeros into bzero, which it spells differently on x86-64.
         bzero = "bzero" if target.arch == "arm64" else "__bzero"
-        return {
-            APPLE_SYSTEM_LIBRARY: (*_POSIX, "sysconf", "sysctlbyname", bzero, *_PTHREAD, *_MATHS)
-        }
+        own = ("sysconf", "sysctlbyname", "arc4random_buf", bzero)
+        return {APPLE_SYSTEM_LIBRARY: (*_POSIX, *own, *_PTHREAD, *_MATHS)}
     libc = (*_POSIX, "read", "sched_getaffinity", *["getauxval"] * (target.arch == "arm64"))
     if target.arch == "armv7":
         libc = tuple(f"{name}64" if name in ("mmap", "lseek") else name for name in libc)
@@ -299,6 +298,7 @@ def system_imports(target: Target) -> dict[str, tuple[str, ...]]:
         "KERNEL32.dll": _KERNEL32,
         "api-ms-win-crt-math-l1-1-0.dll": _MATHS,
         "api-ms-win-crt-string-l1-1-0.dll": ("memset",),
+        "api-ms-win-crt-utility-l1-1-0.dll": ("rand_s",),
         "api-ms-win-crt-private-l1-1-0.dll": ("memcpy", "memmove"),
     }
 

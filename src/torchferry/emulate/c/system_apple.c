@@ -64,6 +64,10 @@ static int apple_sysctlbyname(const char *name, int32_t *value, const size_t *by
     return 0;
 }
 
+static void apple_arc4random_buf(uint64_t *to, size_t bytes) {
+    if (bytes != sizeof *to || tf_os_entropy(to)) __builtin_trap();
+}
+
 static void zero(void *memory, size_t bytes) {
     memset(memory, 0, bytes);
 }
@@ -79,6 +83,7 @@ const stand_in stand_ins[] = {
     {"open", apple_open},
     {"sysconf", apple_sysconf},
     {"sysctlbyname", apple_sysctlbyname},
+    {"arc4random_buf", apple_arc4random_buf},
     {"__bzero", zero},
     {"dyld_stub_binder", stub_binder},
     {NULL, NULL},

@@ -68,6 +68,13 @@ static int is_feature_present(uint32_t feature) {
     return has_feature(feature == 43 ? TF_DOTPROD : feature == 66 ? TF_I8MM : 0);
 }
 
+static int draw(uint32_t *to) {
+    uint64_t bits = 0;
+    int failed = tf_os_entropy(&bits);
+    *to = (uint32_t)bits;
+    return failed;
+}
+
 /* The rest is a system that has no environment, and no further DLL to load. */
 static uint64_t find_nothing(void) {
     return 0;
@@ -98,6 +105,7 @@ const stand_in stand_ins[] = {
     {"CreateFileMappingW", create_mapping},
     {"MapViewOfFile", map_view},
     {"UnmapViewOfFile", succeed},
+    {"rand_s", draw},
     {"LoadLibraryExW", find_nothing},
     {"GetProcAddress", find_nothing},
     {"GetEnvironmentVariableW", find_nothing},

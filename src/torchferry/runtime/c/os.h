@@ -52,6 +52,8 @@ enum { TF_DOTPROD = 1, TF_I8MM = 2, TF_VNNI = 4 };
 uint32_t tf_os_arm_features(void);
 /* Changes across a fork, which leaves threads behind. */
 int64_t tf_os_process_id(void);
+/* Fresh bits from the system's generator, other ones in a forked child. */
+int tf_os_entropy(uint64_t *bits);
 
 /* A file is a descriptor, or a HANDLE on Windows. */
 int tf_os_open(const char *utf8_path, int64_t *file);

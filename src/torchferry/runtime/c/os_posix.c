@@ -73,6 +73,20 @@ int64_t tf_os_process_id(void) {
     return getpid();
 }
 
+/* getentropy is not in Android 7 or glibc 2.17, and was not public on iOS. */
+int tf_os_entropy(uint64_t *bits) {
+#ifdef __APPLE__
+    arc4random_buf(bits, sizeof *bits);
+    return 0;
+#else
+    int file = open("/dev/urandom", O_RDONLY | O_CLOEXEC);
+    if (file < 0) return 1;
+    long length = read(file, bits, sizeof *bits);
+    close(file);
+    return length != sizeof *bits;
+#endif
+}
+
 #ifndef __linux__
 int tf_os_processor_count(void) {
     long count = sysconf(_SC_NPROCESSORS_ONLN);

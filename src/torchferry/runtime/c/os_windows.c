@@ -41,6 +41,7 @@ IMPORT void *CreateFileMappingW(void *file, void *security, uint32_t protection,
 IMPORT void *MapViewOfFile(void *mapping, uint32_t access, uint32_t offset_high,
                            uint32_t offset_low, size_t bytes);
 IMPORT int UnmapViewOfFile(const void *base);
+IMPORT int rand_s(unsigned *bits);
 
 /* Windows grows a stack one guard page at a time, so a function with a large frame first calls
  * this to touch each page in order. A system's own compiler brings it; torchferry links none. */
@@ -136,6 +137,14 @@ void tf_os_yield(void) {
 }
 int64_t tf_os_process_id(void) {
     return GetCurrentProcessId();
+}
+
+/* The C runtime's way to the system's generator, which needs no further library. */
+int tf_os_entropy(uint64_t *bits) {
+    unsigned low, high;
+    if (rand_s(&low) || rand_s(&high)) return 1;
+    *bits = (uint64_t)high << 32 | low;
+    return 0;
 }
 
 int tf_os_processor_count(void) {

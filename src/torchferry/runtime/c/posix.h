@@ -17,6 +17,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 #ifdef __APPLE__
+#include <stdlib.h>
 #include <sys/sysctl.h>
 #elif defined(__linux__) && defined(__aarch64__)
 #include <sys/auxv.h>
@@ -40,6 +41,7 @@ enum { PROT_READ = 1, PROT_WRITE = 2, MAP_PRIVATE = 2, SEEK_SET = 0, SEEK_CUR = 
 enum { MAP_ANONYMOUS = 0x1000, MAP_NORESERVE = 0, O_NONBLOCK = 0x4, O_CLOEXEC = 0x1000000 };
 enum { _SC_NPROCESSORS_ONLN = 58 };
 long sysconf(int name);
+void arc4random_buf(void *to, size_t bytes);
 int sysctlbyname(const char *name, void *value, size_t *bytes, void *replacement, size_t length);
 #else
 enum { MAP_ANONYMOUS = 0x20, MAP_NORESERVE = 0x4000, O_NONBLOCK = 0x800, O_CLOEXEC = 0x80000 };

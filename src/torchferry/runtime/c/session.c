@@ -71,6 +71,14 @@ static tf_session *allocate_session(int threads, tf_error *error) {
     return NULL;
 }
 
+int32_t tf_fresh_seed(int64_t *seed, tf_error *error) {
+    uint64_t bits;
+    if (tf_os_entropy(&bits))
+        return tf_fail(error, TF_NO_RESOURCES, "the system gave no random seed; give one yourself");
+    *seed = (int64_t)(bits >> 1);
+    return TF_OK;
+}
+
 /* Fresh pages in place of the old ones give the memory back to the system. */
 static void clear_blank(char **blank, size_t bytes) {
     char *fresh = tf_os_allocate(bytes);

@@ -40,6 +40,8 @@ struct tf_session {
  * parent ends its runs too. */
 int32_t tf_session_spawn(const tf_session *parent, tf_session **spawned, tf_error *error);
 void tf_session_close(tf_session *session);
+/* A seed from the system's entropy, from 0 to INT64_MAX. */
+int32_t tf_fresh_seed(int64_t *seed, tf_error *error);
 /* Null if the caller has to do all the work. */
 tf_pool *tf_session_pool(const tf_session *session);
 
