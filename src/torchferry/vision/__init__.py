@@ -9,6 +9,7 @@ from torchferry.vision.boxes import (
     to_corners,
 )
 from torchferry.vision.classes import Ranking, TopK
+from torchferry.vision.photo import photograph
 from torchferry.vision.pixels import Preprocess
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "TopK",
     "decode_boxes",
     "nms",
+    "photograph",
     "roi_align",
     "to_corners",
 ]
