@@ -32,6 +32,8 @@ class AtenMethod:
     """The graph does arithmetic on half tensors, so only its outputs are rounded."""
     is_repeated: bool = False
     """A procedure runs it many times over, changing only the first input."""
+    kept_in_float: frozenset[fx.Node] = frozenset()
+    """The layers that quantizing leaves alone."""
 
 
 def fixed_argument(placeholder: fx.Node) -> object:

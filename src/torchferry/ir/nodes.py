@@ -27,6 +27,8 @@ class Origin:
     """As model.py:12."""
     source: str = ""
     """The same with the file's whole path and the line's text."""
+    keeps_float: bool = False
+    """Its weights, or its cache, are not to be quantized."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -292,6 +294,7 @@ class Product(Node):
     window: Window | None = None
     is_depthwise: bool = False
     is_winograd: bool = False
+    keeps_float: bool = False
     epilogue: Epilogue = Epilogue()
     zeros: View | None = None
     """What a convolution reads in place of padding."""

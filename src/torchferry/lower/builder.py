@@ -10,7 +10,18 @@ import numpy as np
 from torchferry.ir.dtype import HALVES, DType
 from torchferry.ir.graph import Guard
 from torchferry.ir.index import Index, Shape, Size, Symbol, as_shape, axes_of
-from torchferry.ir.nodes import Assemble, Check, Map, Node, Origin, Piece, Reduce, Routine, SetSize
+from torchferry.ir.nodes import (
+    Assemble,
+    Check,
+    Map,
+    Node,
+    Origin,
+    Piece,
+    Product,
+    Reduce,
+    Routine,
+    SetSize,
+)
 from torchferry.ir.scalar import TRUE, Const, Expr, Number, apply, load, position
 from torchferry.ir.value import Array, Value
 from torchferry.lower.table import Refusal
@@ -115,6 +126,8 @@ class Builder:
         return load(value, as_shape([0] * value.rank))
 
     def add(self, node: Node) -> Value:
+        if isinstance(node, Product):  # fusion mixes the origins of several layers
+            node = replace(node, keeps_float=self.origin.keeps_float)
         self.nodes.append(replace(node, origins=(self.origin,)))
         return node.output
 

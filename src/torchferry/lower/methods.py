@@ -65,7 +65,7 @@ def _lower_method(
             for traced, size in method.sizes.items()
         }
     )
-    scope = Scope(builder, sizes, refusals)
+    scope = Scope(builder, sizes, refusals, method.kept_in_float)
     inputs, state = {}, {}
     for node in method.graph.find_nodes(op="placeholder"):
         if node not in method.stored and node not in method.inputs.values():

@@ -1,8 +1,9 @@
 """Walks one fx graph: folds what is constant, lowers the rest, and notes every refusal."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -35,8 +36,11 @@ def _used_results(node: fx.Node) -> set[int]:
 
 
 class Scope:
-    def __init__(self, builder: Builder, sizes: Sizes, refusals: Refusals) -> None:
+    def __init__(
+        self, builder: Builder, sizes: Sizes, refusals: Refusals, kept_in_float: Collection[fx.Node]
+    ) -> None:
         self.builder, self.sizes, self.refusals = builder, sizes, refusals
+        self.kept_in_float = kept_in_float
         self.folded: dict[fx.Node, Any] = {}
         self.lowered: dict[fx.Node, Any] = {}
         self.sources: dict[fx.Node, tuple[str, ...]] = {}
@@ -62,7 +66,7 @@ class Scope:
                 if not str(node.target).startswith("aten.sym_"):  # a size is no input's value
                     names = (n for part in node.all_input_nodes for n in self.sources.get(part, ()))
                     self.sources[node] = tuple(dict.fromkeys(names))
-                with self.attempt(origin_of(node)):
+                with self.attempt(replace(origin_of(node), keeps_float=node in self.kept_in_float)):
                     self._visit(node)
 
     def typed(self, example: object) -> Value:
@@ -96,7 +100,7 @@ class Scope:
         module = operator.attrgetter(str(node.target))(node.graph.owning_module)
 
         def call(*arguments: Any) -> list[Any]:
-            inner = Scope(self.builder, self.sizes, self.refusals)
+            inner = Scope(self.builder, self.sizes, self.refusals, self.kept_in_float)
             placeholders = module.graph.find_nodes(op="placeholder")
             for placeholder, argument in zip(placeholders, arguments, strict=True):
                 known = self.builder.known(argument) if isinstance(argument, Value) else None

@@ -15,7 +15,7 @@ from torchferry.ir.value import Array, Value, View
 from torchferry.kernels.blockwise import packing
 from torchferry.kernels.tiling import PANEL
 from torchferry.passes.narrowing import LEAST_COUNT
-from torchferry.passes.quantizing import LEAST_DEPTH
+from torchferry.passes.quantizing import LEAST_DEPTH, keeps_table_in_float
 
 BITS = {"int8-blocks": 8, "int4": 4}
 """By mode."""
@@ -33,7 +33,7 @@ def _is_table_lookup(part: Expr) -> bool:
 
 def _tables_of(node: Node) -> list[Value]:
     """Only embeddings: other tables, such as those of rotary angles, have to be exact."""
-    if not any("embedding" in origin.operator for origin in node.origins):
+    if keeps_table_in_float(node) or not any("embedding" in one.operator for one in node.origins):
         return []
     return [one.value for one in node.accesses() if isinstance(one, Load) and _is_table_lookup(one)]
 
@@ -127,7 +127,8 @@ class _Quantizer:
     def quantized(self, node: Node) -> Iterator[Node]:
         if _tables_of(node):
             node = node.rewritten(lambda expr: expr.transformed(self._on_part), lambda view: view)
-        if isinstance(node, Product) and (columns := _columns_of(node)) is not None:
+        columns = _columns_of(node)
+        if isinstance(node, Product) and columns is not None and not node.keeps_float:
             yield from self._product(node, columns)
         else:
             yield node

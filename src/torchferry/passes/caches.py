@@ -10,6 +10,9 @@ from torchferry.ir.graph import Graph, Program
 
 
 def _with_half_caches(graph: Graph) -> Graph:
+    origins = (origin for node in graph.nodes for origin in node.origins)
+    if any(origin.keeps_float and "attend" in origin.operator for origin in origins):
+        return graph
     nodes, halved = list(graph.nodes), {}
     for at, node in enumerate(nodes):
         if isinstance(node, CachedAttention):

@@ -17,6 +17,10 @@ LEAST_DEPTH = 16
 """With fewer products per tap, quantizing the input costs more than it saves."""
 
 
+def keeps_table_in_float(node: Node) -> bool:
+    return any(one.keeps_float and "embedding" in one.operator for one in node.origins)
+
+
 def _record_count(node: Product) -> Index:
     if node.window is None:
         return node.grid[0]
@@ -31,6 +35,8 @@ def quantize_to_int8(graph: Graph) -> Graph:
 
     def quantized(node: Node) -> Node:
         if not isinstance(node, Product) or node.is_depthwise or node.input.must_be_dense:
+            return node
+        if node.keeps_float:
             return node
         weights, depth = node.weights.value, node.depth.most
         if weights.data is None or not LEAST_DEPTH <= depth <= packing.MOST_DEPTH // node.taps:
@@ -70,7 +76,10 @@ def round_to_float16(graph: Graph) -> Graph:
 
     def on_node(node: Node) -> Node:
         if isinstance(node, Product):
-            return replace(node, weights=replace(node.weights, value=nearest(node.weights.value)))
+            weights = node.weights.value if node.keeps_float else nearest(node.weights.value)
+            return replace(node, weights=replace(node.weights, value=weights))
+        if keeps_table_in_float(node):
+            return node
         return node.rewritten(lambda expr: expr.transformed(on_part), lambda view: view)
 
     return graph.with_nodes(map(on_node, graph.nodes))

@@ -7,7 +7,7 @@ The bytes are [panel, block, byte]. A block holds its levels as [word, column, 4
 steps. At 4 bits, words 4 to 7 are the high halves of words 0 to 3, and the zero points come last.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -96,3 +96,17 @@ def pack(columns: NDArray[np.generic], bits: int) -> Packed | None:
         pieces: list[NDArray[np.generic]] = [words.reshape(len(out), blocks, -1), *per_block]
         np.concatenate(pieces, 2, out=out, casting="unsafe")
     return Packed(packed.view(np.int8), scales)
+
+
+def dequantized(columns: Floats, bits: int) -> Floats:
+    """What packing makes of the finite weights [column, depth]."""
+    packed = pack(columns, bits)
+    assert packed is not None
+    words = packed.blocks.reshape(*packed.blocks.shape[:2], -1, PANEL)
+    tails = words[:, :, 4 * bits :, :, None].view(np.uint8)
+    levels: NDArray[Any] = words[:, :, : 4 * bits].reshape(*words.shape[:2], bits, PANEL, 4)
+    if bits == 4:
+        levels = np.concatenate([levels & 15, levels >> 4 & 15], 2) - tails[:, :, 1:] / 16
+    whole = (levels * tails[:, :, :1].astype(np.float32)).transpose(0, 3, 1, 2, 4)
+    weights = whole.reshape(len(packed.scales), -1) * packed.scales[:, None]
+    return np.asarray(weights[: len(columns), : columns.shape[1]], np.float32)
