@@ -12,10 +12,13 @@ from oracle import (
     compile_and_compare,
     randomise_norms,
 )
+from platforms.support import runner_or_skip
 from torch import nn
 from torch.export import Dim
 
 import torchferry
+from torchferry import emulate
+from torchferry.targets import TARGETS
 
 
 def channels_last(image):
@@ -73,6 +76,87 @@ def test_winograd_does_not_spread_what_is_not_finite(bad):
         image = torch.randn(1, 16, 14, 14)
         image[0, 3, y, x] = bad
         assert_runs_like(lib, model, image)
+
+
+def assert_each_output_is_right(got, conv, x):
+    """Within the rounding of the terms under its own filter, however large its neighbours are."""
+    weight, bias, x = conv.weight.detach().double(), conv.bias, x.double()
+    bias = None if bias is None else bias.detach().double()
+    exact = F.conv2d(x, weight, bias, padding=1)
+    terms = F.conv2d(x**2, weight**2, None if bias is None else bias**2, padding=1).sqrt()
+    error = (torch.as_tensor(got) - exact).abs()
+    assert (error <= 1e-3 * terms).all()
+    assert (error.amax(1) <= 1e-4 * exact.abs().amax(1)).all()
+
+
+def images_with_outliers():
+    """Tiles are 4 x 4, and those at the far edges are cut short."""
+    plain, every = torch.randn(32, 22, 23), slice(None)
+    places = [(every, y, x) for y in range(8, 12) for x in range(4, 8)]
+    places += [(5, y, y + 1) for y in range(18, 22)]
+    places += [(every, slice(0, None, 5), slice(2, None, 4)), (5, slice(None, 9)), (every, 21, 0)]
+    for number, place in enumerate(places):
+        for size in (1e3, -1e4, 1e6, 1e30):
+            image = (plain, plain.relu(), 0 * plain)[number % 3].clone()
+            image[place] = size
+            yield image
+    for scale in (1e-20, 1e-4, 1e3, 1e9):
+        yield torch.cat([plain[..., :10] * scale, plain[..., 10:]], 2)
+    yield plain * 10 ** torch.randint(-6, 6, (1, 22, 23)).float()
+
+
+@pytest.fixture(scope="module")
+def outliers():
+    torch.manual_seed(0)
+    convs = [nn.Conv2d(32, 48, 3, padding=1, bias=has_bias) for has_bias in (True, *[False] * 4)]
+    _, _, masked, uneven, selective = (conv.weight.data for conv in convs)
+    masked[:, :, :2], masked[::2, 5] = 0, 0
+    uneven *= 10 ** torch.linspace(-5, 5, 48)[:, None, None, None]
+    selective[1:, 5] = 0
+    images = torch.stack(list(images_with_outliers()))
+    lib = torchferry.compile(lambda x: [conv(x) for conv in convs], (torch.randn_like(images),))
+    assert "4 x tuned Winograd convolution" in lib.explain()
+    return convs, lib, images
+
+
+@pytest.mark.parametrize("portable", [False, True])
+def test_an_outlier_spoils_no_output_that_does_not_see_it(outliers, portable):
+    convs, lib, images = outliers
+    alone, shared = (lib.session(threads=n, portable=portable)(images) for n in (1, 3))
+    for conv, got, again in zip(convs, alone, shared, strict=True):
+        assert_each_output_is_right(got, conv, images)
+        assert torch.equal(got, again)
+
+
+@pytest.mark.parametrize("target", ["linux-arm64", "android-armv7"])
+def test_outliers_on_other_processors(target):
+    runner = runner_or_skip(TARGETS[target])
+    conv, images = nn.Conv2d(32, 16, 3, padding=1), torch.stack(list(images_with_outliers())[::9])
+    lib = torchferry.compile(conv, (torch.randn_like(images),))
+    result = runner.run(lib.build(target), lib.name, [emulate.Call("forward", [images.numpy()])])
+    assert_each_output_is_right(result.outputs[0][0].copy(), conv, images)
+
+
+def test_the_tiles_that_take_the_direct_method_keep_their_epilogues(residual):
+    model, lib = residual
+    image = torch.randn(2, 3, 21, 38)
+    image[:, :, 9::5, 2::7] *= 1e3
+    assert_runs_like(lib, model, image)
+
+
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_ordinary_tiles_keep_winograds_method(has_bias):
+    """A NaN in each tile of a second image shows what the direct method's bits are."""
+    conv, noise = nn.Conv2d(64, 32, 3, padding=1, bias=has_bias), torch.randn(1, 64, 64, 64)
+    images = torch.cat(
+        [noise, noise.relu(), (noise - 2).relu(), noise[..., :1, :1].expand_as(noise)]
+    )
+    session = torchferry.compile(conv, (torch.randn_like(images),)).session()
+    spoilt = images.clone()
+    spoilt[:, 0, 1::4, 1::4] = math.nan
+    got, direct = (session(x)[..., 3::4, 3::4] for x in (images, spoilt))
+    torch.testing.assert_close(got, direct, rtol=0, atol=1e-4)
+    assert (got == direct).all(1).float().mean() < 0.01
 
 
 def test_winograd_keeps_five_digits_of_a_long_sum_far_from_zero():

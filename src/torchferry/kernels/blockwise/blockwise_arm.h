@@ -69,7 +69,7 @@ TF_INLINE void dot(floats *dots, const held *weights, const tf_levels *input, co
                                      vld1_s8(input[rows - 1].levels + 4 * word));
         ALL_STEPS_AT_ONCE
         for (int at = 0; at < 2 * VECTORS; at++)
-            sums[at] = vmmlaq_s32(sums[at], pair, weights->words[at / 2][word + at % 2]);
+            TF_DOT_MATRICES(sums[at], pair, weights->words[at / 2][word + at % 2]);
     }
     ALL_STEPS_AT_ONCE
     for (int vector = 0; vector < VECTORS; vector++) {
@@ -83,7 +83,7 @@ TF_INLINE void dot(floats *dots, const held *weights, const tf_levels *input, co
 #define ADD_WORD(first, lane)                                                                      \
     ALL_STEPS_AT_ONCE                                                                              \
     for (int at = 0; at < rows * VECTORS; at++)                                                    \
-    sums[at] = vdotq_laneq_s32(sums[at], weights->words[at % VECTORS][first + lane],               \
+    TF_DOT_LANEQ(sums[at], weights->words[at % VECTORS][first + lane],               \
                                vld1q_s8(input[at / VECTORS].levels + 4 * first), lane)
 
 /* The sums take turns, since a small core runs its instructions in order. */

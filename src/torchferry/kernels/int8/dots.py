@@ -126,7 +126,7 @@ def _dotprod_step(tile: Tile) -> Lines:
         for lane, weight in enumerate(("first", "second")):
             for row in tile.rows:
                 dot = f"dot{row}_{vector}"
-                yield f"{dot} = vdotq_lane_s32({dot}, {weight}, value{row}, {lane});"
+                yield f"TF_DOT_LANE({dot}, {weight}, value{row}, {lane});"
 
     for row in tile.rows:
         yield f"int8x8_t value{row} = {_arm_row(row)};"
@@ -142,7 +142,7 @@ def _i8mm_step(tile: Tile) -> Lines:
             yield f"int8x16_t columns{half} = {columns};"
             for row in tile.rows[::2]:
                 dot = f"dot{row}_{2 * vector + half}"
-                yield f"{dot} = vmmlaq_s32({dot}, pair{row}, columns{half});"
+                yield f"TF_DOT_MATRICES({dot}, pair{row}, columns{half});"
 
     for row in tile.rows[::2]:
         below = min(row + 1, tile.rows[-1])
@@ -166,7 +166,8 @@ def _neon32_total(row: int, vector: int) -> str:
 
 
 def neon_with(feature: str) -> Isa:
-    return replace(NEON, attributes=f'TF_ARM_WITH("{feature}")')
+    includes = f'{NEON.includes}#include "arm_dots.h"\n'
+    return replace(NEON, attributes=f'TF_ARM_WITH("{feature}")', includes=includes)
 
 
 VNNI = replace(AVX512, attributes=AVX512.attributes.replace("fma", "fma,avx512vnni"))

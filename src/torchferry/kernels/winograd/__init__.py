@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from torchferry.ir.nodes import Product
+from torchferry.ir.value import Array
 from torchferry.kernels.isa import ISAS
 from torchferry.kernels.tiling import PANEL, WINOGRAD_COLUMNS, WINOGRAD_DEPTH
 
@@ -12,6 +13,17 @@ POINTS = 36
 _FEW_VALUES = 16
 _LEAST_TILES, _MOST_TILES = 16, 50
 _SPREAD_INPUT_BYTES = 920_000
+
+
+def _shares_channels(weights: Array) -> bool:
+    """Whether a strip's filters agree on the channels that they read.
+
+    An outlier that only a few of them see could not be told from outputs that are small by chance.
+    """
+    reads = weights.any(axis=0)
+    strips = np.split(reads, range(WINOGRAD_COLUMNS, reads.shape[1], WINOGRAD_COLUMNS), axis=1)
+    shares = np.stack([strip.mean(axis=1) for strip in strips])
+    return not ((shares > 0) & (shares <= 1 / 4)).any()
 
 
 def suits(node: Product) -> bool:
@@ -25,6 +37,7 @@ def suits(node: Product) -> bool:
         and groups == 1
         and node.depth.most % PANEL == columns % PANEL == 0
         and len(np.unique(weights[..., :1])) > _FEW_VALUES
+        and _shares_channels(weights.reshape(9, -1, columns))
     )
 
 

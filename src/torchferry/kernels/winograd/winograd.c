@@ -15,7 +15,6 @@ typedef struct job {
     const tf_product *product;
     const tf_transforms *transforms;
     int64_t tiles_down, tiles_across, tiles, blocks, strips;
-    int *has_flaw;
 } job;
 
 typedef struct block {
@@ -102,6 +101,32 @@ static void multiply(const job *job, const block *block, int64_t column, int64_t
     }
 }
 
+/* The patch by the direct method. `row` is the number of its first pixel. */
+static void convolve(const job *job, const tf_patch *patch, int64_t row, int64_t column) {
+    const tf_product *product = job->product;
+    const float *rows[9 * 4];
+    for (int64_t y = 0; y < patch->height; y++, row += product->window->out_width) {
+        tf_point_at_rows(product, product->input, row, patch->width, rows);
+        const tf_block line = {
+            .rows = rows,
+            .row_count = patch->width,
+            .taps = 9,
+            .depth = product->depth,
+            .columns = patch->columns,
+            .weights = product->weights + column * 9 * product->depth,
+            .bias = patch->bias,
+            .residual = patch->residual ? patch->residual + y * patch->line_stride : NULL,
+            .out = patch->out + y * patch->line_stride,
+            .out_stride = patch->pixel_stride,
+            .low = patch->low,
+            .high = patch->high,
+            .is_out_cached = 1,
+            .has_varying_rows = 1,
+        };
+        tf_multiply_block(&job->launch->microkernels->product, &line);
+    }
+}
+
 static void gather(const job *job, const block *block, int64_t column, int64_t columns) {
     const tf_product *product = job->product;
     const tf_window *window = product->window;
@@ -122,7 +147,7 @@ static void gather(const job *job, const block *block, int64_t column, int64_t c
         patch.height = least(4, window->out_height - corner.y);
         patch.width = least(4, window->out_width - corner.x);
         if (!job->transforms->gather(block->sums + tile * COLUMNS, block->sums_stride, &patch))
-            __atomic_store_n(job->has_flaw, 1, __ATOMIC_RELAXED);
+            convolve(job, &patch, row, column);
         for (int64_t y = 0; product->finish && y < patch.height; y++, row += window->out_width)
             product->finish(job->launch, patch.out + y * patch.line_stride, product->columns, row,
                             row + patch.width, column, column + columns);
@@ -151,7 +176,6 @@ void tf_run_winograd(const tf_launch *launch, const tf_product *product,
                      const tf_transforms *transforms, int64_t block_tiles) {
     if (!product->rows) return;
     const tf_window *window = product->window;
-    int has_flaw = 0;
     job job = {
         .launch = launch,
         .product = product,
@@ -159,17 +183,15 @@ void tf_run_winograd(const tf_launch *launch, const tf_product *product,
         .tiles_down = parts(window->out_height, 4),
         .tiles_across = parts(window->out_width, 4),
         .strips = parts(product->columns, COLUMNS),
-        .has_flaw = &has_flaw,
     };
     int64_t images = product->rows / (window->out_height * window->out_width);
     job.tiles = images * job.tiles_down * job.tiles_across;
     job.blocks = parts(job.tiles, block_tiles);
-    int pays = job.tiles * TF_POINTS + job.blocks * SPREADING_COST < product->rows * 9;
-    if (pays) {
-        for (int thread = 0; thread < launch->threads; thread++)
-            *(int64_t *)thread_scratch(launch, thread) = -1;
-        tf_parallel(launch->pool, run_task, &job, job.blocks * job.strips);
+    if (job.tiles * TF_POINTS + job.blocks * SPREADING_COST >= product->rows * 9) {
+        tf_run_product(launch, product);
+        return;
     }
-    /* The transforms would spread an infinity or a NaN over its whole tile. */
-    if (!pays || has_flaw) tf_run_product(launch, product);
+    for (int thread = 0; thread < launch->threads; thread++)
+        *(int64_t *)thread_scratch(launch, thread) = -1;
+    tf_parallel(launch->pool, run_task, &job, job.blocks * job.strips);
 }

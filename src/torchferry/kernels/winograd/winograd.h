@@ -23,7 +23,7 @@ typedef struct tf_transforms {
                          float *points, int64_t stride);
     void (*spread_weights)(const float *taps, int64_t tap_stride, int64_t count, float *points,
                            int64_t stride);
-    /* Returns whether all sums were finite. */
+    /* Returns whether all outputs are finite, and none is lost in a larger one's rounding. */
     int (*gather)(const float *points, int64_t stride, const tf_patch *patch);
 } tf_transforms;
 

@@ -91,27 +91,67 @@ static TF_TARGET void spread_weights(const float *taps, int64_t tap_stride, int6
     }
 }
 
+/* A magnitude's bits are an integer that grows by OCTAVE as it doubles. A NaN's are the largest. */
+#define OCTAVE (1 << 23)
+#define NOT_FINITE (255 * OCTAVE)
+/* The largest output may have this many octaves over another, and a point this many more. */
+#define OUTPUT_RANGE 8
+#define POINT_RANGE 4
+/* Chance alone seldom costs one column this many octaves, or a quarter of them two. */
+#define MOST_LOST 12
+
+TF_INLINE ints magnitude(floats value) {
+    return (ints)value & INT32_MAX;
+}
+TF_INLINE ints larger(ints a, ints b) {
+    return (ints)CHOOSE(a > b, a, b);
+}
+TF_INLINE ints smaller(ints a, ints b) {
+    return (ints)CHOOSE(a < b, a, b);
+}
+
+/* By how many octaves, in all, each column's outputs fall short of `bar`. The bias is added to
+ * them, and so hides an error that is small beside it. */
+TF_INLINE ints octaves_lost(ints sizes[4][4], ints bar, ints bias, const tf_patch *patch) {
+    const ints lowest = larger(bias, bar - (MOST_LOST + 1) * OCTAVE);
+    words kept = {0};
+    EACH(y, 4) EACH(x, 4) {
+        if (x < patch->width && y < patch->height)
+            kept += (words)smaller(larger(sizes[y][x], lowest), bar);
+    }
+    return (ints)((words)bar * (uint32_t)(patch->width * patch->height) - kept);
+}
+
+/* Every output's rounding error follows the largest numbers of its tile. So the tile is spoilt if
+ * outputs are far smaller than those: a few in many columns, or many in one. */
 static TF_TARGET int gather(const float *points, int64_t stride, const tf_patch *given) {
     const tf_patch patch = *given;
     const floats low = splat(patch.low), high = splat(patch.high);
-    floats flaws = {0};
+    floats lost_in_all = {0};
+    ints is_spoilt = {0};
     ONE_STEP_AT_A_TIME
     for (int64_t at = 0; at < patch.columns; at += TF_LANES) {
         floats lines[6][4], in[6], out[4];
+        ints sizes[4][4], largest = {0};
         const floats bias = patch.bias ? load(patch.bias + at) : splat(0);
         const float *from = points + at;
         EACH(y, 6) {
             EACH(x, 6) {
                 in[x] = load(from);
                 STEP_ON(from, stride);
+                /* Each input that is shared among outputs shows in one of these five points, even
+                 * where the filter's taps on it are zero. */
+                if ((y == 1 && (x < 2 || x == 5)) || (x == 1 && (y == 0 || y == 5)))
+                    largest = larger(largest, magnitude(in[x]));
             }
             gather_six(in, lines[y]);
         }
+        largest -= POINT_RANGE * OCTAVE;
         EACH(x, 4) {
             EACH(y, 6) in[y] = lines[y][x];
             gather_six(in, out);
-            flaws = plus(flaws, 0, (out[0] + out[1]) + (out[2] + out[3]));
             EACH(y, 4) {
+                largest = larger(largest, sizes[y][x] = magnitude(out[y]));
                 if (x >= patch.width || y >= patch.height) continue;
                 int64_t place = y * patch.line_stride + x * patch.pixel_stride + at;
                 floats sum = out[y] + bias;
@@ -119,8 +159,13 @@ static TF_TARGET int gather(const float *points, int64_t stride, const tf_patch 
                 store(patch.out + place, clamped(sum, low, high));
             }
         }
+        const ints bar = largest - OUTPUT_RANGE * OCTAVE;
+        const ints lost = octaves_lost(sizes, bar, magnitude(bias), &patch);
+        is_spoilt |= (largest >= NOT_FINITE) | (lost > MOST_LOST * OCTAVE);
+        lost_in_all += at_most(splat(2), __builtin_convertvector(lost, floats) * (1.0f / OCTAVE));
     }
-    return sum_of_lanes(flaws) == 0;
+    return sum_of_lanes(CHOOSE(is_spoilt, splat(TF_INFINITY), lost_in_all)) * 2 <=
+           (float)patch.columns;
 }
 
 const tf_transforms TF_OF_ISA(tf_transforms) = {spread_input, spread_weights, gather};

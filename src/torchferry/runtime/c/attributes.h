@@ -12,7 +12,7 @@
 
 #define TF_UNUSED __attribute__((unused))
 #ifdef __clang__
-#define TF_ARM_WITH(feature) __attribute__((target("+" feature)))
+#define TF_ARM_WITH(feature) __attribute__((target(feature)))
 #else /* gcc's intrinsics also ask for the architecture that brought the feature */
 #define TF_ARM_WITH(feature) __attribute__((target("arch=armv8.2-a+" feature)))
 #endif
