@@ -31,8 +31,9 @@ $(READY): pyproject.toml
 	$(BIN)/python -m pip install -e '.[dev]'
 	touch $@
 
+# TESTS holds options for pytest, as in: make test TESTS='tests/cli -x'
 test: $(READY)
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(TESTS)
 
 conformance: $(READY)
 	$(BIN)/python -m conformance

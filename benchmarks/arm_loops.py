@@ -1,7 +1,6 @@
 """Estimates of the Arm kernels' inner loops, by llvm-mca: python benchmarks/arm_loops.py"""
 
 import re
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -12,7 +11,7 @@ from torchferry.kernels import int8, sliding
 from torchferry.targets import TARGETS
 from torchferry.toolchain.compiler import assembly_of
 
-MCA = shutil.which("llvm-mca-19") or shutil.which("llvm-mca")
+MCA = "llvm-mca-19"  # other versions lack some of the processors, or model them differently
 ARITHMETIC = re.compile(r"\s*(fmla|sdot|smmla|smull2?|smlal2?|sadalp)\s")
 ROUNDS = 200
 

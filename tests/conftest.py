@@ -1,11 +1,11 @@
 import gc
-import os
 import signal
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+pytest_plugins = ["two_runs"]
 collect_ignore = ["zoos"]
 """It needs torchvision; naming the folder on the command line collects it."""
 
@@ -28,20 +28,3 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.fixture(autouse=True)
 def seeded_torch():
     torch.manual_seed(0)
-
-
-def _fail_if_skipped(report):
-    if report.skipped and os.environ.get("TORCHFERRY_NO_SKIPS"):
-        report.outcome = "failed"
-        report.longrepr = f"TORCHFERRY_NO_SKIPS is set, and this was skipped: {report.longrepr}"
-    return report
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
-    return _fail_if_skipped((yield))
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_make_collect_report():
-    return _fail_if_skipped((yield))

@@ -1,7 +1,6 @@
 """Comparison with eager PyTorch, written apart from the product's own."""
 
 import numpy as np
-import pytest
 import torch
 from torch.utils import _pytree as pytree
 
@@ -46,12 +45,9 @@ def compile_and_compare(model, make_args, **options):
 
 def assert_right_on_other_processors(lib):
     """Those whose kernels this machine may never choose."""
-    try:
-        assert lib.verify("linux-arm64").isa == "neon"
-        assert lib.verify("android-armv7").isa == "neon"
-        assert lib.verify("linux-x86_64", cpu="Haswell").isa == "avx2"
-    except torchferry.EmulatorError as error:
-        pytest.skip(str(error))
+    assert lib.verify("linux-arm64").isa == "neon"
+    assert lib.verify("android-armv7").isa == "neon"
+    assert lib.verify("linux-x86_64", cpu="Haswell").isa == "avx2"
 
 
 class Each(torch.nn.ModuleList):

@@ -4,6 +4,7 @@ import json
 import random
 from functools import cache
 
+import needs
 import torch
 from tokenizers import AddedToken, Regex, Tokenizer, models, trainers
 from tokenizers import decoders as de
@@ -228,7 +229,7 @@ def compiled(extension):
 def kind(name):
     """The real tokenizer, its extension and its library."""
     if name in REAL:
-        real = AutoTokenizer.from_pretrained(REAL[name])
+        real = AutoTokenizer.from_pretrained(needs.hub_model(REAL[name]))
     else:
         real = wrapped(TRAINED[name](), TEMPLATES.get(name))
     extension = text.extension(real)

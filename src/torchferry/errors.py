@@ -33,6 +33,10 @@ class EmulatorError(Error):
     """A library for another platform cannot be run on this machine."""
 
 
+class MissingEmulatorError(EmulatorError):
+    """An emulator, or a part of one, is not installed."""
+
+
 def in_brief(error: BaseException, most_lines: int = 6) -> str:
     """Another package's error, which may run to pages, by its type and its start."""
     lines = [line for line in f"{type(error).__name__}: {error}".splitlines() if line.strip()]

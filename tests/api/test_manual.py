@@ -1,11 +1,10 @@
 """The examples in the README and the manual run as written."""
 
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
-import pytest
+import needs
 import torch
 from oracle import assert_matches
 
@@ -36,13 +35,11 @@ def test_the_readme_then_the_c_interface(tmp_path, monkeypatch):
     exec(example("README.md", "python", "torchferry.compile("), names)
     assert len(list(tmp_path.glob("dist/tiny-1.0-py3-none-*.whl"))) == 6
 
-    if not shutil.which("gcc"):
-        pytest.skip("needs gcc: apt-get install gcc")
     Path("app.c").write_text(example("docs/c-abi.md", "c", "classify"))
     # The loader would take any libtiny.so that another test has loaded, so the app gets a process.
     library = names["lib"].build()
     Path("main.c").write_text(MAIN)
-    command = ["gcc", "-Wall", "-Werror", f"-I{C_FOLDER}", "main.c", library]
+    command = [needs.tool("gcc"), "-Wall", "-Werror", f"-I{C_FOLDER}", "main.c", library]
     subprocess.run([*command, f"-Wl,-rpath,{library.parent}", "-o", "app"], check=True)
     features = torch.randn(16)
     scores = subprocess.check_output(["./app"], input=features.numpy().tobytes())
@@ -57,6 +54,7 @@ def test_state_and_named_methods(capsys):
 
 
 def test_back_ends(capsys):
+    needs.xnnpack()
     exec(example("docs/backends.md", "python", "use_backend"), {})
     printed = capsys.readouterr().out
     assert "xnnpack takes " in printed

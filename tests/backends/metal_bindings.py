@@ -3,11 +3,9 @@ carries, and PyObjC's metadata. `make tools` unpacks them; nothing of them is ru
 
 import re
 from functools import cache
-from pathlib import Path
 
-import pytest
+import needs
 
-_FOLDER = Path(__file__).parents[2] / ".tools" / "metal-bindings"
 _BASIC_KINDS = {
     "void": "void",
     "bool": "bool",
@@ -31,9 +29,8 @@ _PARENTS = {"MTLComputeCommandEncoder": "MTLCommandEncoder"}
 
 
 def _read(pattern):
-    paths = sorted(_FOLDER.glob(pattern))
-    if not paths:
-        pytest.skip("the published bindings of Metal are missing; `make tools` fetches them")
+    paths = sorted(needs.fetched("metal-bindings/.ready").parent.glob(pattern))
+    assert paths, pattern
     return "\n".join(path.read_text("utf-8") for path in paths)
 
 

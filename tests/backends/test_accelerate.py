@@ -1,7 +1,6 @@
 """The accelerate back end: the shipped Mach-O in our loader, with OpenBLAS for Accelerate."""
 
-from pathlib import Path
-
+import needs
 import pytest
 import torch
 from backends.layers import compiled, inputs, spoilt, steps_on_backend
@@ -15,18 +14,14 @@ from torchferry.emulate import Call, accelerate
 from torchferry.formats import read_library
 from torchferry.targets import TARGETS
 
-ARM64_PACKAGES = Path(__file__).parents[2] / ".tools" / "arm64"
 SIMULATOR = "ios-sim-x86_64"
 ALL_BUT_DEPTHWISE = 14
 
 
 @pytest.fixture(autouse=True)
 def openblas(monkeypatch):
-    monkeypatch.setenv(accelerate.ROOT_VARIABLE, str(ARM64_PACKAGES))
-    try:
-        accelerate.blas_for("x86_64"), accelerate.blas_for("arm64")
-    except torchferry.EmulatorError:
-        pytest.skip("needs OpenBLAS: apt-get install libopenblas0-pthread, and make tools")
+    monkeypatch.setenv(accelerate.ROOT_VARIABLE, str(needs.fetched("arm64/.ready").parent))
+    needs.openblas("x86_64")
 
 
 @pytest.fixture(scope="module")

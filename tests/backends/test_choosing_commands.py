@@ -5,6 +5,7 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
+import needs
 import pytest
 
 import torchferry
@@ -45,6 +46,7 @@ def test_the_command_for_mac_owners_is_listed_and_checks_both(command):
     for text in listing, (ROOT / "README.md").read_text(), (ROOT / "docs/backends.md").read_text():
         assert backends.APPLE_CHECK in text
 
+    needs.openblas("x86_64")
     printed = command(backends.APPLE_CHECK.removeprefix("torchferry "))
     assert "warning" not in printed.err
     for name in "accelerate", "metal":
@@ -64,6 +66,7 @@ def test_one_failing_back_end_does_not_keep_the_others_from_being_checked(comman
 
 
 def test_bench_compares_back_ends(command):
+    needs.xnnpack()
     line = "bench net.py:make --backend cpu --backend xnnpack --seconds 0 --no-compare"
     first = json.loads(command(f"{line} --json").out)
     (second,) = first["beside"]
@@ -77,6 +80,7 @@ def test_bench_compares_back_ends(command):
 
 
 def test_build_says_where_only_the_cpu_kernels_were_checked(command):
+    needs.xnnpack()
     printed = command("build net.py:make --backend xnnpack --target host --target android-x86_64")
     _, host, android = printed.out.splitlines()
     assert host.endswith("; xnnpack)")

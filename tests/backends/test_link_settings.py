@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import needs
 import pytest
 import torch
 import ziglang
@@ -121,10 +122,8 @@ def test_the_source_builds_for_macos_with_the_systems_headers(apple_library, tmp
 
 def test_a_source_package_built_by_gcc_runs_on_xnnpack(tmp_path, monkeypatch):
     model, x = nn.Linear(7, 5).requires_grad_(False), torch.randn(3, 7)
-    try:
-        lib = torchferry.compile(model, (torch.randn(3, 7),), name="net", backend="xnnpack")
-    except torchferry.BackendError as error:
-        pytest.skip(str(error))
+    needs.xnnpack()
+    lib = torchferry.compile(model, (torch.randn(3, 7),), name="net", backend="xnnpack")
     folder = lib.package("source", out=tmp_path)[0]
     assert "${CMAKE_DL_LIBS}" in (folder / "CMakeLists.txt").read_text()
     # Without XNNPACK the session would not open.

@@ -84,10 +84,7 @@ def test_has_no_tuned_kernel_and_no_intrinsic(lib):
 
 
 def test_is_the_same_c_on_arm(lib):
-    try:
-        assert lib.verify("ios-arm64").isa == "portable"
-    except torchferry.EmulatorError as error:
-        pytest.skip(str(error))
+    assert lib.verify("ios-arm64").isa == "portable"
 
 
 @pytest.mark.parametrize("quantize", ["int8", "int8-blocks", "int4"])
@@ -141,4 +138,4 @@ def test_a_systems_compiler_finds_nothing_to_warn_of(lib, compiler, tmp_path):
     units = [name for name in sources if "reference" in name and name.endswith(".c")]
     assert len(units) == 6
     flags = "-std=gnu11", "-O2", "-Wall", "-Wextra", "-Werror", "-c"
-    subprocess.run([tool(compiler, compiler), *flags, *units], cwd=tmp_path, check=True)
+    subprocess.run([tool(compiler), *flags, *units], cwd=tmp_path, check=True)

@@ -1,5 +1,6 @@
 """Reports claim no more than ran, and give the true reason for a step that stayed on the CPU."""
 
+import needs
 import pytest
 import torch
 from oracle import assert_matches
@@ -9,6 +10,7 @@ from torch.export import Dim
 import torchferry
 from torchferry import FallbackWarning, UsageError
 from torchferry.api.library import Library
+from torchferry.targets import TARGETS
 
 SIMULATOR = "ios-sim-x86_64"
 
@@ -23,6 +25,7 @@ def linear(backend, width=96, most_rows=64):
 
 @pytest.fixture(scope="module")
 def xnnpack():
+    needs.xnnpack()
     return linear("xnnpack")
 
 
@@ -39,6 +42,7 @@ def test_a_back_end_that_these_inputs_gave_no_work_is_not_called_checked(xnnpack
 
 
 def test_float64_is_given_as_the_reason():
+    needs.xnnpack()
     example = (torch.randn(2, 8, dtype=torch.float64),)
     with pytest.warns(FallbackWarning, match=r"takes no step of this model \(it is in float64\)"):
         lib = torchferry.compile(nn.Linear(8, 8).double(), example, backend="xnnpack")
@@ -60,6 +64,8 @@ class Learner(nn.Module):
 
 
 def test_xnnpack_keeps_no_copy_of_weights_that_change_and_says_what_it_leaves():
+    needs.xnnpack()
+
     def inputs():
         return torch.randn(1, 4, 5, 5), torch.randn(8, 16)
 
@@ -79,6 +85,7 @@ def test_a_language_models_check_gives_accelerate_work():
 
 @pytest.mark.filterwarnings("ignore:metal is not on")
 def test_a_long_run_on_the_simulated_gpu_is_announced_by_the_size_of_its_inputs(monkeypatch):
+    needs.runner_or_skip(TARGETS["ios-arm64"])
     lib = linear("metal", 1024, 8192)
 
     def refuse(*_):

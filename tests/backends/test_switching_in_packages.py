@@ -3,6 +3,7 @@
 import json
 import subprocess
 
+import needs
 import pytest
 import torch
 from backends.fickle import NOTICE, Tally, lucky, tally_library, unlucky
@@ -128,7 +129,7 @@ def test_r(lib, tmp_path):
 def test_the_c_example_says_what_ran(lib, tmp_path):
     folder, _ = lib.package("source", out=tmp_path)
     units = [*folder.glob("src/*.c"), "example/main.c"]
-    run("cc", "-I.", "-Iinclude", *units, "-pthread", "-lm", "-o", "app", cwd=folder)
+    run(needs.tool("gcc"), "-I.", "-Iinclude", *units, "-pthread", "-lm", "-o", "app", cwd=folder)
     done = subprocess.run(folder / "app", capture_output=True, text=True, check=True)
     assert done.stderr == "back end: fickle\n"
     assert 'session_use_backend(session, "fickle"' in (folder / "README.md").read_text()

@@ -6,12 +6,13 @@ import os
 import signal
 from pathlib import Path
 
+import needs
 import pytest
 import torch
 from backends.layers import compiled, inputs, spoilt, steps_on_backend
 from llm_models import greedy, tiny
 from oracle import assert_matches
-from packages.source_support import run, tool
+from packages.source_support import run
 from platforms.support import runner_or_skip
 from torch import nn
 
@@ -20,21 +21,21 @@ from torchferry.emulate import Runner
 from torchferry.formats import read_library
 from torchferry.targets import TARGETS
 
-TOOLS = Path(__file__).parents[2] / ".tools"
-BUILDS = {
-    "debian": Path("/usr/lib/x86_64-linux-gnu/libXNNPACK.so"),
-    "executorch": TOOLS / "executorch/executorch/lib/libexecutorch_backend_xnnpack.so",
-}
 PRODUCTS_WITH_ONE_MATRIX = 14
-if not BUILDS["debian"].exists():
-    pytest.skip("needs XNNPACK: apt-get install libxnnpack-dev", allow_module_level=True)
+EXECUTORCH_LIBRARY = "libexecutorch_backend_xnnpack.so"
+pytestmark = pytest.mark.usefixtures("debians")
 
 
-@pytest.fixture(params=BUILDS)
-def build(request):
-    if not BUILDS[request.param].exists():
-        pytest.skip("needs the executorch wheel: make tools")
-    return BUILDS[request.param]
+@pytest.fixture(scope="module")
+def debians():
+    return needs.xnnpack()
+
+
+@pytest.fixture(params=["debian", "executorch"])
+def build(request, debians):
+    if request.param == "debian":
+        return debians
+    return needs.fetched("executorch/.ready").parent / "executorch/lib" / EXECUTORCH_LIBRARY
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +52,9 @@ def language_model():
 def faulty(fault, folder):
     source, out = Path(__file__).with_name("faulty_xnnpack.c"), folder / f"{fault}.so"
     linked = ("-Wl,--no-as-needed", "-lXNNPACK", "-ldl")
-    run(tool("gcc"), "-shared", "-fPIC", f"-D{fault}", source, *linked, "-o", out)
+    packages = "libxnnpack-dev libpthreadpool-dev"
+    gcc = needs.compiler("gcc", *linked, header="xnnpack.h", packages=packages)
+    run(gcc, "-shared", "-fPIC", f"-D{fault}", source, *linked, "-o", out)
     return out
 
 
@@ -139,7 +142,7 @@ def test_an_incompatible_library_is_refused(layers, tmp_path, fault, message):
 def test_a_file_that_is_not_xnnpack_is_refused_and_the_session_lives_on(layers, tmp_path):
     model, lib = layers
     (tmp_path / "text.so").write_text("not a library\n" * 100)
-    (tmp_path / "cut.so").write_bytes(BUILDS["debian"].read_bytes()[:100_000])
+    (tmp_path / "cut.so").write_bytes(needs.xnnpack().read_bytes()[:100_000])
     (tmp_path / "empty.so").touch()
     os.mkfifo(tmp_path / "pipe.so")
     reasons = {
@@ -163,7 +166,7 @@ def test_the_variable_names_the_library_unless_the_caller_does(layers, monkeypat
     monkeypatch.setenv("TORCHFERRY_XNNPACK", "/absent/libXNNPACK.so")
     with pytest.raises(torchferry.BackendError, match=r"/absent/.*TORCHFERRY_XNNPACK names"):
         layers[1].session()
-    assert layers[1].session(backend_library=BUILDS["debian"]).backend == "xnnpack"
+    assert layers[1].session(backend_library=needs.xnnpack()).backend == "xnnpack"
 
 
 @pytest.mark.filterwarnings("ignore::torchferry.FallbackWarning")
@@ -196,9 +199,7 @@ def test_a_language_model_keeps_its_tokens_across_a_switch(build, language_model
 
 
 def test_an_android_build_runs_on_debians_xnnpack_for_arm64(monkeypatch):
-    folder = TOOLS / "arm64/usr/lib/aarch64-linux-gnu"
-    if not (folder / "libXNNPACK.so.0").exists():
-        pytest.skip("needs Debian's packages for arm64: make tools")
+    folder = needs.fetched("arm64/.ready").parent / "usr/lib/aarch64-linux-gnu"
     runner_or_skip(TARGETS["android-arm64"])
     # Unpacked and not installed, it finds its own dependencies only in this way.
     monkeypatch.setattr(Runner, "_environment", lambda _: {"LD_LIBRARY_PATH": f".:{folder}"})

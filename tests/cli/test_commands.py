@@ -6,15 +6,16 @@ import sys
 import zipfile
 from pathlib import Path
 
+import needs
 import numpy as np
 import pytest
 import torch
 import transformers
 
-from torchferry import emulate, targets
+from torchferry import targets
 from torchferry.api.library import Library
 from torchferry.cli.app import run_command
-from torchferry.errors import EmulatorError, MismatchError
+from torchferry.errors import MismatchError
 from torchferry.ir.scalar import apply, load
 from torchferry.lower.table import LOWERINGS
 
@@ -57,10 +58,7 @@ def torchferry(tmp_path, monkeypatch, capsys):
 
 @pytest.fixture
 def arm_emulator():
-    try:
-        emulate.runner(targets.TARGETS["ios-arm64"])
-    except EmulatorError as error:
-        pytest.skip(str(error))
+    needs.runner_or_skip(targets.TARGETS["ios-arm64"], "cortex-a72")
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,7 @@ import sys
 from contextlib import suppress
 from importlib import metadata
 
+import needs
 import pytest
 
 from torchferry.targets import TARGETS
@@ -54,6 +55,8 @@ def test_information_needs_no_torch(arguments, expected, tmp_path):
     ],
 )
 def test_options_are_checked_before_the_slow_work(arguments, expected, tmp_path):
+    if "--cpu" in arguments:
+        needs.runner_or_skip(TARGETS["ios-arm64"])
     result = run_without_torch(tmp_path, arguments[0], "hf:any/model", *arguments[1:])
     assert result.returncode == 2, result.stderr
     assert expected in result.stderr

@@ -4,6 +4,7 @@ from itertools import chain, product
 from pathlib import Path
 
 import ml_dtypes
+import needs
 import numpy as np
 import pytest
 import torch
@@ -171,7 +172,7 @@ def test_every_kernel_agrees(lib, target, cpu, isa, fuses):
     rows[9, 40], rows[10, 200] = torch.nan, -torch.inf
     inputs = [inputs_of(x) for x in (*rows[:11, None], rows[:2], rows[:7], rows)]
     calls = [emulate.Call("forward", [x.numpy(), ids.numpy()]) for x, ids in inputs]
-    result = emulate.runner(TARGETS[target], cpu).run(lib.build(target), "x", calls)
+    result = needs.runner_or_skip(TARGETS[target], cpu).run(lib.build(target), "x", calls)
     assert result.isa == isa
     is_same = fuses == (lib.session().isa != "portable")
     for own, outputs in zip(inputs, result.outputs, strict=True):
@@ -196,6 +197,9 @@ SANITIZED = "-O0 -fsanitize=address,undefined -fno-sanitize-recover=all"
     ],
 )
 def test_kernels_from_other_compilers(lib, compiler, flags, kernels, tmp_path):
+    runner = needs.sanitized("address,undefined") if flags == SANITIZED else ()
+    if "aarch64" in compiler:
+        runner = [tool("qemu-aarch64")]
     kernels = [lib.session().isa if name == "here" else name for name in kernels]
     for name, text in lib.sources.items():
         (tmp_path / name).write_text(text)
@@ -205,8 +209,6 @@ def test_kernels_from_other_compilers(lib, compiler, flags, kernels, tmp_path):
     run(tool(compiler), *flags.split(), "-I.", *units, "-lm", "-o", "app", cwd=tmp_path)
     shapes = [(1, 16, 1), (1, 70, 16 * 67 + 1), (2, 32, 16), (7, 97, 39), (35, 33, 200)]
     cases = [(threads, bits, *shape) for threads, bits, shape in product((1, 3), (4, 8), shapes)]
-    # Older sanitizers fail at random under the wide address randomisation of newer kernels.
-    runner = [tool("qemu-aarch64", "qemu-user")] if "aarch64" in compiler else ["setarch", "-R"]
     counts = run(*runner, tmp_path / "app", *chain(*cases)).split()
     assert list(map(int, counts)) == [rows * columns for *_, rows, _, columns in cases]
 

@@ -1,12 +1,11 @@
 """A slice of PyTorch's operator tests, and proof that the run can fail. See `make conformance`."""
 
 import faults
+import needs
 import pytest
 
 from conformance import report, workers
 from conformance.outcomes import LEAST_PASSING, OPERATORS, Outcome, Settings, Verdict
-from torchferry import emulate
-from torchferry.errors import EmulatorError
 from torchferry.targets import TARGETS
 
 HERE = """
@@ -34,10 +33,7 @@ def test_slice():
 
 
 def test_slice_on_arm():
-    try:
-        emulate.runner(TARGETS["linux-arm64"])
-    except EmulatorError as error:
-        pytest.skip(str(error))
+    needs.runner_or_skip(TARGETS["linux-arm64"])
     _assert_pass(ON_ARM.split(), Settings(target="linux-arm64", samples=3))
 
 

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import arm_loops
+import needs
 import pytest
 import torch
 import torch.nn.functional as F
@@ -75,8 +76,7 @@ def test_the_32_bit_tile_is_neon_and_stays_in_registers():
 
 @pytest.mark.parametrize("loop", arm_loops.LOOPS, ids=lambda loop: loop.function)
 def test_arm_inner_loops_by_a_model_of_the_processor(loop):
-    if not arm_loops.MCA:
-        pytest.skip("needs llvm-mca: apt-get install llvm-19")
+    needs.tool(arm_loops.MCA)
     lines, processor = arm_loops.instructions(loop), loop.processors[0]
     assert not [line for line in lines if re.search("Spill|Reload", line)]
     if loop.is_bound_by_arithmetic:

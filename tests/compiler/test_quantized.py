@@ -1,5 +1,6 @@
 """int8 and f16 weights: every kernel against plain arithmetic, and against the others."""
 
+import needs
 import numpy as np
 import pytest
 import torch
@@ -71,7 +72,7 @@ def test_every_kernel_gives_the_same_bits(extremes, target, cpu, isa):
     rows = torch.cat([extreme_rows(), torch.randn(9, 515)])
     inputs = [rows[:count] for count in (1, 2, 3, 4, 5, 6, 16)] + [rows[4:].flip(0)]
     calls = [emulate.Call("forward", [x.numpy()]) for x in inputs]
-    result = emulate.runner(TARGETS[target], cpu).run(extremes.build(target), "x", calls)
+    result = needs.runner_or_skip(TARGETS[target], cpu).run(extremes.build(target), "x", calls)
     assert result.isa == isa
     for x, (got,) in zip(inputs, result.outputs, strict=True):
         np.testing.assert_array_equal(got, extremes(x).numpy())

@@ -10,6 +10,8 @@ import zipfile
 from functools import cache
 from pathlib import Path
 
+from needs import tool
+
 from torchferry.doctor import Options, examine
 from torchferry.targets import TARGETS
 from torchferry.toolchain import zig
@@ -63,7 +65,7 @@ def _link_macho(target, folder, name, exports, arguments):
     version = ["-platform_version", platform, ".".join(map(str, target.minimum_os)), "18.0"]
     is_library = not {"-execute", "-bundle"} & set(arguments)
     command = [
-        *("ld64.lld-19", "--threads=1", "-arch", target.arch, "-o", "out"),
+        *(tool("ld64.lld-19"), "--threads=1", "-arch", target.arch, "-o", "out"),
         *(version if "-platform_version" not in arguments else ()),
         *(("-dylib", "-install_name", name) if is_library else ()),
         *(("-headerpad", "400") if "-headerpad" not in arguments else ()),
@@ -98,7 +100,7 @@ def universal(*parts):
         files = folder_of(Path(scratch), dict(enumerate(parts)))
         inputs = [str(index) for index in range(len(parts))]
         subprocess.run(
-            ["llvm-lipo-19", "-create", *inputs, "-output", "fat"], cwd=files, check=True
+            [tool("llvm-lipo-19"), "-create", *inputs, "-output", "fat"], cwd=files, check=True
         )
         return (files / "fat").read_bytes()
 

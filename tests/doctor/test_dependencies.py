@@ -18,6 +18,7 @@ from doctor.samples import (
     wheel_of,
     zip_of,
 )
+from needs import tool
 
 from torchferry.doctor import Options, examine, systems
 
@@ -190,7 +191,7 @@ def test_links_are_followed_on_disk_and_in_archives(tmp_path):
     assert not findings(folder)
     assert not findings(folder / "top.so")
     subprocess.run(
-        ["cmake", "-E", "tar", "cf", "../a.zip", "--format=zip", "."], cwd=folder, check=True
+        [tool("cmake"), "-E", "tar", "cf", "../a.zip", "--format=zip", "."], cwd=folder, check=True
     )
     assert not findings(tmp_path / "a.zip")
     (folder / "libs/libleaf.so").unlink()

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import sysconfig
 
+import needs
 import pytest
 
 from torchferry.cli.app import run_command
@@ -18,7 +19,13 @@ VERSION = sysconfig.get_python_version()
 
 
 @pytest.fixture
-def record(tmp_path, monkeypatch):
+def gcc():
+    include = f"-I{sysconfig.get_path('include')}"
+    needs.compiler("gcc", include, header="Python.h", packages="python3-dev")
+
+
+@pytest.fixture
+def record(gcc, tmp_path, monkeypatch):
     """Makes each Python that starts from now on believe that it was built so."""
     for name in ("CC", "CFLAGS", "CPPFLAGS", "LDFLAGS", "LDSHARED"):
         monkeypatch.delenv(name, raising=False)
@@ -56,7 +63,8 @@ def follow(finding, monkeypatch):
         monkeypatch.setenv(*setting.split("=", 1))
 
 
-def test_this_python_can_build(capsys):
+def test_this_python_can_build(gcc, capsys):
+    needs.tool(shlex.split(sysconfig.get_config_var("CC"))[0])
     assert run_command(["doctor", "--env", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["environment"]["version"] == VERSION
 

@@ -1,10 +1,10 @@
 """The procedures as docs/procedures.md gives them: on other targets, and under sanitizers."""
 
 import os
-import platform
 import subprocess
 from pathlib import Path
 
+import needs
 import numpy as np
 import pytest
 import torch
@@ -78,7 +78,9 @@ def units(linear_library, tmp_path_factory):
     (folder / "embedded.c").write_text(definition)
     watched = {path for name in WATCHED for path in folder.glob(name)}
     subprocess.run(
-        ["gcc", *FLAGS.split(), "-c", *{*folder.glob("*.c")} - watched], cwd=folder, check=True
+        [needs.tool("gcc"), *FLAGS.split(), "-c", *{*folder.glob("*.c")} - watched],
+        cwd=folder,
+        check=True,
     )
     driver = Path(emulate.__file__).parent / "c"
     own = driver / "driver.c", HERE / "linked_driver.c", HERE.parent / "runtime" / "exact_memory.c"
@@ -87,6 +89,7 @@ def units(linear_library, tmp_path_factory):
 
 @pytest.mark.parametrize("sanitizers", ["address,undefined", "thread"])
 def test_built_by_gcc_under_sanitizers(linear_library, session, units, sanitizers, tmp_path):
+    launcher = needs.sanitized(sanitizers)
     wraps = "-Wl,--wrap=tf_os_allocate,--wrap=tf_os_release"
     command = ["gcc", *FLAGS.split(), f"-fsanitize={sanitizers}", *units, wraps, "-lm"]
     subprocess.run([*command, "-o", "driver"], cwd=tmp_path, check=True)
@@ -94,7 +97,7 @@ def test_built_by_gcc_under_sanitizers(linear_library, session, units, sanitizer
     calls = [*SHORT_CALLS, nuts(70, 10, 0), nuts(70, 10, 1)]
     counts = {one["name"]: len(one["outputs"]) for one in linear_library.signature["procedures"]}
     (tmp_path / "request").write_bytes(protocol.session_request("", "", "", 2, calls, counts))
-    command = ["setarch", platform.machine(), "-R", "./driver"]
+    command = [*launcher, "./driver"]
     options = {**os.environ, "ASAN_OPTIONS": "detect_leaks=0"}  # the driver keeps its tables
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=300, env=options)
     assert (result.returncode, result.stderr.decode()) == (0, "")

@@ -9,6 +9,7 @@ import sysconfig
 import venv
 from pathlib import Path
 
+import needs
 import pytest
 
 from torchferry import targets
@@ -45,8 +46,8 @@ def install_in_new_environment(folder, requirement):
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
     """What a commit of the working tree would hold, so that an ignored file is missed."""
-    if not shutil.which("git"):
-        pytest.skip("git is not installed: apt install git")
+    needs.tool("git")
+    needs.package_index("hatchling")
     copy = tmp_path_factory.mktemp("repository")
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, copy)

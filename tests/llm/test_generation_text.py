@@ -1,11 +1,11 @@
 """Streaming, stop sequences and chats, on a model whose words the test dictates."""
 
-import platform
 import re
 import subprocess
 from functools import cache
 from pathlib import Path
 
+import needs
 import pytest
 import torch
 from hypothesis import given, settings
@@ -206,6 +206,7 @@ def test_bad_input_leaves_a_generation_going(one, method, prompt, options, messa
 
 def test_the_manuals_c_example_under_sanitizers(one, tmp_path):
     """Unscripted, all tokens are as likely, so the text is full of broken characters."""
+    launcher = needs.sanitized("address,undefined")
     (example,) = re.findall(r"(?s)```c\n(.*?)```", (TESTS.parent / "docs/llm.md").read_text())
     for name, source in one.lib.sources.items():
         (tmp_path / name).write_text(source)
@@ -217,7 +218,7 @@ def test_the_manuals_c_example_under_sanitizers(one, tmp_path):
     run(tool("gcc"), *flags.split(), "-I.", *units, wraps, "-lm", "-o", "app", cwd=tmp_path)
 
     prompts = [b"the", b"", b"\xff", "\u6e2f".encode() * 30, b"the"]
-    command = ["setarch", platform.machine(), "-R", tmp_path / "app", one.lib.weights_file]
+    command = [*launcher, tmp_path / "app", one.lib.weights_file]
     printed = subprocess.check_output([*command, *prompts], timeout=300).split(b"\xff")[:-1]
     options = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "repetition_penalty": 1.1}
     short, cut = (one.lib.session().generate(prompts[at], 24, seed=7, **options) for at in (0, 3))

@@ -2,6 +2,7 @@
 
 import functools
 
+import needs
 import pytest
 import torch
 import transformers
@@ -16,7 +17,7 @@ PROMPT = "Naïve café owners in Zürich say that the best way to cross a lake i
 
 @functools.cache
 def compiled(identifier):
-    lib = torchferry.compile_llm(f"hf:{identifier}")
+    lib = torchferry.compile_llm(f"hf:{needs.hub_model(identifier)}")
     model = transformers.AutoModelForCausalLM.from_pretrained(identifier, dtype=torch.float32)
     return lib, model, transformers.AutoTokenizer.from_pretrained(identifier)
 

@@ -3,6 +3,7 @@
 The photograph is scikit-image's "chelsea", a cat by Stefan van der Walt (CC0).
 """
 
+import needs
 import pytest
 import torch
 import torch.nn.functional as F
@@ -30,7 +31,7 @@ def photograph(mean, deviation):
 )
 @torch.no_grad()
 def test_pretrained_classifiers(identifier, mean, deviation, storage):
-    lib = torchferry.compile(f"hf:{identifier}")
+    lib = torchferry.compile(f"hf:{needs.hub_model(identifier)}")
     model = transformers.AutoModelForImageClassification.from_pretrained(identifier).eval()
     session, cat = lib.session(threads=2), photograph(mean, deviation)
     for pixels in (torch.randn(1, 3, 224, 224), cat):
@@ -60,7 +61,7 @@ def test_mobilenet_v2():
 @torch.no_grad()
 def test_minilm_at_any_length_with_padding():
     identifier = "sentence-transformers/all-MiniLM-L6-v2"
-    session = torchferry.compile(f"hf:{identifier}").session(threads=2)
+    session = torchferry.compile(f"hf:{needs.hub_model(identifier)}").session(threads=2)
     model = transformers.AutoModel.from_pretrained(identifier).eval()
     for length in (1, 2, 3, 15, 16, 17, 47, 49, 128, 205, 511, 512):
         ids = torch.randint(0, 30522, (1, length))

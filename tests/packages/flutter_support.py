@@ -2,22 +2,19 @@
 
 import json
 import os
-import shutil
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import pytest
+import needs
 
 REPOSITORY = Path(__file__).parents[2]
 PROGRAMS = Path(__file__).parent / "flutter"
 
 
 def dart(*arguments: object, cwd: Path, check: bool = True, **options: Any):
-    program = shutil.which("dart", path=REPOSITORY / ".tools/dart/bin") or shutil.which("dart")
-    if not program:
-        pytest.skip("Dart is not installed: run `make tools`")
+    program = needs.fetched("dart/version").with_name("bin") / "dart"
     done = subprocess.run(
         [program, *map(str, arguments)],
         cwd=cwd,

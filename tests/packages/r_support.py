@@ -2,16 +2,14 @@
 
 import json
 import os
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-import pytest
+import needs
 import torch
 
-TOOLS = Path(__file__).parents[2] / ".tools"
 # Sent by columns, so that R's own `array` decides which element is where.
 _PRELUDE = """
 options(warn = 2)
@@ -29,9 +27,7 @@ refusal_of <- function(call) {
 
 def r(*arguments: object, library: Path, cwd: Path | None = None, **variables: str) -> str:
     """Run R with the packages of `library`, and no repository but an empty local one."""
-    program = shutil.which("R", path=f"{TOOLS / 'r' / 'bin'}{os.pathsep}{os.environ['PATH']}")
-    if not program:
-        pytest.skip("needs R and a C compiler: apt-get install r-base-core r-base-dev")
+    program = needs.r_with_headers()
     with tempfile.TemporaryDirectory() as scratch:
         home = Path(scratch)
         (home / "src" / "contrib").mkdir(parents=True)

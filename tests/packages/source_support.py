@@ -9,19 +9,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pytest
+from needs import tool
 
 from torchferry.codegen.literals import c_string
 from torchferry.halves import as_array
 
 STRICT = "-Wall -Wextra -Werror"
-
-
-def tool(name: str, package: str | None = None) -> str:
-    path = shutil.which(name)
-    if not path:
-        pytest.skip(f"{name} is not installed: apt install {package or name}")
-    return path
 
 
 def attempt(*command: object, **options: Any) -> subprocess.CompletedProcess[str]:

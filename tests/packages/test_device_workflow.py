@@ -10,6 +10,7 @@ import sys
 import tarfile
 from pathlib import Path
 
+import needs
 import pytest
 from wheels.support import REPOSITORY, run
 
@@ -36,11 +37,7 @@ def install(built, destination, *options):
 
 
 def test_actionlint_accepts_the_workflow():
-    local = REPOSITORY / ".tools" / "actionlint" / "bin"
-    actionlint = shutil.which("actionlint", path=local) or shutil.which("actionlint")
-    if actionlint is None:
-        pytest.skip("actionlint is not installed: run `make tools`")
-    run(actionlint, WORKFLOW)
+    run(needs.fetched("actionlint/bin/actionlint"), WORKFLOW)
 
 
 def test_the_workflow_calls_our_scripts_and_installs_wheels_that_it_builds():
@@ -79,8 +76,8 @@ def test_a_phones_wheels_are_installed_from_another_system(built, tmp_path):
 
 
 def test_a_download_is_unpacked_only_if_its_hash_is_right(tmp_path):
-    if not (shutil.which("curl") and shutil.which("shasum")):
-        pytest.skip("needs curl and shasum: apt-get install curl perl")
+    for name in "curl", "shasum", "tar", "gzip":
+        needs.tool(name)
     archive = tmp_path / "served.tar.gz"
     with tarfile.open(archive, "w:gz") as tar:
         tar.add(WORKFLOW, "testbed")

@@ -2,10 +2,10 @@
 
 import json
 import re
-import shutil
 import sys
 from pathlib import Path
 
+import needs
 import pytest
 import torch
 import ziglang
@@ -98,13 +98,16 @@ def test_a_system_has_one_file_name(package):
 
 @pytest.mark.parametrize("slices", ["ios-arm64", "ios-sim-*", "macos-*"])
 def test_the_entry_point_survives_what_flutter_does_to_a_release(package, slices, tmp_path):
-    if not shutil.which("llvm-lipo-19"):
-        pytest.skip("LLVM is not installed: apt install llvm-19")
     libraries, merged = list(package.glob(f"native/{slices}/*")), tmp_path / "tiny_torchferry"
-    run("llvm-lipo-19", "-create", "-output", merged, *libraries)
-    run("llvm-strip-19", "-x", "-S", merged)
-    run("llvm-install-name-tool-19", "-id", f"@rpath/{merged.name}.framework/{merged.name}", merged)
-    exports = run("llvm-objdump-19", "--macho", "--exports-trie", "--arch=all", merged)
+    run(needs.tool("llvm-lipo-19"), "-create", "-output", merged, *libraries)
+    run(needs.tool("llvm-strip-19"), "-x", "-S", merged)
+    run(
+        needs.tool("llvm-install-name-tool-19"),
+        "-id",
+        f"@rpath/{merged.name}.framework/{merged.name}",
+        merged,
+    )
+    exports = run(needs.tool("llvm-objdump-19"), "--macho", "--exports-trie", "--arch=all", merged)
     assert exports.count(" _tiny_api") == len(libraries)
 
 

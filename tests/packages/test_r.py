@@ -6,6 +6,7 @@ import platform
 import shutil
 import tarfile
 
+import needs
 import pytest
 import torch
 import torch.nn.functional as F
@@ -111,10 +112,9 @@ def checked(kit_library, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def library(checked, plain_library, tmp_path_factory):
-    """The second package comes from its tarball, in an ASCII locale, and by clang if it is here."""
+    """The second package comes from its tarball, in an ASCII locale, and is built by clang."""
     out = tmp_path_factory.mktemp("plain")
-    compiler = shutil.which("clang-19") or shutil.which("clang")
-    (out / "Makevars").write_text(f"CC = {compiler}\n" if compiler else "")
+    (out / "Makevars").write_text(f"CC = {needs.tool('clang-19')}\n")
     tarball = plain_library.package("r", out=out, version="2.1-3")[1]
     install([tarball], out / "library", R_MAKEVARS_USER=str(out / "Makevars"), LC_ALL="C")
     return shutil.copytree(checked / "tool.kit", out / "library" / "tool.kit").parent
@@ -454,8 +454,7 @@ def test_the_tarball_is_the_folder_and_is_reproducible(plain_library, tmp_path, 
 @pytest.mark.parametrize("makevars", ["Makevars", "Makevars.win"])
 def test_an_update_that_changes_only_headers_keeps_no_object(plain_library, tmp_path, makevars):
     """As when git brings a new build into a folder that R has installed from."""
-    if not shutil.which("make"):
-        pytest.skip("apt-get install make")
+    needs.tool("make")
     sources = plain_library.package("r", out=tmp_path)[0] / "src"
     objects = [path.with_suffix(".o").name for path in sources.glob("*.c")]
     for name in objects:
@@ -475,8 +474,7 @@ def test_an_update_that_changes_only_headers_keeps_no_object(plain_library, tmp_
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang-19"])
 def test_on_windows_only_gcc_has_its_vector_moves_mended(plain_library, tmp_path, compiler):
-    if not (shutil.which("make") and shutil.which(compiler)):
-        pytest.skip(f"apt-get install make {compiler}")
+    needs.tool("make"), needs.tool(compiler)
     folder, _ = plain_library.package("r", out=tmp_path)
     settings = f"CC={compiler}", "ALL_CFLAGS=-O2", "SHLIB=model_avx2.o"
     flags = run_command("make", "-n", "-f", "Makevars.win", *settings, cwd=folder / "src").split()

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import needs
 import numpy as np
 import pytest
 import torch
@@ -110,18 +111,19 @@ def test_labels_and_the_description_stay_text(folders, app):
 def test_every_symbol_of_a_static_library_carries_the_models_name(folders, app):
     run_c("int main(void) {}", folders, app)
     archive = app / "build/toolbox-source/libtoolbox_torchferry.a"
-    listing = run(tool("nm", "binutils"), "--extern-only", "--defined-only", "-j", archive).split()
+    listing = run(tool("nm"), "--extern-only", "--defined-only", "-j", archive).split()
     assert {name for name in listing if not name.startswith("toolbox_tf_")} == {"toolbox_api"}
 
 
 def test_a_shared_library_is_installed_and_found_from_cpp(folders, tmp_path):
     """The project's fast maths and link-time optimisation must not reach the model."""
+    needs.compiler("gcc", "-flto")
     settings = "-Dm_SHARED=ON", "-DCMAKE_BUILD_TYPE=Release", "-DCMAKE_C_FLAGS_RELEASE=-Ofast -flto"
     build = cmake_build(folders[1], tmp_path / "build", *settings)
     run("cmake", "--install", build, "--prefix", tmp_path / "first place")
     prefix = (tmp_path / "first place").rename(tmp_path / "moved")
     (library,) = prefix.glob("lib*/libm_torchferry.so")
-    assert run(tool("nm", "binutils"), "-D", "--defined-only", "-j", library).split() == ["m_api"]
+    assert run(tool("nm"), "-D", "--defined-only", "-j", library).split() == ["m_api"]
 
     weights = prefix / "share/m_torchferry/m.weights"
     shape, numbers = printed_numbers(run(build / "m_example", weights))
@@ -167,10 +169,11 @@ def test_other_weights_change_the_unit_that_embeds_them(tmp_path):
 
 
 def test_damaged_weights_stop_the_build(folders, tmp_path):
+    compiler = f"-DCMAKE_C_COMPILER={tool('gcc')}"
     folder = shutil.copytree(folders[0], tmp_path / "copy")
     weights = folder / "toolbox.weights"
     weights.write_bytes(weights.read_bytes()[:-1])
-    done = attempt(tool("cmake"), "-S", folder, "-B", tmp_path / "build")
+    done = attempt(tool("cmake"), "-S", folder, "-B", tmp_path / "build", compiler)
     assert done.returncode != 0
     assert "toolbox.weights is not the file" in done.stderr
 

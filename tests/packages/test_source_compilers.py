@@ -139,14 +139,14 @@ def test_gcc_builds_arms_optional_instructions(packaged, tmp_path):
         (libraries, folders[1:], calls[-1:]),
         tmp_path,
         *STATIC_CROSS_BUILD,
-        compiler=tool("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu libc6-dev-arm64-cross"),
-        emulator=[tool("qemu-aarch64", "qemu-user")],
+        compiler=tool("aarch64-linux-gnu-gcc"),
+        emulator=[tool("qemu-aarch64")],
     )
     assert results[0].isa == "i8mm"
 
 
 def test_a_platform_that_is_no_target(packaged, tmp_path):
-    qemu = tool("qemu-riscv64", "qemu-user")
+    qemu = tool("qemu-riscv64")
     compiler = tmp_path / "riscv-cc"
     zig = shlex.join([sys.executable, "-m", "ziglang"])
     compiler.write_text(f'#!/bin/sh\nexec {zig} cc -target riscv64-linux-musl "$@"\n')

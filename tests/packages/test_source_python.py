@@ -10,6 +10,7 @@ import tarfile
 import zipfile
 
 import jinja2
+import needs
 import pytest
 import torch
 import yaml
@@ -49,6 +50,7 @@ def packages(libraries, tmp_path_factory):
 def built_wheels(packages, tmp_path_factory):
     out = tmp_path_factory.mktemp("wheels")
     tool("cmake")
+    needs.package_index("scikit-build-core")
     environment = os.environ | {"CC": tool("gcc"), "CMAKE_BUILD_PARALLEL_LEVEL": "2"}
     pip = sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", out
     run(*pip, *(sdist for _, sdist in packages), env=environment)

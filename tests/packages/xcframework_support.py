@@ -1,14 +1,13 @@
 """Does with an XCFramework what Xcode would, with LLVM's tools, and runs the result."""
 
 import plistlib
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+import needs
 import numpy as np
-import pytest
 from platforms.support import IDLE_SESSION, runner_or_skip
 
 from torchferry.emulate import Call
@@ -20,9 +19,7 @@ PROGRAMS = Path(__file__).with_name("xcframework")
 
 def llvm(tool: str, *arguments: object) -> str:
     """The tool's output. A warning is a failure."""
-    program = shutil.which(f"{tool}-19")
-    if program is None:
-        pytest.skip(f"needs {tool}: apt-get install clang-19 lld-19 llvm-19")
+    program = needs.tool(f"{tool}-19")
     done = subprocess.run([program, *map(str, arguments)], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return done.stdout

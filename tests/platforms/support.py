@@ -3,12 +3,10 @@
 from pathlib import Path
 
 import numpy as np
-import pytest
+from needs import runner_or_skip as runner_or_skip
 
-from torchferry.emulate import Runner, runner
-from torchferry.errors import EmulatorError
 from torchferry.runtime import c_sources
-from torchferry.targets import TARGETS, Target
+from torchferry.targets import TARGETS
 from torchferry.toolchain import build_library
 
 ONE_PER_FORMAT = ["ios-arm64", "android-x86_64", "windows-x86_64"]
@@ -39,10 +37,3 @@ def build_probe(target_name: str, folder: Path, **more_sources: str) -> Path:
     library = folder / target.library_file("probe")
     build_library("probe", sources, target, library, weights)
     return library
-
-
-def runner_or_skip(target: Target, cpu: str | None = None) -> Runner:
-    try:
-        return runner(target, cpu)
-    except EmulatorError as error:
-        pytest.skip(str(error))

@@ -1,10 +1,9 @@
 """The runtime, the kernels and generated code, built by gcc under each sanitizer."""
 
-import platform
-import shutil
 import subprocess
 from pathlib import Path
 
+import needs
 import pytest
 import torch
 import torch.nn.functional as F
@@ -66,8 +65,7 @@ def compiled(quantize):
     [("address,undefined", None), ("thread", None), ("address,undefined", "int8")],
 )
 def test_under_sanitizers(sanitizers, quantize, tmp_path):
-    if not shutil.which("gcc") or platform.system() != "Linux":
-        pytest.skip("needs gcc on Linux: apt-get install gcc")
+    launcher = needs.sanitized(sanitizers)
     lib, expected = compiled(quantize)
     for kernel in ["int8 convolution"] if quantize else ["Winograd", "chain"]:
         assert kernel in lib.explain()
@@ -77,8 +75,7 @@ def test_under_sanitizers(sanitizers, quantize, tmp_path):
     wraps = "-Wl,--wrap=tf_os_allocate,--wrap=tf_os_release"
     command = ["gcc", *FLAGS.split(), f"-fsanitize={sanitizers}", "-I.", *units, wraps, "-lm"]
     subprocess.run([*command, "-o", "exercise"], cwd=tmp_path, check=True)
-    # Older sanitizers fail at random under the wide address randomisation of newer kernels.
-    command = ["setarch", platform.machine(), "-R", tmp_path / "exercise", lib.weights_file]
+    command = [*launcher, tmp_path / "exercise", lib.weights_file]
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert (result.returncode, result.stderr) == (0, "")
     got = torch.tensor([float(line) for line in result.stdout.split()])

@@ -1,6 +1,5 @@
 """Compiled tokenizers against Hugging Face's. One file, so that the libraries are shared."""
 
-import platform
 import random
 import re
 import struct
@@ -8,6 +7,7 @@ import subprocess
 from functools import partial
 from pathlib import Path
 
+import needs
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -204,6 +204,7 @@ def test_chats_that_a_template_cannot_take(name, messages, complaint):
 
 def test_under_sanitizers(tmp_path):
     """Between them, these two take every stage."""
+    launcher = needs.sanitized("address,undefined")
     for name in ("qwen2", "phi3"):
         real, extension, _ = kind(name)
         sources = translation_of(extension).sources
@@ -217,7 +218,7 @@ def test_under_sanitizers(tmp_path):
             subprocess.run([*GCC, "-I.", "-c", *units], cwd=tmp_path, check=True)
         objects = [*tmp_path.glob("*.o"), "model_text.c", "-Wl,--gc-sections"]
         subprocess.run([*GCC, *objects, "-o", name], cwd=tmp_path, check=True)
-        command = ["setarch", platform.machine(), "-R", tmp_path / name]
+        command = [*launcher, tmp_path / name]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
             run = partial(ask, server)
             text.check(real, extension, run)

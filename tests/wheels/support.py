@@ -7,8 +7,8 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+import needs
 import numpy as np
-import pytest
 import torch
 
 REPOSITORY = Path(__file__).parents[2]
@@ -68,10 +68,7 @@ def unpack(wheel: Path, folder: Path) -> Path:
 
 
 def interpreter(version: str) -> Path:
-    python = REPOSITORY / ".tools" / f"python{version}" / "bin" / "python"
-    if not python.exists():
-        pytest.skip(f"Python {version} is not installed: run `make tools`")
-    return python
+    return needs.fetched(f"python{version}/bin/python")
 
 
 def run(*command: object, **options: Any) -> str:

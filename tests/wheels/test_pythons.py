@@ -3,12 +3,12 @@
 import shlex
 import sys
 
+import needs
 import pytest
 import torch
 from platforms.support import runner_or_skip
 from wheels.support import (
     LABELS,
-    REPOSITORY,
     Toolbox,
     assert_matches,
     interpreter,
@@ -31,9 +31,7 @@ def version(request):
 
 def emulated_python(folder):
     """Debian's, beside the stand-ins for Android's C library."""
-    target, root = TARGETS["android-armv7"], REPOSITORY / ".tools" / "armv7"
-    if not (root / "usr/bin/python").exists():
-        pytest.skip("Python for 32-bit Arm is not installed: run `make tools`")
+    target, root = TARGETS["android-armv7"], needs.fetched("armv7/usr/bin/python").parents[2]
     runner = runner_or_skip(target)
     build_driver(target, runner.system, folder)
     qemu = runner.launcher[0], "-L", root, "-E", f"LD_LIBRARY_PATH={folder}"

@@ -10,6 +10,7 @@ from torchferry.api.pyro_library import PyroLibrary, assemble_pyro
 from torchferry.api.translation import Progress, Settings, silence
 from torchferry.capture.export import Method
 from torchferry.errors import UsageError
+from torchferry.extras import how_to_install
 from torchferry.lower import DECOMPOSITIONS, lower
 
 
@@ -39,7 +40,7 @@ def compile_pyro(
     if not callable(model):
         raise UsageError(f"a Pyro model is a function or a module, not {type(model).__name__}")
     if importlib.util.find_spec("pyro") is None:
-        raise UsageError('compile_pyro needs Pyro: pip install "torchferry[pyro]"')
+        raise UsageError(f"compile_pyro needs Pyro: {how_to_install('pyro')}")
     from torchferry.capture.pyro.model import capture_model
 
     (progress or silence)("Tracing the model")

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from torchferry.errors import EmulatorError
+from torchferry.errors import MissingEmulatorError
 
 ROOT_VARIABLE = "TORCHFERRY_OPENBLAS_ROOT"
 _MULTIARCH = {"arm64": ("aarch64-linux-gnu", "arm64"), "x86_64": ("x86_64-linux-gnu", "amd64")}
@@ -17,7 +17,7 @@ def blas_for(arch: str) -> list[Path]:
         folders = [Path(root, lib, triple) for lib in ("usr/lib", "lib")]
         if blas := _first(folders, "openblas-*/libopenblas.so.0"):
             return [*filter(None, (_first(folders, name) for name in _DEPENDENCIES)), blas]
-    raise EmulatorError(
+    raise MissingEmulatorError(
         f"running an accelerate build for {arch} on this machine needs OpenBLAS in Accelerate's "
         f"place; on Debian or Ubuntu: sudo dpkg --add-architecture {debian} && sudo apt-get update "
         f"&& sudo apt-get install libopenblas0-pthread:{debian}, or unpack that package and "

@@ -1,12 +1,13 @@
 """Finds qemu-user, and the C library that programs under it load."""
 
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
-from torchferry.errors import EmulatorError, UsageError
+from torchferry.errors import MissingEmulatorError, UsageError
 from torchferry.targets import Target
 
 
@@ -17,6 +18,7 @@ class _Machine(NamedTuple):
     libc_package: str
 
 
+_FIRST_WITH_AVX = (7, 2)
 _MACHINES = {
     "arm64": _Machine(
         "aarch64", "aarch64-linux-gnu", "lib/ld-linux-aarch64.so.1", "libc6-arm64-cross"
@@ -43,11 +45,15 @@ def command(target: Target, cpu: str) -> tuple[str, ...]:
     if program is None or root is None:
         needs = {"qemu-user": program, machine.libc_package: root}
         missing = [package for package, found in needs.items() if found is None]
-        raise EmulatorError(
+        raise MissingEmulatorError(
             f"running {target.name} on this machine needs {' and '.join(missing)}; "
             f"on Debian or Ubuntu: sudo apt-get install {' '.join(missing)}"
         )
     _check_cpu(program, cpu)
+    if target.arch == "x86_64" and cpu != "max" and _version(program) < _FIRST_WITH_AVX:
+        raise MissingEmulatorError(
+            f"running {target.name} as {cpu} needs qemu-user 7.2 or later, which emulates AVX"
+        )
     return (program, "-L", str(root), "-cpu", cpu)
 
 
@@ -57,6 +63,12 @@ def _libc_root(machine: _Machine) -> Path | None:
         (Path(root).absolute() for root in roots if root and Path(root, machine.loader).exists()),
         None,
     )
+
+
+def _version(program: str) -> tuple[int, ...]:
+    banner = subprocess.run([program, "--version"], capture_output=True, text=True).stdout
+    found = re.search(r"version (\d+)\.(\d+)", banner)
+    return tuple(map(int, found.groups())) if found else ()
 
 
 def _check_cpu(program: str, cpu: str) -> None:

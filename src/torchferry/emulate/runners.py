@@ -13,7 +13,7 @@ from pathlib import Path
 from torchferry.emulate import accelerate, metal, protocol, qemu, wine
 from torchferry.emulate.driver import build_driver, supply_imports
 from torchferry.emulate.protocol import Call, Result
-from torchferry.errors import BuildError, EmulatorError, UsageError
+from torchferry.errors import BuildError, EmulatorError, MissingEmulatorError, UsageError
 from torchferry.formats import read_library
 from torchferry.targets import TARGETS, Target, host
 
@@ -167,10 +167,10 @@ def runner(target: Target, cpu: str | None = None) -> Runner:
         return Runner(target=target, system=target, how="natively")
     if machine.os != "linux":
         what = target.name if cpu is None else f"{target.name} on another CPU"
-        raise EmulatorError(f"running {what} needs qemu-user or wine on a Linux machine")
+        raise MissingEmulatorError(f"running {what} needs qemu-user or wine on a Linux machine")
     if target.name == "windows-x86_64":
         if machine.arch != target.arch:
-            raise EmulatorError(f"running {target.name} needs wine on an x86-64 machine")
+            raise MissingEmulatorError(f"running {target.name} needs wine on an x86-64 machine")
         return Runner(
             target=target,
             system=target,

@@ -7,10 +7,11 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from torchferry.emulate import qemu
-from torchferry.errors import EmulatorError
+from torchferry.errors import EmulatorError, MissingEmulatorError
 from torchferry.targets import Target
 from torchferry.toolchain import cache_folder
 
@@ -27,15 +28,21 @@ def command(target: Target, cpu: str | None) -> tuple[str, ...]:
     # qemu cannot follow the script that distributions install as `wine`.
     loader = shutil.which("wine64", path=_LOADER_FOLDERS)
     if loader is None:
-        raise EmulatorError(f"running {target.name} on another CPU needs wine64; {_INSTALL}")
+        raise MissingEmulatorError(f"running {target.name} on another CPU needs wine64; {_INSTALL}")
     return (*qemu.command(target, cpu), loader)
 
 
 def _program() -> str:
     program = shutil.which("wine") or shutil.which("wine64")
-    if program is None:
-        raise EmulatorError(f"running windows-x86_64 on this machine needs wine; {_INSTALL}")
+    if program is None or not _starts(program):
+        raise MissingEmulatorError(f"running windows-x86_64 on this machine needs wine; {_INSTALL}")
     return program
+
+
+@cache
+def _starts(program: str) -> bool:
+    """Debian's `wine` is a script, which can be installed without a wine for it to start."""
+    return subprocess.run([program, "--version"], capture_output=True).returncode == 0
 
 
 def environment(under_qemu: bool) -> dict[str, str]:
@@ -47,6 +54,7 @@ def environment(under_qemu: bool) -> dict[str, str]:
         "HOME": str(home),  # so that wine neither links to nor writes in the user's
         "LC_ALL": "C.UTF-8",
         "WINEPREFIX": str(prefix),
+        "WINEARCH": "win64",  # so that a wine with only its 32-bit half fails to set up
         "WINEDEBUG": "-all",
         # No offers to download .NET or a browser, no menu entries, and no debugger to wait in.
         "WINEDLLOVERRIDES": "mscoree,mshtml,winemenubuilder.exe,winedbg.exe=",
@@ -77,7 +85,8 @@ def _set_up(variables: dict[str, str]) -> None:
         )
         if done.returncode != 0:
             log.seek(0)
-            raise OSError(log.read().decode(errors="replace").strip() or "wineboot failed")
+            said = log.read().decode(errors="replace").strip() or "wineboot failed"
+            raise MissingEmulatorError(f"wine cannot set up 64-bit Windows ({said}); {_INSTALL}")
 
 
 @contextmanager
