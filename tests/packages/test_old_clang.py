@@ -1,4 +1,4 @@
-"""Before version 16, clang hides Arm's optional intrinsics. Xcode 14, which CRAN has used, is such."""
+"""Before version 16, clang hides Arm's optional intrinsics, as in the Xcode that CRAN has used."""
 
 import shlex
 

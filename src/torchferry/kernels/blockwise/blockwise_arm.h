@@ -83,8 +83,8 @@ TF_INLINE void dot(floats *dots, const held *weights, const tf_levels *input, co
 #define ADD_WORD(first, lane)                                                                      \
     ALL_STEPS_AT_ONCE                                                                              \
     for (int at = 0; at < rows * VECTORS; at++)                                                    \
-    TF_DOT_LANEQ(sums[at], weights->words[at % VECTORS][first + lane],               \
-                               vld1q_s8(input[at / VECTORS].levels + 4 * first), lane)
+    TF_DOT_LANEQ(sums[at], weights->words[at % VECTORS][first + lane],                             \
+                 vld1q_s8(input[at / VECTORS].levels + 4 * first), lane)
 
 /* The sums take turns, since a small core runs its instructions in order. */
 TF_INLINE void dot(floats *dots, const held *weights, const tf_levels *input, const int rows,
