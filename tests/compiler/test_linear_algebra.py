@@ -185,6 +185,29 @@ def test_eigenvalues_of_nan_fail_the_call():
         lib(torch.full((3, 3), math.nan))
 
 
+def test_a_factorisation_of_nan_or_infinity_is_as_in_eager_or_fails_the_call():
+    def model(any_kind, tall, symmetric, definite):
+        return (
+            (linalg.det(any_kind), linalg.inv_ex(any_kind).info),
+            (*linalg.qr(tall), *linalg.ldl_factor_ex(symmetric), linalg.cholesky_ex(definite).info),
+        )
+
+    def spoilt(which, place, number):
+        matrices = [torch.eye(3) * 3 + torch.rand(3, 3) for _ in range(4)]
+        matrices[which][place] = number
+        return matrices
+
+    lib = torchferry.compile(model, tuple(spoilt(0, (0, 0), 4)))
+    for number in (math.nan, math.inf, -math.inf):
+        for which, place in [(0, (1, 1)), (2, (0, 2)), (3, (2, 1))]:
+            assert_runs_like(lib, model, *spoilt(which, place, number))
+        for which in (1, 2):
+            with pytest.raises(torchferry.InputError, match="without NaN or infinity"):
+                lib(*spoilt(which, (2, 1), number))
+    with pytest.raises(torchferry.InputError, match="infinity on its diagonal"):
+        lib(*spoilt(3, (0, 0), math.inf))
+
+
 def test_vectors_with_an_arbitrary_sign_are_refused():
     with pytest.raises(torchferry.UnsupportedError, match=r"(?s)svd: singular vec.*eigh: eigenvec"):
         torchferry.compile(lambda a: (linalg.svd(a).Vh, linalg.eigh(a)), (torch.eye(3),))

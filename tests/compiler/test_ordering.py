@@ -1,10 +1,11 @@
 """Sorting, selecting, searching and counting."""
 
 import math
+import sys
 
 import pytest
 import torch
-from oracle import assert_matches, assert_runs_like, compile_and_compare
+from oracle import assert_runs_like, compile_and_compare
 from torch.export import Dim
 
 import torchferry
@@ -58,11 +59,29 @@ def test_selecting_with_dynamic_sizes():
         lib.session()(torch.randn(2, 3), torch.ones(4))
 
 
-def test_ties_that_pytorch_leaves_open_go_to_the_earlier_element():
-    lib = torchferry.compile(lambda x: (x.topk(9)[1], x.kthvalue(9)[1]), (torch.randn(3, 500),))
-    x = awkward(3, 500)
-    first = x.argsort(stable=True, descending=True)[:, :9], x.argsort(stable=True)[:, 8]
-    assert_matches(lib.session()(x), first)
+def organ_pipes(n):
+    """Pairs of ties, laid out so that pivots are poor and a heap has to take over."""
+    return torch.minimum(torch.arange(n), torch.arange(n).flip(0)).float()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, eager leaves ties in other places")
+def test_ties_get_the_indices_that_eager_gives():
+    def model(x, few):
+        k, whole = few.shape[0], x[0].nan_to_num(0, 9, -9).long()
+        return (
+            (*x.topk(k), *x.topk(k, largest=False, sorted=False), *x.kthvalue(k)),
+            (*x.sort(), x.argsort(descending=True), whole.argsort(), *x.nan_to_num().mode()),
+            (*x.median(1), *x.nanmedian(1)),
+        )
+
+    dims = {1: Dim("n", min=1, max=40000)}, {0: Dim("k", min=1, max=40000)}
+    lib = torchferry.compile(model, (awkward(5, 50), torch.ones(5)), dynamic_shapes=dims)
+    for n in (*range(1, 36), 127, 128, 129, 1000, 5000, 32767, 32768):
+        rows = awkward(n), torch.randint(n // 3 + 1, (n,)), organ_pipes(n), torch.zeros(n)
+        x = torch.stack([*rows, torch.full((n,), math.nan)])
+        for k in {1, min(2, n), n // 64 + 1, max(n // 64, 1), n // 2 + 1, n}:
+            got, expected = lib(x, torch.ones(k)), model(x, torch.ones(k))
+            torch.testing.assert_close(got, expected, rtol=0, atol=0, equal_nan=True)
 
 
 def test_searching():
@@ -119,6 +138,27 @@ def test_histograms_with_values_on_the_edges():
     x, *rest = make_args()
     with pytest.raises(torchferry.InputError, match="finite range"):
         lib.session()(x / 0, *rest)
+
+
+@pytest.mark.skipif(
+    torch.backends.cpu.get_cpu_capability() == "DEFAULT",
+    reason="eager's edges are rounded twice on a processor without fused multiply-add",
+)
+def test_histogram_edges_from_the_data_are_exact():
+    def model(*vectors):
+        return [
+            (*x.histogram(30), x.histc(30), *torch.histogramdd(x[:, None], [30])) for x in vectors
+        ]
+
+    def on_edges(dtype, offset, scale):
+        ends = (offset + scale * torch.randn(2, dtype=torch.float64)).to(dtype).sort()[0]
+        return ends.histogram(30)[1]
+
+    types = torch.float32, torch.float64
+    lib = torchferry.compile(model, tuple(on_edges(dtype, 0, 1) for dtype in types))
+    for offset, scale in [(0, 1), (100, 1), (0, 1e-20), (0, 1e30), (1e6, 1)] * 20:
+        args = [on_edges(dtype, offset, scale) for dtype in types]
+        torch.testing.assert_close(lib(*args), model(*args), rtol=0, atol=0)
 
 
 def test_counts_and_repeats_need_a_bound_and_keep_to_it():

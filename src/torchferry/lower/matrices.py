@@ -1,10 +1,11 @@
 """Batches of matrices in float64, as the linear algebra routines take them."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 from torchferry.ir.dtype import DType
-from torchferry.ir.index import Index, Shape, Size, as_shape, product
-from torchferry.ir.scalar import Expr, apply, load, position, where
+from torchferry.ir.index import Index, Shape, Size, as_shape, axes_of, product
+from torchferry.ir.scalar import FALSE, Expr, apply, load, position, where
 from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder
 from torchferry.lower.operators.views import broadcast_to, reshape
@@ -59,6 +60,12 @@ def mirrored(b: Builder, x: Value, from_upper: bool) -> Value:
         return where(is_given, load(x, at), load(x, swapped(at)))
 
     return b.map(x.shape, element)
+
+
+def check_finite(b: Builder, x: Value, unless: Expr = FALSE) -> None:
+    """Where eager's NaNs end up, and which numbers survive, differs with its LAPACK."""
+    is_finite = apply("abs", load(x, axes_of(x.shape))) < math.inf
+    b.check(x.shape, is_finite | unless, "expected a matrix without NaN or infinity")
 
 
 def joint_batch(*batches: Shape) -> Shape:

@@ -1,18 +1,8 @@
 #include "sorting.h"
 
+#include "keys.h"
+
 enum { SHORT_RUN = 8 };
-
-typedef struct entry {
-    int64_t key, place;
-} entry;
-
-/* An integer that orders as the element does. Both zeros give 0, and every NaN the largest. */
-static inline int64_t key_of(const void *elements, int64_t place, int is_real) {
-    int64_t bits = ((const int64_t *)elements)[place], magnitude = bits & INT64_MAX;
-    if (!is_real) return bits;
-    if (magnitude > 0x7FF0000000000000) return INT64_MAX;
-    return bits < 0 ? -magnitude : magnitude;
-}
 
 static void merge(const entry *from, entry *to, int64_t start, int64_t middle, int64_t end) {
     int64_t left = start, right = middle;

@@ -75,6 +75,19 @@ def histc(b: Builder, x: Value, bins: int, least: Scalar, most: Scalar) -> Value
     return b.converted(_tally(b, x.count, bins, chosen, is_inside.to(DType.int64)), x.dtype)
 
 
+def _multiply_add(step: Expr, count: Expr, start: Expr) -> Expr:
+    """`step * count + start` in float64, rounded once, as eager's fused multiply-add has it.
+    Each half of the step's bits gives an exact product with a whole count below 2**26."""
+    small = step * 2.0**-28  # so that splitting cannot overflow
+    spread = small * (2.0**27 + 1)
+    upper = (spread - (spread - small)) * 2.0**28
+    term = upper * count
+    total = start + term
+    added = total - start
+    lost = (start - (total - added)) + (term - added)
+    return total + (lost + (step - upper) * count)
+
+
 def _even_edges(b: Builder, x: Value, bins: int, span: Sequence[float] | None) -> Value:
     if span is not None and span[0] < span[1]:
         dtype = getattr(torch, x.dtype.name)
@@ -87,7 +100,7 @@ def _even_edges(b: Builder, x: Value, bins: int, span: Sequence[float] | None) -
         """From the nearer end, so that both ends are exact."""
         is_early = position(at[0]) < (bins + 1) // 2
         steps = where(is_early, position(at[0]), position(at[0] - bins)).to(DType.float64)
-        return (where(is_early, low, high).to(DType.float64) + step * steps).to(x.dtype)
+        return _multiply_add(step, steps, where(is_early, low, high).to(DType.float64)).to(x.dtype)
 
     return b.map([bins + 1], edge)
 
@@ -98,6 +111,7 @@ def _histogram(
     edges: Sequence[Value],
     weights: Value | None,
     is_density: bool,
+    is_even: bool = False,
 ) -> Value:
     """Each column holds one coordinate of the points. A bin holds its lower edge, the last both."""
     count, shape = columns[0].count, tuple(own.count - 1 for own in edges)
@@ -107,7 +121,12 @@ def _histogram(
         b.require_at_most(1, bins)
         low, high = load(own, as_shape([0])), load(own, [bins])
         insides.append((load(column, at) >= low) & (load(column, at) <= high))
-        chosen.append(lookup(load(places_among(b, own, column, goes_after=True), at) - 1, bins))
+        place = load(places_among(b, own, column, goes_after=True), at) - 1
+        if is_even:  # eager searches only near a guess, which shows where edges round to the same
+            guess = (load(column, at) - low) * position(bins).to(low.dtype) / (high - low)
+            near = where(high > low, guess.to(DType.int64), place)
+            place = apply("min", apply("max", place, near - 2), near + 1)
+        chosen.append(lookup(place, bins))
     weight: Expr = Const(1, DType.float64)
     if weights is not None:
         b.require_equal(weights.count, count)
@@ -142,7 +161,8 @@ def even_histogram(
     weights: Value | None,
     is_density: bool,
 ) -> list[Value]:
-    return histogram(b, x, _even_edges(b, flat(b, x), bins, span), weights, is_density)
+    edges = _even_edges(b, flat(b, x), bins, span)
+    return [_histogram(b, [flat(b, x)], [edges], weights, is_density, is_even=True), edges]
 
 
 def _columns(b: Builder, points: Value, count: int) -> list[Value]:
@@ -181,4 +201,5 @@ def even_grid_histogram(
     weights: Value | None,
     is_density: bool,
 ) -> Value:
-    return grid_histogram(b, points, grid_edges(b, points, bins, spans), weights, is_density)
+    columns, edges = _columns(b, points, len(bins)), grid_edges(b, points, bins, spans)
+    return _histogram(b, columns, edges, weights, is_density, is_even=True)

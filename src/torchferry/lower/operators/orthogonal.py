@@ -1,17 +1,16 @@
 """QR, eigenvalues and singular values, and functions of whole matrices."""
 
-import math
-
 import numpy as np
 
 from torchferry.ir.index import Shape, axes_of, maximum, minimum
-from torchferry.ir.scalar import FALSE, Const, Expr, apply, load, position, where
+from torchferry.ir.scalar import Const, Expr, apply, load, position, where
 from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder
 from torchferry.lower.matrices import (
     WIDE,
     as_result,
     as_results,
+    check_finite,
     for_each,
     identity,
     mirrored,
@@ -25,6 +24,7 @@ _SWEEPS = 10
 
 
 def _householder(b: Builder, x: Value) -> tuple[Value, Value]:
+    check_finite(b, x)
     rows, columns = x.shape[-2:]
     steps = minimum(rows, columns)
     packed, weights = for_each(
@@ -93,16 +93,11 @@ def _unread(b: Builder, result: int, is_computed: bool, vectors: str, advice: st
     return b.map(b.results[result].shape, lambda _: Const(0, b.dtype))
 
 
-def _check_finite(b: Builder, x: Value, unless: Expr = FALSE) -> None:
-    is_finite = apply("abs", load(x, axes_of(x.shape))) < math.inf
-    b.check(x.shape, is_finite | unless, "expected a matrix without NaN or infinity")
-
-
 @lowers("_linalg_eigh")
 def eigh(b: Builder, x: Value, triangle: str, computes_vectors: bool) -> list[Value]:
     vectors = _unread(b, 1, computes_vectors, "eigenvectors", "linalg.eigvalsh")
     size, symmetric = side_of(b, x), mirrored(b, x, from_upper=triangle.upper() == "U")
-    _check_finite(b, symmetric, unless=position(size) <= 2)  # there, eager too gives NaN
+    check_finite(b, symmetric, unless=position(size) <= 2)  # there, eager too gives NaN
     values, _ = for_each(
         b,
         "tf_symmetric_eigenvalues",
@@ -149,7 +144,7 @@ def pseudoinverse(
         return b.full(b.shape, 0, b.dtype)
     batch, (rows, columns), is_tall = x.shape[:-2], x.shape[-2:], _is_tall(x)
     wide = mirrored(b, x, from_upper=False) if is_symmetric else transposed(b, x, is_tall)
-    _check_finite(b, wide)
+    check_finite(b, wide)
     values, left, right = _singular(b, wide, needs_left=True)
     largest = b.reduce("max", batch, values.shape[-1:], lambda at, i: load(values, (*at, *i)))
 

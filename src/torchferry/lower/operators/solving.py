@@ -1,5 +1,6 @@
 """Cholesky, LU and LDL factors, and what they give: solutions, inverses and determinants."""
 
+import math
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from torchferry.lower.matrices import (
     WIDE,
     as_result,
     as_results,
+    check_finite,
     for_each,
     identity,
     joint_batch,
@@ -92,7 +94,10 @@ def _noise(x: Value) -> float:
 
 
 def _cholesky(b: Builder, x: Value, is_upper: bool) -> tuple[Value, Value]:
-    size = side_of(b, x)
+    size, at = side_of(b, x), axes_of(x.shape[:-1])
+    # Any other NaN or infinity shows in `info`. Whether this one does differs with eager's LAPACK.
+    holds = apply("ne", load(x, (*at, at[-1])), math.inf)
+    b.check(x.shape[:-1], holds, "expected a matrix without infinity on its diagonal")
     inputs, results = [(transposed(b, x, is_upper), 2)], [(WIDE, (size, size)), _INFO]
     numbers, cost = (size, _noise(x)), size * size * size
     factor, info = for_each(b, "tf_cholesky", inputs, results, numbers, cost)
@@ -267,6 +272,7 @@ def solve_ex(
 @lowers("linalg_ldl_factor_ex")
 def ldl_factor_ex(b: Builder, x: Value, _is_hermitian: bool, checks: bool) -> list[Value]:
     size = side_of(b, x)
+    check_finite(b, mirrored(b, x, from_upper=False))
     results = [(WIDE, (size, size)), (DType.int32, (size,)), _INFO]
     values = for_each(b, "tf_ldl_factor", [(x, 2)], results, [size], size * size * size)
     if checks:

@@ -1,11 +1,11 @@
-"""Operators that put elements in order. Among equals, the earlier comes first."""
+"""Operators that put elements in order. Ties get the indices that PyTorch gives on Linux."""
 
 import math
 from collections.abc import Callable
 
 from torchferry.ir.dtype import FLOATS, DType
 from torchferry.ir.index import Index, Shape, Size, as_shape, axes_of, maximum, minimum, product
-from torchferry.ir.scalar import Expr, apply, load, lookup, position, where
+from torchferry.ir.scalar import FALSE, Expr, apply, load, lookup, position, where
 from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder, Scalar, axis_of, scalar, with_item
 from torchferry.lower.operators.elementwise import is_nan
@@ -15,6 +15,10 @@ from torchferry.lower.table import lowers
 
 COMPARISON_COST = 20
 """Roughly the operations that sorting or searching spends on one element."""
+_HEAP_RATIO = 64
+"""Eager's topk keeps a heap of the best so far if the row is this many times longer than k."""
+_RADIX_LENGTH = 32768
+"""From here on, eager sorts a vector of integers upwards by radix, which is stable."""
 _ROUNDINGS = {"lower": "floor", "higher": "ceil", "nearest": "rint"}
 
 
@@ -35,7 +39,7 @@ class Rows:
         self.matrix = reshape(b, moved, (self.count, self.length))
 
     def order(self, wanted: Size | None = None, descends: bool = False) -> Value:
-        """For each row, the positions of its first `wanted` elements in order."""
+        """For each row, the positions of its first `wanted` elements in a stable order."""
         wanted = self.length if wanted is None else wanted
         room = minimum(self.length, wanted * 2 + 32)
         return self.b.routine(
@@ -44,6 +48,35 @@ class Rows:
             [(DType.int64, (self.count, wanted)), (DType.int64, (self.count, room * 4))],
             [self.length, wanted, room, self.matrix.dtype in FLOATS, descends],
             self.length + room * COMPARISON_COST,
+        )[0]
+
+    def unstable_order(self, descends: bool = False, unless: Expr = FALSE) -> Value:
+        return self.b.routine(
+            "tf_introsort",
+            [widened(self.b, self.matrix)],
+            [(DType.int64, self.matrix.shape), (DType.int64, (self.count, self.length * 4))],
+            [self.length, self.matrix.dtype in FLOATS, descends, unless],
+            self.length * COMPARISON_COST,
+        )[0]
+
+    def top(self, wanted: Size, descends: bool, is_sorted: bool, may_heap: bool = True) -> Value:
+        by_heap = position(wanted * _HEAP_RATIO) <= position(self.length) if may_heap else FALSE
+        room = minimum(self.length, wanted * _HEAP_RATIO) if may_heap else self.length
+        return self.b.routine(
+            "tf_topk",
+            [widened(self.b, self.matrix)],
+            [(DType.int64, (self.count, wanted)), (DType.int64, (self.count, room * 2))],
+            [self.length, wanted, self.matrix.dtype in FLOATS, descends, is_sorted, by_heap],
+            self.length * 2 + wanted * COMPARISON_COST,
+        )[0]
+
+    def selected(self, rank: Size) -> Value:
+        return self.b.routine(
+            "tf_quickselect",
+            [widened(self.b, self.matrix)],
+            [(DType.int64, (self.count, 1)), (DType.int64, (self.count, self.length * 2))],
+            [self.length, rank, self.matrix.dtype in FLOATS],
+            self.length * 4,
         )[0]
 
     def taken(self, places: Value) -> Value:
@@ -79,23 +112,27 @@ class Rows:
         return [reshape(self.b, self.restored(matrix), self.b.shape) for matrix in matrices]
 
 
-@lowers("sort")
-def sort(b: Builder, x: Value, dim: int, descends: bool) -> list[Value]:
-    rows = Rows(b, x, dim)
-    return rows.results(rows.order(descends=descends))
-
-
 @lowers("sort.stable")
-def stable_sort(b: Builder, x: Value, _stable: object, dim: int, descends: bool) -> list[Value]:
-    return sort(b, x, dim, descends)
+def sort(b: Builder, x: Value, is_stable: bool | None, dim: int, descends: bool) -> list[Value]:
+    rows = Rows(b, x, dim)
+    if is_stable or 1 not in b.used:
+        return rows.results(rows.order(descends=descends))
+    has_radix = x.rank == 1 and not descends and x.dtype not in (*FLOATS, DType.bool)
+    by_radix = position(rows.length) >= _RADIX_LENGTH if has_radix else FALSE
+    return rows.results(rows.unstable_order(descends, unless=by_radix))
+
+
+@lowers("sort")
+def unstable_sort(b: Builder, x: Value, dim: int, descends: bool) -> list[Value]:
+    return sort(b, x, False, dim, descends)
 
 
 @lowers("topk")
-def topk(b: Builder, x: Value, k: Size, dim: int, largest: bool, _sorted: bool) -> list[Value]:
+def topk(b: Builder, x: Value, k: Size, dim: int, largest: bool, is_sorted: bool) -> list[Value]:
     rows = Rows(b, x, dim)
     b.require_at_most(0, k)
     b.require_at_most(k, rows.length)
-    return rows.results(rows.order(k if x.rank else 1, largest))
+    return rows.results(rows.top(k if x.rank else 1, largest, is_sorted))
 
 
 @lowers("kthvalue")
@@ -103,19 +140,25 @@ def kthvalue(b: Builder, x: Value, k: Size, dim: int, _keep: bool) -> list[Value
     rows = Rows(b, x, dim)
     b.require_at_most(1, k)
     b.require_at_most(k, rows.length)
-    return rows.results(rows.ranked(rows.order(k), lambda _: position(k - 1)))
+    return rows.results(rows.selected(k - 1))
 
 
 def _register_median(name: str, skips_nan: bool) -> None:
     @lowers(f"{name}.dim")
     def along(b: Builder, x: Value, dim: int, _keep: bool = False) -> list[Value]:
         rows = Rows(b, x, dim)
+        b.require_at_most(1, rows.length)
         nans, length = rows.nan_counts(), position(rows.length)
+        among_nans = position(0)
+        if skips_nan and x.dtype in FLOATS and 1 in b.used:
+            # A row of NaNs is all ties, and eager gives the one that its selection leaves first.
+            ties = Rows(b, b.full([rows.length], 0, DType.int64), 0)
+            among_nans = b.only_element(ties.top(1, False, False, may_heap=False))
 
         def rank(row: Index) -> Expr:
             numbers = length - load(nans, [row])  # and so the rank of the first NaN
             if skips_nan:
-                return apply("floor_div", where(numbers > 0, numbers, length) - 1, 2)
+                return where(numbers > 0, apply("floor_div", numbers - 1, 2), among_nans)
             return where(numbers < length, numbers, position((rows.length - 1) // 2))
 
         return rows.results(rows.ranked(rows.order(), rank))
@@ -170,9 +213,9 @@ _register_quantile("nanquantile", skips_nan=True)
 
 @lowers("mode")
 def mode(b: Builder, x: Value, dim: int, _keep: bool) -> list[Value]:
-    """The smallest of the commonest values, and the last place where it occurs."""
+    """The smallest of the commonest values, and where the last of them in order came from."""
     rows = Rows(b, x, dim)
-    order = rows.order()
+    order = rows.unstable_order()
     ordered = rows.taken(order)
 
     def if_new(at: Shape) -> Expr:
