@@ -73,9 +73,16 @@ def test_restoring_resumes_exactly(lib, session, path):
     assert saved(resumed) == saved(session)
 
 
+def contents_of(checkpoint):
+    """All of the state: the tensors' bytes, and what the header holds."""
+    end = 8 + int.from_bytes(checkpoint[:8], "little")
+    metadata = json.loads(checkpoint[8:end])["__metadata__"]
+    return checkpoint[end:], {key: text for key, text in metadata.items() if "/" in key}
+
+
 def test_a_checkpoint_of_version_1_is_restored(session):
     session.restore(VERSION_1)
-    assert saved(session) == VERSION_1.read_bytes()
+    assert contents_of(saved(session)) == contents_of(VERSION_1.read_bytes())
     losses, model, _ = in_eager(6)
     assert_matches(steps(session, range(3, 6)), losses[3:])
     x, _ = tiny_batch(9)
@@ -92,10 +99,11 @@ def test_the_format_is_as_the_manual_says(lib, session, path):
     session.save(path)
     contents = path.read_bytes()
     assert contents == with_checksum(contents)
-    assert lib.signature["training"]["checkpoint"] == {"version": 1, "bytes": len(contents)}
+    assert lib.signature["training"]["checkpoint"] == {"version": 2, "bytes": len(contents)}
     with safetensors.safe_open(path, "pt") as file:
         metadata = file.metadata()
-    assert (metadata["torchferry"], metadata["optimizer"]) == ("1", "Adam")
+    assert (metadata["torchferry"], metadata["optimizer"]) == ("2", "Adam")
+    assert (metadata["betas"], metadata["amsgrad"]) == ("[[0.9,0.999]]", "[false]")
     assert metadata["training/steps"] == "I64[] AgAAAAAAAAA="
 
     _, model, optimizer = in_eager(2)
@@ -130,7 +138,7 @@ def test_foreign_files_are_refused(session, path):
         (safetensors.torch.save(tiny()[0].state_dict()), "no checkpoint of torchferry's"),
     ]
     for old, new, cause in [
-        (b'"torchferry":"1"', b'"torchferry":"2"', "a later release"),
+        (b'"torchferry":"1"', b'"torchferry":"3"', "a later release"),
         (b'"model":"', b'"model":"0', "its tensors differ"),
         (b'"frozen":"', b'"frozen":"0', "the frozen weights differ"),
         (b'"Adam"', b'"AdamW"', "not trained with Adam"),
@@ -145,6 +153,35 @@ def test_foreign_files_are_refused(session, path):
     with pytest.raises(FileNotFoundError):
         session.restore(path.with_name("absent"))
     assert saved(session) == before
+
+
+def test_a_library_with_other_options_refuses_the_checkpoint(session, path):
+    model, loss_fn, optimizer = tiny()
+    optimizer.param_groups[0]["betas"] = 0.5, 0.9
+    other = torchferry.compile_training(model, loss_fn, optimizer, tiny_batch(99)).session()
+    before = saved(other)
+    session.save(path)
+    with pytest.raises(torchferry.InputError, match=r"another betas: .* \[\[0.5,0.9\]\]"):
+        other.restore(path)
+    assert saved(other) == before
+
+    good = saved(session)
+    for option in ("amsgrad", "decoupled_weight_decay", "eps", "maximize", "weight_decay"):
+        key = f'"{option}":"['.encode()
+        path.write_bytes(with_checksum(good.replace(key, key + b"1")))
+        with pytest.raises(torchferry.InputError, match=f"another {option}:"):
+            session.restore(path)
+
+
+def test_equal_options_are_equal_however_they_are_spelt():
+    def table(**options):
+        model, loss_fn, optimizer = tiny()
+        optimizer.param_groups[0].update(options)
+        trainee = Trainee(model, loss_fn, optimizer)
+        return Layout(trainee, {name: as_array(x) for name, x in trainee.state.items()}).table()
+
+    spelt = table(weight_decay=0.0, betas=[np.float64(0.9), 0.999], amsgrad=0, lr=1, foreach=True)
+    assert table() == spelt != table(weight_decay=0.1)
 
 
 def test_frozen_weights_identify_a_model_and_trained_ones_do_not():
@@ -228,8 +265,8 @@ def test_the_c_interface_as_the_manual_gives_it(lib, session, tmp_path):
     quickly = "-DCMAKE_BUILD_TYPE=Debug"
     results = run_calls([Call(lib, *call) for call in calls], [folder], tmp_path / "app", quickly)
     assert [result.status for result in results] == [0, BAD_VALUE, BAD_VALUE, BAD_VALUE, 0, 0, 0]
-    assert results[4].outputs[0].tobytes() == file.tobytes()
     session.restore(VERSION_1)
+    assert results[4].outputs[0].tobytes() == saved(session)
     session.seed(5)
     assert_matches(torch.from_numpy(results[6].outputs[0]), session.step(x, y))
 

@@ -1,13 +1,13 @@
 """The layout of a checkpoint, as a table for runtime/checkpoints to write and read it by.
 
-Files outlive releases, so what version 1 looks like must never change, down to the last byte.
+Files outlive releases, so what a version looks like must never change, down to the last byte.
 """
 
 import base64
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -18,7 +18,9 @@ from torchferry.halves import as_array, as_tensor
 from torchferry.ir.value import Array
 from torchferry.passes.weights import bytes_of, state_offsets
 
-VERSION = 1
+VERSION = 2
+"""Version 1 lacks the optimiser's options."""
+_VERSIONS = range(1, VERSION + 1)
 GENERATOR = f"{OURS}generator"
 MOST_METADATA_BYTES = 48 * 2**20
 """Of state. Readers of safetensors refuse a header of over 100 MB."""
@@ -80,6 +82,19 @@ class _Piece:
     complaint: str = _FOREIGN
     name: str | None = None
     is_base64: bool = False
+    version: int = 0
+
+
+def _entry(key: str, text: str, complaint: str) -> _Piece:
+    return _Piece(f",{_json(key)}:{_json(text)}", complaint)
+
+
+def _options(trainee: Trainee) -> Iterator[_Piece]:
+    """The slots mean something else under other options: Adam's are scaled by its betas."""
+    for option in sorted(trainee.groups[0].rule.options):
+        values = _json([group.rule.options[option] for group in trainee.groups])
+        complaint = f"it was trained with another {option}: this library's groups have {values}"
+        yield replace(_entry(option, values, complaint), version=2)
 
 
 class Layout:
@@ -94,33 +109,34 @@ class Layout:
         # The widest types come first, so that every tensor is aligned.
         order = sorted(tensors, key=lambda key: (-self._arrays[tensors[key]].itemsize, key))
         self._tensors = {key: tensors[key] for key in order}
-        header = [*self._identity(trainee, changing), *self._metadata(others), *self._entries()]
-        length = len(_START) + sum(map(self._length, header))
-        header.append(_Piece(" " * (-length % 8)))
-        self._header_bytes = length + len(header[-1].text)
+        header = [*self._identity(trainee, changing), *_options(trainee)]
+        header += [*self._metadata(others), *self._entries()]
+        for version in _VERSIONS:
+            length = len(_START) + self._length(header, version)
+            header.append(_Piece(" " * (-length % 8), version=version))
+        self._header_bytes = len(_START) + self._length(header, VERSION)
         self._pieces = [*header, *(_Piece("", name=name) for name in self._tensors.values())]
-        self.bytes = 8 + len(_START) + sum(map(self._length, self._pieces))
+        self.bytes = 8 + len(_START) + self._length(self._pieces, VERSION)
 
     def _identity(self, trainee: Trainee, changing: Mapping[str, Array]) -> Iterator[_Piece]:
-        def entry(key: str, text: str, complaint: str) -> _Piece:
-            return _Piece(f",{_json(key)}:{_json(text)}", complaint)
-
         groups = {name: group for name, (group, _) in trainee.rules.items() if name in changing}
         shapes = [(key, self._type(name)) for key, name in self._tensors.items()]
         own = [pair for pair in shapes if not pair[0].startswith(OURS)]
         yield _Piece('"')
-        yield entry("torchferry", str(VERSION), "a later release of torchferry wrote it")
-        yield entry(
+        for version in _VERSIONS:
+            stated = _entry("torchferry", str(version), "a later release of torchferry wrote it")
+            yield replace(stated, version=version)
+        yield _entry(
             "model",
             hashlib.sha256(_json(own).encode()).hexdigest(),
             f"{_FOREIGN}: its tensors differ in name, type or shape",
         )
-        yield entry(
+        yield _entry(
             "frozen", _fingerprint(trainee, changing), f"{_FOREIGN}: the frozen weights differ"
         )
         optimizer = trainee.optimizer_name
-        yield entry("optimizer", optimizer, f"it was not trained with {optimizer}")
-        yield entry(
+        yield _entry("optimizer", optimizer, f"it was not trained with {optimizer}")
+        yield _entry(
             "groups",
             _json(dict(sorted(groups.items()))),
             "its optimiser has other parameter groups",
@@ -148,19 +164,24 @@ class Layout:
             yield _Piece(f",{_json(key)}:{_json(entry)}", f"it holds other tensors: expected {key}")
         yield _Piece("}", "it holds more tensors")
 
-    def _length(self, piece: _Piece) -> int:
-        count = self._arrays[piece.name].nbytes if piece.name else 0
-        return len(piece.text) + (-(-count // 3) * 4 if piece.is_base64 else count)
+    def _length(self, pieces: list[_Piece], version: int) -> int:
+        total = 0
+        for piece in pieces:
+            if piece.version in (0, version):
+                count = self._arrays[piece.name].nbytes if piece.name else 0
+                total += len(piece.text) + (-(-count // 3) * 4 if piece.is_base64 else count)
+        return total
 
     def table(self) -> str:
         places: dict[str | None, int | str] = {None: 0, GENERATOR: "TF_GENERATOR"}
         places |= state_offsets(self.state).items()
         rows = [
             f"    {{{c_string(piece.text)}, {c_string(piece.complaint)}, {places[piece.name]}, "
-            f"{self._arrays[piece.name].nbytes if piece.name else 0}, {int(piece.is_base64)}}},"
+            f"{self._arrays[piece.name].nbytes if piece.name else 0}, "
+            f"{int(piece.is_base64)}, {piece.version}}},"
             for piece in self._pieces
         ]
-        whole = f"{self._header_bytes}, {self.bytes}, {len(rows)}, pieces"
+        whole = f"{self._header_bytes}, {self.bytes}, {VERSION}, {len(rows)}, pieces"
         lines = ['#include "checkpoint.h"', "static const tf_piece pieces[] = {", *rows, "};"]
         return "\n".join([*lines, f"const tf_checkpoint tf_the_checkpoint = {{{whole}}};\n"])
 

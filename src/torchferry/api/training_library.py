@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from torch.optim import Optimizer
 
 from torchferry import emulate
 from torchferry.api import benchmarking
@@ -16,6 +17,8 @@ from torchferry.api.session import Session, translated
 from torchferry.api.training_oracle import StepOracle
 from torchferry.api.translation import Progress, Translation
 from torchferry.capture.labelling import Captured
+from torchferry.capture.structure import Structure
+from torchferry.capture.training.optimizers import options_of
 from torchferry.errors import InputError, UsageError
 from torchferry.runtime import binding, checkpoint_files
 
@@ -24,6 +27,49 @@ Path = str | os.PathLike[str]
 
 class TrainingSession(Session):
     """Call `step` to train, and call the session to predict with its weights as they are."""
+
+    def __init__(
+        self,
+        native: binding.NativeSession,
+        structures: Mapping[str, Structure],
+        optimizer: Optimizer,
+    ) -> None:
+        super().__init__(native, structures)
+        self._optimizer = optimizer
+        self._seen: dict[str, list[Any]] = {}
+        """The optimiser's settings in each group, as the last step found them."""
+
+    def run(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        if method == "step":
+            self._refuse_unfollowed_changes()
+        result = super().run(method, *args, **kwargs)
+        if method == "set_learning_rate":
+            self._seen.pop("lr", None)
+        return result
+
+    def _refuse_unfollowed_changes(self) -> None:
+        """A loop that steps a scheduler, and does not pass the rate on, would train at one rate."""
+        now: dict[str, list[Any]] = {}
+        for group in self._optimizer.param_groups:
+            settings = {"lr": float(group["lr"]), **options_of(type(self._optimizer), group)}
+            for name, value in settings.items():
+                now.setdefault(name, []).append(value)
+        for name, values in self._seen.items():
+            if now[name] != values:
+                advice = (
+                    "pass it on with set_learning_rate(scheduler.get_last_lr())"
+                    if name == "lr"
+                    else "only the learning rate can change after compiling"
+                )
+                raise UsageError(
+                    f"the optimiser's {name} has gone from {values} to {now[name]} since the last "
+                    f"step, and the library follows neither it nor a scheduler; {advice}"
+                )
+        self._seen = now
+
+    def reset(self) -> None:
+        super().reset()
+        self._seen = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Takes the model's arguments, or all of them in one, as `step` does."""
@@ -46,6 +92,7 @@ class TrainingSession(Session):
                 f"learning_rate: expected a number, or a list of {groups}, got {learning_rate!r}"
             ) from None
         self.run_flat("set_learning_rate", [rates.squeeze().copy()])
+        self._seen.pop("lr", None)
 
     def steps_taken(self) -> int:
         """Since compiling. A checkpoint keeps the count."""
@@ -58,6 +105,7 @@ class TrainingSession(Session):
     def restore(self, path: Path) -> None:
         """Resume from what `save` wrote. A damaged or foreign file is refused: nothing changes."""
         self._with_file(checkpoint_files.restore, path)
+        self._seen = {}
 
     def _with_file(self, act: Callable[[binding.NativeSession, Path], None], path: Path) -> None:
         try:
@@ -94,7 +142,7 @@ class TrainingLibrary(Library[TrainingSession]):
         return super().benchmark(inputs, **options)
 
     def _wrapped(self, native: binding.NativeSession) -> TrainingSession:
-        return TrainingSession(native, self._structures)
+        return TrainingSession(native, self._structures, self._steps.optimizer)
 
     def _checked(
         self, runner: emulate.Runner, samples: Sequence[Sample], how: Mapping[str, Any]

@@ -49,6 +49,7 @@ def _largest(tensor: Tensor) -> float:
 class StepOracle:
     def __init__(self, trainee: Trainee, layout: Layout, oracle: Oracle) -> None:
         self._trainee, self._layout, self._oracle = trainee, layout, oracle
+        self.optimizer = trainee.optimizer
         self._forward, self._step = oracle.methods["forward"], oracle.methods["step"]
         self._is_random = any(random_calls(one.aten) for one in oracle.methods.values())
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchferry.capture.training import private
+from torchferry.capture.training import private, schedules
 from torchferry.errors import UnsupportedError, UsageError
 
 _ADAM = ("betas", "eps", "weight_decay", "amsgrad", "maximize", "decoupled_weight_decay")
@@ -16,15 +16,21 @@ _OPTIONS: dict[type, tuple[str, ...]] = {
     torch.optim.Adam: _ADAM,
     torch.optim.AdamW: _ADAM,
 }
+_SWITCHES = ("nesterov", "maximize", "amsgrad", "decoupled_weight_decay")
 _ONLY_FOR_SPEED = ("foreach", "fused", "capturable")
 Slots = dict[str, Tensor]
 """An optimiser's state for one parameter, by PyTorch's names."""
 
 
 def _plain(option: Any) -> Any:
+    """Checkpoints compare the options as text, so equal ones must be spelt alike."""
     if isinstance(option, tuple | list):
         return tuple(map(_plain, option))
-    return option.item() if isinstance(option, Tensor) else option
+    return float(option)
+
+
+def options_of(kind: type, group: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: (bool if name in _SWITCHES else _plain)(group[name]) for name in _OPTIONS[kind]}
 
 
 @dataclass(frozen=True)
@@ -120,12 +126,13 @@ def groups_of(optimizer: Any) -> list[Group]:
             "compiled; use torch.optim's own SGD, Adam or AdamW"
         )
     private.refuse_step_hooks(optimizer)
+    schedules.check_schedule(optimizer)
     for name in sorted(optimizer.defaults.keys() - {"lr", *_OPTIONS[kind], *_ONLY_FOR_SPEED}):
         if any(group.get(name) for group in optimizer.param_groups):
             raise UnsupportedError(f"{kind.__name__}'s option {name} cannot be compiled")
     return [
         Group(
-            Rule(kind, {name: _plain(group[name]) for name in _OPTIONS[kind]}),
+            Rule(kind, options_of(kind, group)),
             float(group["lr"]),
             list(group["params"]),
         )

@@ -44,6 +44,11 @@ def refuse_step_hooks(optimizer: torch.optim.Optimizer) -> None:
         raise UnsupportedError("the optimiser's step has been replaced, and cannot be compiled")
 
 
+def has_stepped(optimizer: torch.optim.Optimizer) -> bool:
+    """Plain SGD keeps no state, but a scheduler marks it."""
+    return any(optimizer.state.values()) or getattr(optimizer, "_opt_called", False)
+
+
 def refuse_gradient_hooks(name: str, parameter: torch.Tensor) -> None:
     hooks = parameter._backward_hooks, parameter._post_accumulate_grad_hooks
     _refuse_hooks(f"the parameter {name}", hooks)

@@ -44,7 +44,7 @@ def _training_modes(model: nn.Module) -> dict[nn.Module, bool]:
 
 class Trainee:
     def __init__(self, model: nn.Module, loss_fn: Callable[..., Any], optimizer: Any) -> None:
-        groups = groups_of(optimizer)
+        self.optimizer, self.groups = optimizer, (groups := groups_of(optimizer))
         self.model, self.loss_fn, self.optimizer_name = model, loss_fn, type(optimizer).__name__
         self.modules = nn.ModuleDict({"model": model})
         if isinstance(loss_fn, nn.Module):

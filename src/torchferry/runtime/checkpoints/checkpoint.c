@@ -5,6 +5,7 @@
 #define SUM_AT (LENGTH_BYTES + sizeof TF_CHECKPOINT_START - 1)
 #define SUM_DIGITS 8
 #define FIRST_PIECE_AT (SUM_AT + SUM_DIGITS)
+#define VERSION_AT (FIRST_PIECE_AT + sizeof TF_CHECKPOINT_VERSION - 1)
 #define SLICES 8
 
 static const char DIGITS[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
@@ -78,6 +79,16 @@ static size_t stored_bytes(const tf_piece *piece) {
     return (size_t)(piece->is_base64 ? (piece->bytes + 2) / 3 * 4 : piece->bytes);
 }
 
+static int is_in(const tf_piece *piece, int32_t version) {
+    return !piece->version || piece->version == version;
+}
+
+/* A version that is not known counts as the latest, whose pieces then object to the file. */
+static int32_t version_of(const uint8_t *file, size_t bytes) {
+    int32_t stated = bytes > VERSION_AT ? file[VERSION_AT] - '0' : 0;
+    return stated >= 1 && stated < tf_the_checkpoint.version ? stated : tf_the_checkpoint.version;
+}
+
 static uint8_t *home_of(tf_session *session, const tf_piece *piece) {
     if (piece->place == TF_GENERATOR) return (uint8_t *)&session->random;
     return (uint8_t *)session->buffers[TF_BUFFER_STATE] + (size_t)piece->place;
@@ -97,6 +108,7 @@ int32_t tf_serve_state_save(tf_request *request) {
     memcpy(file + LENGTH_BYTES, TF_CHECKPOINT_START, SUM_AT - LENGTH_BYTES);
     for (int32_t index = 0; index < layout->piece_count; index++) {
         const tf_piece *piece = &layout->pieces[index];
+        if (!is_in(piece, layout->version)) continue;
         const uint8_t *contents = home_of(request->session, piece);
         size_t length = length_of(piece->text);
         memcpy(to, piece->text, length);
@@ -131,6 +143,7 @@ static const char *objection(const tables *known, const uint8_t *file, size_t by
     size_t at = FIRST_PIECE_AT;
     for (int32_t index = 0; index < layout->piece_count; index++) {
         const tf_piece *piece = &layout->pieces[index];
+        if (!is_in(piece, version_of(file, bytes))) continue;
         size_t length = length_of(piece->text);
         if (!has_at(file, bytes, at, piece->text, length)) return piece->complaint;
         at += length + stored_bytes(piece);
@@ -147,7 +160,8 @@ int32_t tf_serve_state_restore(tf_request *request) {
     const tables *known = make_tables(request);
     const uint8_t *file = known ? tf_elements(request, 0) : NULL;
     if (!file) return TF_NO_RESOURCES;
-    const char *fault = objection(known, file, (size_t)request->inputs[0].shape[0]);
+    const size_t bytes = (size_t)request->inputs[0].shape[0];
+    const char *fault = objection(known, file, bytes);
     if (fault) {
         tf_say(request->error, "the checkpoint cannot be restored: ");
         return tf_fail(request->error, TF_BAD_VALUE, fault);
@@ -156,6 +170,7 @@ int32_t tf_serve_state_restore(tf_request *request) {
     const uint8_t *from = file + FIRST_PIECE_AT;
     for (int32_t index = 0; index < layout->piece_count; index++) {
         const tf_piece *piece = &layout->pieces[index];
+        if (!is_in(piece, version_of(file, bytes))) continue;
         uint8_t *contents = home_of(request->session, piece);
         from += length_of(piece->text);
         if (piece->is_base64)
