@@ -105,10 +105,10 @@ def test_users_text_stays_text_in_c():
         torch._assert_async((x > 0).all(), text.replace("\x00\x01", ""))
         return {text: x}
 
-    lib = torchferry.compile(model, (X,), labels=[text], description=text, name="tf")
+    lib = torchferry.compile(model, (X,), labels=[text] * 4, description=text, name="tf")
     description = NativeLibrary(str(lib.build()), "tf").description
     assert description == json.loads(json.dumps(lib.signature))
-    assert (description["labels"], description["description"]) == ([text], text)
+    assert (description["labels"], description["description"]) == ([text] * 4, text)
     assert list(lib(X)) == [text]
     with pytest.raises(torchferry.InputError) as caught:
         lib(-X)

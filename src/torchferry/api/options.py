@@ -2,7 +2,7 @@
 
 import keyword
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -44,13 +44,6 @@ def check_buffer_limit(limit: object) -> None:
         raise UsageError(
             f"max_buffer_bytes must be a whole number, {LEAST_BUFFER_LIMIT} or more, not {limit!r}"
         )
-
-
-def as_labels(labels: Iterable[str]) -> list[str]:
-    listed = list(labels) if isinstance(labels, Iterable) else [labels]
-    if isinstance(labels, str | Mapping) or not all(isinstance(label, str) for label in listed):
-        raise UsageError("labels must be a list of strings, one for each class")
-    return listed
 
 
 def as_arguments(args: Any) -> tuple[Any, ...]:

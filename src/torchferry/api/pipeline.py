@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from torchferry.api import backend_choice, describing, options, oracle
+from torchferry.api.labels import as_labels, check_count
 from torchferry.api.library import Library
 from torchferry.api.training_mode import check_eval_mode
 from torchferry.api.translation import Progress, Settings, Translation, optimized, silence
@@ -89,12 +90,13 @@ def compile(
     source = sources.load(model, trust)
     named = options.named_methods(source.methods) if methods is None else named
     name = name or source.name
-    labels = options.as_labels(source.labels if labels is None else labels)
+    given_labels = [] if labels is None else as_labels(labels)
     description = source.description if description is None else str(description)
 
     say("Tracing the model")
     captured = _capture_all(source.model, _main_call(source, args, kwargs, dynamic_shapes), named)
 
+    check_count(given_labels, [method.aten for method in captured])
     for method in captured:
         check_eval_mode(method)
     if any(method.aten.widens_halves for method in captured):
@@ -103,7 +105,7 @@ def compile(
     settings = Settings(
         name,
         description,
-        labels,
+        source.labels if labels is None else given_labels,
         weights,
         quantize,
         max_buffer_bytes=max_buffer_bytes,

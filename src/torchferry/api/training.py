@@ -9,6 +9,7 @@ import torch
 
 from torchferry import emulate
 from torchferry.api import backend_choice, describing, options
+from torchferry.api.labels import as_labels, check_count
 from torchferry.api.oracle import Oracle, example_sizes, smallest_inputs
 from torchferry.api.training_checkpoints import VERSION, Layout
 from torchferry.api.training_library import TrainingLibrary
@@ -124,7 +125,7 @@ def compile_training(
     settings = Settings(
         name,
         str(description),
-        options.as_labels(labels),
+        as_labels(labels),
         weights,
         backend=backend,
         backend_library=path,
@@ -135,6 +136,7 @@ def compile_training(
     step = capture_step(trainee, call, DECOMPOSITIONS | FOR_TRAINING)
     others = [step, *capture_controls(trainee, DECOMPOSITIONS)]
     forward = capture_forward(trainee, step, call, DECOMPOSITIONS, any_batch=True)
+    check_count(settings.labels, [forward.aten])
     try:
         return _assemble(trainee, [forward, *others], settings, progress)
     except (MismatchError, UnsupportedError) as error:

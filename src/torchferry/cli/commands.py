@@ -261,15 +261,7 @@ def compile_model(options: ModelOptions, step: Step) -> "Library":
             f"{options.model} has no example inputs; describe each input, as in "
             "--input 'float32[1,3,224,224]'"
         )
-    library = torchferry.compile(source, labels=names, progress=step, **options.shared)
-    output, *others = library.signature["methods"][0]["outputs"] or [{"shape": []}]
-    if names and not others and len(names) not in output["shape"]:
-        warnings.warn(
-            f"{options.labels} has {len(names)} labels, but the output has the shape "
-            f"{output['shape']}",
-            stacklevel=1,
-        )
-    return library
+    return torchferry.compile(source, labels=names, progress=step, **options.shared)
 
 
 def _split(names: Sequence[str]) -> list[str]:
