@@ -25,6 +25,7 @@ _C = "#include <math.h>\n#include <pthread.h>\n#include <stdio.h>\nint main(void
 _COMPILERS = {
     "gcc": ("gcc libc6-dev", "main.c", _C),
     "g++": ("g++", "main.cpp", "#include <cstdio>\n#include <string>\nint main() {}\n"),
+    "clang-14": ("clang-14 libc6-dev", "main.c", _C),
     "clang-19": ("clang-19 libc6-dev", "main.c", _C),
     "aarch64-linux-gnu-gcc": ("gcc-aarch64-linux-gnu libc6-dev-arm64-cross", "main.c", _C),
 }

@@ -152,6 +152,8 @@ def test_mypy_accepts_right_calls_and_finds_wrong_ones(toolbox_wheel, filed_whee
         "    assert_type(outputs['scores'].shape, tuple[int, ...])\n"
         "    assert_type(model.lookup(ids=[1]), toolbox.Tensor)\n"
         "    assert_type(filed.load(weights='w').labels, tuple[str, ...])\n"
+        "    best = (outputs.scores[0] * 2 > 0.5)[int(outputs.index)]\n"
+        "    assert_type([1 - row for row in best if row == 1], list[toolbox.Tensor])\n"
         "    model([1])  # type: ignore[call-arg]\n"
         "    model.decode([1])  # type: ignore[attr-defined]\n"
         "    outputs.logits  # type: ignore[attr-defined]\n"

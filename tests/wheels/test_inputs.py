@@ -10,7 +10,8 @@ import torch
 from PIL import Image
 from wheels.support import Toolbox, assert_matches
 
-from torchferry.runtime.tensor import DTYPES, Tensor, view_of
+from torchferry.runtime.elements import DTYPES
+from torchferry.runtime.tensor import Tensor, view_of
 
 IMAGE = np.arange(12, dtype=np.float32).reshape(1, 3, 2, 2)
 TORCH_IMAGE = torch.from_numpy(IMAGE)

@@ -22,7 +22,8 @@ from .abi import (
     Message,
     failure,
 )
-from .tensor import DTYPES, MAX_RANK, Tensor, View, adopt, view_of, writable_address
+from .elements import DTYPES, MAX_RANK
+from .tensor import Tensor, View, adopt, view_of, writable_address
 
 if TYPE_CHECKING:
     from .binding import NativeSession

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .binding import InputError
+from .missing import refuse_missing
 from .tensor import Tensor, view_of
 
 _REALS = ("float", "bfloat", "int", "uint", "bool", "big-endian float", "big-endian int")
@@ -20,6 +21,7 @@ def converted(value: Any, entry: Mapping[str, Any]) -> Any:
     if isinstance(value, (list, tuple, int, float)) and "float" in dtype:
         return value
     try:
+        refuse_missing(value)
         if hasattr(value, "to_numpy"):  # a data frame, or one of its columns
             value = value.to_numpy()
         is_listed = isinstance(value, (list, tuple, float))

@@ -10,35 +10,14 @@ import ctypes
 import math
 import numbers
 import operator
-import struct
 import sys
 from collections.abc import Sequence
-from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
-MAX_RANK = 16
+from .elements import DTYPES, LISTS, MAX_RANK, flatten, numbers_in, pack
+from .missing import refuse_missing
+from .protocols import Protocols
 
-
-class DType(NamedTuple):
-    code: int  # tf_dtype
-    format: str  # as in `struct`
-    typestr: str  # as in NumPy's array interface
-    size: int
-
-
-DTYPES = {
-    "float32": DType(1, "f", "<f4", 4),
-    "float64": DType(2, "d", "<f8", 8),
-    "int8": DType(3, "b", "|i1", 1),
-    "int16": DType(4, "h", "<i2", 2),
-    "int32": DType(5, "i", "<i4", 4),
-    "int64": DType(6, "q", "<i8", 8),
-    "uint8": DType(7, "B", "|u1", 1),
-    "bool": DType(8, "?", "|b1", 1),
-    # Few Pythons have buffers of these, and NumPy has no bfloat16, so they are seen as bits.
-    "float16": DType(9, "H", "<f2", 2),
-    "bfloat16": DType(10, "H", "", 2),
-}
 _BY_TYPESTR = {dtype.typestr: name for name, dtype in DTYPES.items()}
 _TYPESTR_KINDS = {"f": "float", "i": "int", "u": "uint", "c": "complex"}
 _FORMAT_KINDS = {
@@ -46,21 +25,18 @@ _FORMAT_KINDS = {
     **dict.fromkeys("bhilqn", "int"),
     **dict.fromkeys("BHILQNc", "uint"),
 }
-_LISTS = (list, tuple, range)
 
 # Where an argument's elements lie: address, dtype, shape, strides in bytes (None is row-major),
 # and the object that keeps the address valid. A plain tuple, as one is made per input and call.
 View = tuple[int, str, tuple[int, ...], "tuple[int, ...] | None", object]
 
 
-class Tensor:
+class Tensor(Protocols):
     """A row-major array of numbers. `numpy.asarray` reads it without a copy."""
 
-    __slots__ = ("_address", "_dtype", "_memory", "_shape")
+    __slots__ = ("_address", "_memory")
     _address: int
-    _dtype: str
     _memory: bytearray
-    _shape: tuple[int, ...]
 
     def __init__(self, data: object, shape: Sequence[int], dtype: str) -> None:
         """Copy a list, a buffer of `dtype` or raw little-endian bytes, and give it a shape."""
@@ -86,14 +62,6 @@ class Tensor:
         self._address = writable_address(self._memory)
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return self._shape
-
-    @property
-    def dtype(self) -> str:
-        return self._dtype
-
-    @property
     def data(self) -> memoryview[Any]:
         """The elements as a flat, typed and writable view. Half types show as their bits."""
         dtype = DTYPES[self._dtype]
@@ -103,17 +71,11 @@ class Tensor:
 
     def tolist(self) -> Any:
         """The elements as nested lists, or as one number if the shape is ()."""
-        rows: list[Any] = _numbers(self.data, self._dtype)
+        rows: list[Any] = numbers_in(self.data, self._dtype)
         for axis in reversed(range(len(self._shape))):
             size, count = self._shape[axis], math.prod(self._shape[:axis])
             rows = [rows[row * size : (row + 1) * size] for row in range(count)]
         return rows[0]
-
-    def item(self) -> Any:
-        """The only element, as a number."""
-        if math.prod(self._shape) != 1:
-            raise ValueError(f"item: expected one element, got the shape {list(self._shape)}")
-        return _numbers(self.data, self._dtype)[0]
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
@@ -128,7 +90,7 @@ class Tensor:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         """NumPy asks only for bfloat16, and gets a copy in float32."""
-        elements = _numbers(self.data, self._dtype)
+        elements = numbers_in(self.data, self._dtype)
         return sys.modules["numpy"].array(elements, dtype or "float32").reshape(self._shape)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -137,14 +99,6 @@ class Tensor:
     def __repr__(self) -> str:
         values = f" {self.tolist()}" if 0 < math.prod(self._shape) <= 16 else ""
         return f"<Tensor {self._dtype}{list(self._shape)}{values}>"
-
-
-def _numbers(data: memoryview[Any], dtype: str) -> list[Any]:
-    if dtype == "float16":
-        return list(struct.unpack(f"<{len(data)}e", data))
-    if dtype == "bfloat16":
-        return array.array("f", array.array("I", [bits << 16 for bits in data]).tobytes()).tolist()
-    return data.tolist()
 
 
 def adopt(memory: bytearray, address: int, shape: tuple[int, ...], dtype: str) -> Tensor:
@@ -166,8 +120,9 @@ def view_of(value: Any, dtype: str, shape: Sequence[int | str]) -> View:
     """
     if isinstance(value, Tensor):
         return value._address, value._dtype, value._shape, None, value
-    if isinstance(value, (*_LISTS, int, float)):
+    if isinstance(value, (*LISTS, int, float)):
         return _view_of_numbers(value, dtype, shape)
+    refuse_missing(value)
     interface = getattr(value, "__array_interface__", None)
     if isinstance(interface, dict):
         if not interface["shape"] and isinstance(value, numbers.Real):
@@ -255,82 +210,18 @@ def _bytes_address(data: bytes) -> int:
 
 
 def _view_of_numbers(value: object, dtype: str, expected: Sequence[int | str]) -> View:
-    elements, shape = _flatten(value)
+    elements, shape = flatten(value)
     if not elements:
         # An empty list cannot spell the sizes that follow its zero.
         shape += tuple(size if isinstance(size, int) else 0 for size in expected[len(shape) :])
-    data = _pack(elements, dtype)
+    data = pack(elements, dtype)
     return _bytes_address(data), dtype, shape, None, data
 
 
-def _flatten(value: object) -> tuple[list[Any], tuple[int, ...]]:
-    shape: list[int] = []
-    first = value
-    while isinstance(first, _LISTS):
-        if len(shape) == MAX_RANK:
-            raise ValueError(f"expected lists nested at most {MAX_RANK} deep")
-        shape.append(len(first))
-        first = first[0] if first else None
-    level: list[Any] = [value]
-    for axis, size in enumerate(shape):
-        if not all(isinstance(row, _LISTS) and len(row) == size for row in level):
-            raise ValueError(f"ragged: expected every list along axis {axis} to have length {size}")
-        level = list(chain.from_iterable(level))
-    return level, tuple(shape)
-
-
-def _pack(elements: list[Any], dtype: str) -> bytes:
-    real = "float" in dtype
-    for kind in dict.fromkeys(map(type, elements)):
-        if issubclass(kind, _LISTS):
-            raise ValueError("ragged: expected a number, got a list beside one")
-        if kind.__name__ in ("bool", "bool_") and kind is not bool:  # NumPy's is no Number
-            elements = [bool(item) if type(item) is kind else item for item in elements]
-        elif not issubclass(kind, numbers.Real if real else numbers.Integral):
-            wanted = "numbers" if real else "booleans" if dtype == "bool" else "integers"
-            raise ValueError(f"expected {wanted} ({dtype}), got {kind.__name__}")
-    try:
-        return _pack_in_range(elements, dtype)
-    except (struct.error, OverflowError):
-        index = next(index for index, item in enumerate(elements) if not _fits(item, dtype))
-        item = elements[index]
-        shown = "a huge integer" if isinstance(item, int) and item.bit_length() > 128 else item
-        raise ValueError(
-            f"expected values in the range of {dtype}, got {shown} at flat index {index}"
-        ) from None
-
-
-def _pack_in_range(elements: list[Any], dtype: str) -> bytes:
-    if dtype == "bool" and not set(elements) <= {0, 1}:
-        raise OverflowError
-    # With an explicit byte order, `struct` refuses a float that would overflow to infinity.
-    code = {"float16": "e", "bfloat16": "f"}.get(dtype, DTYPES[dtype].format)
-    packed = struct.pack(f"<{len(elements)}{code}", *elements)
-    if dtype == "bfloat16":
-        return array.array("H", map(_bfloat16_bits, array.array("I", packed))).tobytes()
-    return packed
-
-
-def _bfloat16_bits(float_bits: int) -> int:
-    if float_bits & 0x7FFFFFFF > 0x7F800000:
-        return 0x7FC0
-    rounded = (float_bits + 0x7FFF + (float_bits >> 16 & 1)) >> 16
-    if rounded & 0x7FFF == 0x7F80 and float_bits & 0xFFFF:
-        raise OverflowError
-    return rounded
-
-
-def _fits(item: object, dtype: str) -> bool:
-    try:
-        _pack_in_range([item], dtype)
-    except (struct.error, OverflowError):
-        return False
-    return True
-
-
 def _copy_elements(data: Any, dtype: str) -> bytearray:
-    if isinstance(data, (*_LISTS, numbers.Real)):
-        return bytearray(_pack(_flatten(data)[0], dtype))
+    if isinstance(data, (*LISTS, numbers.Real)):
+        return bytearray(pack(flatten(data)[0], dtype))
+    refuse_missing(data)
     buffer = data.data if isinstance(data, Tensor) else _buffer(data, "a buffer or a list")
     found = data.dtype if isinstance(data, Tensor) else _buffer_dtype(buffer)
     if found != dtype and (found != "uint8" or _is_typed(data) or _is_typed(buffer.obj)):
