@@ -1,6 +1,7 @@
 """Each test compiles a family of operators into one library; a failure names the entry."""
 
 import math
+import platform
 
 import pytest
 import torch
@@ -287,6 +288,17 @@ def test_constants_that_are_views_keep_their_meaning():
             return x * self.transposed + self.offset, x - self.repeated, x @ self.transposed.t()
 
     compile_and_compare(Model(), lambda: (torch.randn(3, 4),))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="eager's answer differs by processor")
+def test_floats_out_of_range_convert_as_in_eager_on_x86():
+    def model(x):
+        types = torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64
+        return [real.to(dtype) for real in (x, x.double()) for dtype in types]
+
+    sizes = torch.tensor([torch.nan, torch.inf, 1.5, 300, 7e4, 2**31, 3e9, 2**33 + 2048, 1e19])
+    lib = torchferry.compile(model, (torch.rand(18),))
+    assert_runs_like(lib, model, torch.cat([sizes, -sizes]))
 
 
 def test_integers_keep_their_width():

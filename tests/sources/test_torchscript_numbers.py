@@ -1,5 +1,7 @@
 """TorchScript's numbers and text, where they come from data or from a dynamic size."""
 
+import math
+
 import pytest
 import torch
 from oracle import assert_runs_like
@@ -23,6 +25,27 @@ def test_numbers_from_data_are_copied_typed_and_compared_as_numbers():
 
     lib = torchferry.compile(script, (torch.randn(3), torch.arange(3)))
     assert_runs_like(lib, script, torch.randn(3), torch.tensor([2**24 + 1, 0, 1]))
+
+
+def test_floats_from_data_follow_torchscripts_own_arithmetic():
+    @torch.jit.script
+    def script(x):
+        a, b = float(x[0]), float(x[1])
+        numbers = [max(a, b), min(a, b), max([a, b]), min([a, b]), max(a, 0.5), a // b, a % b]
+        return torch.tensor(numbers, dtype=torch.float64), torch.tensor(
+            [int(x[2]), math.floor(float(x[3]))]
+        )
+
+    lib = torchferry.compile(script, (torch.tensor([3.3, 2.1, 1.5, -1.5]).double(),))
+    for pair in ([math.nan, 1], [1, math.nan], [1, 0.1], [-1e-20, 1], [math.inf, -3], [-2.5, 2]):
+        x = torch.tensor([*pair, 7.9, -7.1], dtype=torch.float64)
+        torch.testing.assert_close(lib(x), script(x), equal_nan=True)
+    for bad in ([math.nan, 1], [1e30, 1], [1, math.inf]):
+        x = torch.tensor([1, 1, *bad], dtype=torch.float64)
+        with pytest.raises(RuntimeError):
+            script(x)
+        with pytest.raises(torchferry.InputError, match="fits an int"):
+            lib(x)
 
 
 def test_known_values_print_as_in_torchscript():

@@ -1,5 +1,6 @@
 """What TorchScript's interpreter does by itself, with numbers, lists and tensors' properties."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -23,6 +24,9 @@ def _is_data(*values: Any) -> bool:
 def _converter(dtype: torch.dtype, convert: Builtin) -> Builtin:
     def converted(value: Any) -> Any:
         if isinstance(value, torch.Tensor):
+            if dtype == torch.int64 and value.is_floating_point():
+                fits = (value.double().abs() < 2.0**63).reshape(())
+                torch.ops.aten._assert_async.msg(fits, "expected a number that fits an int")
             return value.reshape(()).to(dtype, copy=True)
         number = value.number if isinstance(value, Boxed) else value
         return (
@@ -55,17 +59,32 @@ def _arithmetic(operation: Builtin, is_float: bool = False) -> Builtin:
     return computed
 
 
-def _extreme(of_numbers: Builtin, of_tensors: Builtin) -> Builtin:
+def _floor_divide(left: Any, right: Any) -> Any:
+    """Of floats, it rounds the quotient down: 1.0 // 0.1 is 10.0, where Python has 9.0."""
+    if _is_data(left, right) and torch.float64 in map(dtype_of, (left, right)):
+        return torch.floor(left / right)
+    return left // right
+
+
+def _remainder(left: Any, right: Any) -> Any:
+    if _is_data(left, right) and torch.float64 in map(dtype_of, (left, right)):
+        return torch.fmod(right + torch.fmod(as_tensor(left).double(), right), right)
+    return left % right
+
+
+def _extreme(of_numbers: Builtin, beats: Builtin) -> Builtin:
+    """A comparison with NaN fails, which leaves the second of a pair, and the first of a list."""
+
+    def better(one: Any, other: Any) -> Any:
+        if not _is_data(one, other):
+            return of_numbers(one, other)
+        one, other = as_tensor(one), as_tensor(other)
+        return torch.where(beats(one, other), one, other)
+
     def extreme(*operands: Any) -> Any:
-        best, *others = operands[0] if len(operands) == 1 else operands
-        for other in others:
-            is_data = _is_data(best, other)
-            best = (
-                of_tensors(as_tensor(best), as_tensor(other))
-                if is_data
-                else of_numbers(best, other)
-            )
-        return best
+        if len(operands) > 1:
+            return better(*operands)
+        return functools.reduce(lambda best, item: better(item, best), operands[0])
 
     return extreme
 
@@ -153,10 +172,11 @@ def _same(value: Any, *_options: Any) -> Any:
 ARITHMETIC: dict[str, Builtin] = {
     **{
         f"aten::{name}": _arithmetic(getattr(operator, name))
-        for name in ("add", "sub", "mul", "neg", "floordiv", "lt", "le", "gt", "ge")
+        for name in ("add", "sub", "mul", "neg", "lt", "le", "gt", "ge")
     },
     "aten::div": _arithmetic(operator.truediv, is_float=True),
-    "aten::remainder": _arithmetic(operator.mod),
+    "aten::floordiv": _arithmetic(_floor_divide),
+    "aten::remainder": _arithmetic(_remainder),
     "aten::eq": _arithmetic(_equal),
     "aten::ne": _arithmetic(lambda left, right: _not(_equal(left, right))),
     "aten::__not__": _not,
@@ -169,8 +189,8 @@ ARITHMETIC: dict[str, Builtin] = {
         for name in ("sqrt", "pow", "log", "log10", "exp", "sin", "cos", "tanh", "round")
     },
     "prim::abs": abs,
-    "prim::min": _extreme(torch.sym_min, torch.minimum),
-    "prim::max": _extreme(torch.sym_max, torch.maximum),
+    "prim::min": _extreme(torch.sym_min, operator.lt),
+    "prim::max": _extreme(torch.sym_max, operator.gt),
     "aten::__range_length": _range_length,
     "aten::__derive_index": lambda index, start, step: start + index * step,
 }
