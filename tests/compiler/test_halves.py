@@ -122,6 +122,18 @@ def test_recurrent_layers_after_other_layers_of_a_half_model(half):
     assert_matches(lib(ids), model.float()(ids))
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda x: (x.half() + 1536) - 1536,
+        lambda x: x * torch.arange(1000, 1004).bfloat16().sin(),
+    ],
+)
+def test_a_model_that_rests_on_its_rounding_is_refused(model):
+    with pytest.raises(torchferry.UnsupportedError, match="rests on rounding to half precision"):
+        torchferry.compile(model, (torch.tensor([0.4, -0.3, 0.7, 0.9]),))
+
+
 def test_half_state_is_refused():
     class Total(nn.Module):
         def __init__(self):

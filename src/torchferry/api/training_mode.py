@@ -1,7 +1,6 @@
 """Tells a model that was left in training mode from one that draws on purpose."""
 
 import contextlib
-import warnings
 from typing import Any
 
 import torch
@@ -40,17 +39,17 @@ def _draws_for_training(method: Captured) -> bool:
     return bool(training) and _draw_count(method, []) != _draw_count(method, training)
 
 
-def _is_in_pytorchs_layer(node: fx.Node) -> bool:
-    kinds = [str(kind) for _, kind in node.meta.get("nn_module_stack", {}).values()]
-    return bool(kinds) and kinds[-1].startswith("torch.nn.modules.")
+def _has_fixed_mode(part: torch.nn.Module) -> bool:
+    """Exporting or tracing writes the mode into the graph."""
+    return isinstance(part, Scripted | fx.GraphModule | torch.export.UnflattenedModule)
 
 
-def _refusal(node: fx.Node) -> UnsupportedError:
+def _refusal(node: fx.Node, subject: str, otherwise: str) -> UnsupportedError:
     origin = origin_of(node)
     where = f" at {origin.source}" if origin.source else ""
     return UnsupportedError(
-        f"the model is in training mode, and draws random numbers in {origin.operator}{where};\n"
-        f"{_ADVICE}. To keep dropout on, use F.dropout(x, p, training=True)"
+        f"the model {subject}, and draws random numbers in {origin.operator}{where};\n"
+        f"{_ADVICE}. To keep dropout on, {otherwise}"
     )
 
 
@@ -58,15 +57,9 @@ def check_eval_mode(method: Captured) -> None:
     check_not_training(method.aten)
     calls = random_calls(method.aten)
     suspects = [n for n in calls if any(word in str(n.target) for word in _LIKE_DROPOUT)]
-    is_python = isinstance(method.eager, Traceable)
-    if calls and is_python and _draws_for_training(method):
-        raise _refusal((suspects or calls)[0])
-    if is_python and not any(isinstance(part, Scripted) for part in method.eager.modules()):
-        return
-    # Exporting or tracing has fixed the mode in the graph.
-    for node in filter(_is_in_pytorchs_layer, suspects):
-        raise _refusal(node)
-    if suspects:
-        operator = origin_of(suspects[0]).operator
-        text = f"the model draws random numbers in {operator}, as if in training mode"
-        warnings.warn(f"{text}; unless you mean that, {_ADVICE}", stacklevel=3)
+    if calls and isinstance(method.eager, Traceable) and _draws_for_training(method):
+        otherwise = "use F.dropout(x, p, training=True)"
+        raise _refusal((suspects or calls)[0], "is in training mode", otherwise)
+    if suspects and any(map(_has_fixed_mode, method.eager.modules())):
+        otherwise = "compile the Python module itself"
+        raise _refusal(suspects[0], "seems to have been exported in training mode", otherwise)

@@ -10,6 +10,7 @@ from torchferry.aten import AtenMethod, operator_calls
 from torchferry.errors import UnsupportedError
 
 MOST_OPERATORS = 100_000
+_COPY = torch.ops.aten.copy.default
 
 
 def _refuse_past_limit(count: int) -> None:
@@ -44,7 +45,8 @@ def check_size(program: torch.nn.Module) -> None:
 def check_not_training(method: AtenMethod) -> None:
     """Such a batch norm would compile, and give each input an answer that depends on its batch."""
     for path, update in method.updates.items():
-        sources = "".join(str(node.target) for node in update.all_input_nodes)
+        source = update.all_input_nodes[-1] if update.target is _COPY else update
+        sources = "".join(str(node.target) for node in source.all_input_nodes)
         if "batch_norm" in sources:
             raise UnsupportedError(
                 f"the model is in training mode: each call would change {path};\n"

@@ -1,4 +1,4 @@
-"""A library keeps the rate that it was compiled with, so a scheduler must have left a usable one."""
+"""A library keeps the rate that it is compiled with, so a scheduler must have left a usable one."""
 
 from torch.optim import Optimizer
 
