@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from torchferry.api import backend_choice, describing, options, oracle
 from torchferry.api.labels import as_labels, check_count
 from torchferry.api.library import Library
+from torchferry.api.precision import check_widening
 from torchferry.api.training_mode import check_eval_mode
 from torchferry.api.translation import Progress, Settings, Translation, optimized, silence
 from torchferry.capture import sources
@@ -99,6 +100,8 @@ def compile(
     check_count(given_labels, [method.aten for method in captured])
     for method in captured:
         check_eval_mode(method)
+        if method.aten.widens_halves:
+            check_widening(method)
     if any(method.aten.widens_halves for method in captured):
         warnings.warn(_WIDENED, stacklevel=2)
 
