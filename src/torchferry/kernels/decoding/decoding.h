@@ -24,6 +24,12 @@ typedef struct tf_cached_attention {
     float scale;
 } tf_cached_attention;
 
+/* What a float16 cache stores. An infinite key could score minus infinity and be passed over, so an
+ * overflow becomes NaN, which reaches the logits. */
+static inline __attribute__((always_inline, unused)) uint16_t tf_cached_half(uint16_t half) {
+    return (half & 0x7FFF) == 0x7C00 ? 0x7E00 : half;
+}
+
 /* Both work on one head of the caches. Its rows are the queries that share it, token by token. */
 typedef struct tf_decoding_kernels {
     void (*append)(const tf_cached_attention *attention, int64_t head);

@@ -41,9 +41,9 @@ TF_INLINE void write_row(void *to, int64_t step, const float *from, int64_t coun
     for (; at + TF_LANES <= count; at += TF_LANES) {
         uint16_t halves[TF_LANES];
         store_halves(halves, load(from + at));
-        EACH(lane, TF_LANES)((uint16_t *)to)[(at + lane) * step] = halves[lane];
+        EACH(lane, TF_LANES)((uint16_t *)to)[(at + lane) * step] = tf_cached_half(halves[lane]);
     }
-    for (; at < count; at++) ((uint16_t *)to)[at * step] = tf_to_float16(from[at]);
+    for (; at < count; at++) ((uint16_t *)to)[at * step] = tf_cached_half(tf_to_float16(from[at]));
 }
 
 static TF_TARGET void append(const tf_cached_attention *given, int64_t head) {

@@ -10,7 +10,7 @@ static float cached(const tf_cached_attention *a, const void *cache, int64_t at)
 
 static void cache(const tf_cached_attention *a, void *cache, int64_t at, float number) {
     if (a->is_half)
-        ((uint16_t *)cache)[at] = tf_to_float16(number);
+        ((uint16_t *)cache)[at] = tf_cached_half(tf_to_float16(number));
     else
         ((float *)cache)[at] = number;
 }
