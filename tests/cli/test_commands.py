@@ -194,7 +194,11 @@ def test_run_defaults_to_the_examples_and_names_what_is_wrong(torchferry):
 
 def test_run_ranks_a_classifiers_labels(torchferry, classifier):
     reference, model = classifier
-    inputs = {"input_ids": [[4, 9, 0]], "attention_mask": [[1, 1, 0]]}
+    inputs = {
+        "input_ids": [[4, 9, 0]],
+        "attention_mask": [[1, 1, 0]],
+        "token_type_ids": [[0, 1, 0]],
+    }
     Path("in.json").write_text(json.dumps(inputs))
     shares = model(**{k: torch.tensor(v) for k, v in inputs.items()}).logits[0].softmax(0)
     escaped = ["[bold]plain", r"\x1b[2Jescape", r"two\nlines"]

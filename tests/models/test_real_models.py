@@ -63,15 +63,22 @@ def test_minilm_at_any_length_with_padding():
     identifier = "sentence-transformers/all-MiniLM-L6-v2"
     session = torchferry.compile(f"hf:{needs.hub_model(identifier)}").session(threads=2)
     model = transformers.AutoModel.from_pretrained(identifier).eval()
-    for length in (1, 2, 3, 15, 16, 17, 47, 49, 128, 205, 511, 512):
+
+    def expected(ids, mask):
+        """As the model's card computes it."""
+        tokens = model(ids, mask).last_hidden_state
+        return tokens, torch.nn.functional.normalize(tokens[mask.bool()].mean(0, keepdim=True))
+
+    for length in (1, 2, 3, 15, 16, 17, 47, 49, 128, 205, 255, 256):
         ids = torch.randint(0, 30522, (1, length))
         mask = (torch.arange(length) <= length * 2 // 3).long()[None]
-        assert_matches(session(ids, mask), model(ids, mask), f"length {length}")
+        assert_matches(session(ids, mask).to_tuple(), expected(ids, mask), f"length {length}")
     sentences = ["A cat sat on the mat.", "The ferry leaves the harbour at dawn, rain or shine."]
     batch = transformers.AutoTokenizer.from_pretrained(identifier)(
         sentences, padding=True, return_tensors="pt"
     )
     for ids, mask in zip(batch.input_ids[:, None], batch.attention_mask[:, None], strict=True):
-        assert_matches(session(input_ids=ids, attention_mask=mask), model(ids, mask))
-    with pytest.raises(torchferry.InputError, match="n must be from 1 to 512"):
-        session(*[torch.ones(1, 513, dtype=torch.int64)] * 2)
+        found = session(input_ids=ids, attention_mask=mask)
+        assert_matches((found.last_hidden_state, found.embedding), expected(ids, mask))
+    with pytest.raises(torchferry.InputError, match="n must be from 1 to 256"):
+        session(*[torch.ones(1, 257, dtype=torch.int64)] * 2)

@@ -6,7 +6,9 @@ import sys
 import pytest
 import torch
 import transformers as tf
+from oracle import assert_matches
 
+import torchferry
 from torchferry.capture.sources import load
 from torchferry.errors import UnsupportedError, UsageError
 
@@ -86,7 +88,8 @@ def test_a_text_model_runs_up_to_its_limit_and_no_further(kind, limit, tmp_path)
 
 def test_the_text_example_is_padded_varied_and_repeatable(tmp_path):
     reference = checkpoint(tf.RobertaModel(tf.RobertaConfig(**TEXT)), tmp_path)
-    ids, mask = load(reference).args
+    ids, mask, types = load(reference).args
+    assert types.unique().tolist() == [0, 1]
     assert (mask[0, 0], mask[0, -1]) == (1, 0)
     assert torch.equal(ids == tf.RobertaConfig().pad_token_id, mask == 0)
     assert len(ids.unique()) > 5
@@ -102,6 +105,59 @@ def test_the_mask_comes_second_whatever_the_models_own_order(tmp_path, monkeypat
     monkeypatch.setattr(tf.BertModel, "forward", reordered)
     source = load(checkpoint(model, tmp_path))
     assert torch.equal(source.model(*source.args)[0], forward(model, *source.args)[0])
+
+
+WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "when", "ferry", "leaves", "at", "nine"]
+
+
+def lively(kind):
+    torch.manual_seed(0)
+    return kind(kind.config_class(**TEXT, initializer_range=0.5)).eval()
+
+
+@torch.no_grad()
+def test_a_pair_gets_its_token_types(tmp_path):
+    model = lively(tf.BertForQuestionAnswering)
+    tokenizer = tf.BertTokenizer(vocab={word: at for at, word in enumerate(WORDS)})
+    tokenizer.save_pretrained(tmp_path)
+    lib = torchferry.compile(checkpoint(model, tmp_path))
+    pair = tokenizer("when ferry", "ferry leaves at nine", return_tensors="pt")
+    assert_matches(lib(**pair), model(**pair))
+    unmarked = model(pair.input_ids, pair.attention_mask)
+    assert (lib(**pair).start_logits - unmarked.start_logits).abs().max() > 0.01
+    assert not lib.signature.get("labels")
+    with pytest.raises(torchferry.InputError, match="token_type_ids is missing"):
+        lib(pair.input_ids, pair.attention_mask)
+
+
+@pytest.mark.parametrize(
+    ("kind", "types", "count"),
+    [
+        (tf.BertForSequenceClassification, 2, 3),
+        (tf.RoFormerForSequenceClassification, 2, 3),
+        (tf.RoFormerModel, 2, 3),
+        (tf.RobertaForSequenceClassification, 1, 2),
+        (tf.MPNetModel, 2, 2),
+    ],
+)
+def test_token_types_are_an_input_where_the_model_has_them(kind, types, count, tmp_path):
+    model = kind(kind.config_class(**TEXT, type_vocab_size=types)).eval()
+    source = load(checkpoint(model, tmp_path))
+    assert len(source.args) == count
+    named = dict(zip(("input_ids", "attention_mask", "token_type_ids"), source.args, strict=False))
+    assert torch.equal(source.model(*source.args)[0], model(**named)[0])
+
+
+def test_a_model_that_needs_further_inputs_is_refused(tmp_path):
+    with pytest.raises(UnsupportedError, match="needs bbox"):
+        load(checkpoint(lively(tf.LayoutLMForTokenClassification), tmp_path))
+
+
+def test_a_class_name_may_have_for_in_it(tmp_path):
+    sizes = {"depths": [1], "hidden_sizes": [8], "patch_sizes": [7], "strides": [4], "padding": [2]}
+    model = tf.PoolFormerForImageClassification(tf.PoolFormerConfig(**sizes, num_encoder_blocks=1))
+    source = load(checkpoint(model, tmp_path))
+    assert torch.equal(source.model(*source.args).logits, model.eval()(*source.args).logits)
 
 
 def test_a_pretraining_checkpoint_gives_its_encoder_without_a_random_pooler(tmp_path):
@@ -131,7 +187,7 @@ def test_random_weights_are_refused(edits, weight, tmp_path):
     [
         ("gpt2", "GPT2LMHeadModel"),
         ("bart", "BartForSequenceClassification"),
-        ("bert", "BertForQuestionAnswering"),
+        ("bert", "BertForMultipleChoice"),
         ("bert", "BertLMHeadModel"),
         ("vit", "ViTModel"),
     ],
@@ -151,6 +207,10 @@ def test_a_checkpoints_own_code_never_runs(tmp_path):
         load(checkpoint(model, tmp_path, model_type="own", auto_map=auto_map))
     with pytest.raises(UnsupportedError, match="its own Python code"):
         load(checkpoint(model, tmp_path, auto_map=auto_map))
+    with pytest.raises(UnsupportedError, match="its own Python code"):
+        load(checkpoint(model, tmp_path, auto_map={"AutoModel": "own.RobertaModel"}))
+    taken_in = {"AutoConfig": "own.BertConfig", "AutoModel": "own.BertModel"}
+    assert type(load(checkpoint(model, tmp_path, auto_map=taken_in)).model) is tf.BertModel
     assert not marker.exists()
 
 
@@ -186,5 +246,5 @@ def test_an_unknown_id_is_a_usage_error(monkeypatch):
 
 def test_without_the_extra_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(UsageError, match="pip install 'transformers"):
+    with pytest.raises(UsageError, match=r"pip install .*\[hub\]"):
         load("hf:microsoft/resnet-50")

@@ -19,6 +19,7 @@ from skimage import data
 from wheels.support import REPOSITORY, unpack
 
 import torchferry
+from torchferry.capture import hub_processors
 from torchferry.capture.sources import load
 from torchferry.cli import arrays, running
 from torchferry.cli.app import run_command
@@ -160,6 +161,36 @@ def test_a_processor_that_does_more_gives_no_method(network, tmp_path):
         assert not load(saved(tmp_path, swaps_colours)).methods
 
 
+@pytest.mark.parametrize(
+    ("settings", "name"),
+    [
+        ({"size": {"shortest_edge": 64, "longest_edge": 900}}, "longest_edge"),
+        ({"do_resize": False}, "do_resize"),
+        ({"do_pad": True, "pad_size": {"height": 64, "width": 64}}, "pad_size"),
+    ],
+)
+def test_a_setting_that_is_not_followed_is_named(network, settings, name, tmp_path):
+    sizes = {"size": {"shortest_edge": 64}, "crop_size": {"height": 48, "width": 48}}
+    with pytest.warns(UserWarning, match=f"no classify method.*{name}"):
+        assert not load(
+            saved(tmp_path, network, tf.BitImageProcessorPil(**sizes | settings))
+        ).methods
+
+
+@torch.no_grad()
+def test_the_processors_size_comes_before_the_configured_one(tmp_path):
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 70}
+    sizes |= {"patch_size": 14, "num_labels": 9}
+    processor = tf.BitImageProcessorPil(size={"shortest_edge": 32}, crop_size=28)
+    model = tf.Dinov2ForImageClassification(tf.Dinov2Config(**sizes)).eval()
+    source = load(saved(tmp_path, model, processor))
+    assert source.args[0].shape == (1, 3, 28, 28)
+    assert_matches(tuple(source.model.classify(pixels_of(CAT))), best_five(model, CAT, processor))
+    with pytest.warns(UserWarning, match=r"no classify method.*takes \[1, 3, 70, 70\]"):
+        source = load(saved(tmp_path, tf.ViTForImageClassification(tf.ViTConfig(**sizes))))
+    assert source.args[0].shape == (1, 3, 70, 70)
+
+
 def test_a_processors_own_code_never_runs(network, tmp_path):
     reference, marker = saved(tmp_path, network), tmp_path / "marker"
     (tmp_path / "own.py").write_text(f"import os\nos.mkdir({str(marker)!r})\n")
@@ -170,22 +201,60 @@ def test_a_processors_own_code_never_runs(network, tmp_path):
     assert not marker.exists()
 
 
-@torch.no_grad()
-def test_a_detector_gives_the_processors_boxes(tmp_path):
+EDGES = {"shortest_edge": 64, "longest_edge": 107}
+
+
+@pytest.mark.parametrize(
+    "processor",
+    [
+        tf.DetrImageProcessorPil(size=EDGES),
+        tf.YolosImageProcessorPil(size={"shortest_edge": 64, "longest_edge": 112}),
+        tf.DetrImageProcessorPil(size={"max_height": 49, "max_width": 107}),
+        tf.DetrImageProcessorPil(size={"height": 32, "width": 48}),
+    ],
+)
+def test_a_detectors_picture_gets_the_processors_size(processor):
+    prepare = hub_processors.followed(processor, may_vary=True)
+    nearly_right = [(64, 64), (64, 107), (108, 40), (40, 108), (113, 48), (48, 113)]
+    for sides in [*nearly_right, *np.random.default_rng(0).integers(40, 200, (80, 2))]:
+        picture = CAT.resize(tuple(sides))
+        expected = processor(picture, return_tensors="pt").pixel_values
+        assert_matches(prepare(pixels_of(picture)), expected, str(sides))
+
+
+def yolos():
     layers = {"num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
     config = tf.YolosConfig(
-        **layers, hidden_size=8, image_size=[32, 48], num_detection_tokens=12, num_labels=3
+        **layers, hidden_size=8, image_size=[32, 48], num_detection_tokens=12, num_labels=2
     )
-    model = tf.YolosForObjectDetection(config).eval()
-    for parameter in model.parameters():
+    return tf.YolosForObjectDetection(config), tf.YolosImageProcessorPil(size=EDGES)
+
+
+def detr():
+    backbone = tf.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1], layer_type="basic")
+    layers = {"layers": 1, "attention_heads": 2, "ffn_dim": 8}
+    sizes = {f"{part}_{key}": n for part in ("encoder", "decoder") for key, n in layers.items()}
+    config = tf.DetrConfig(**sizes, backbone_config=backbone, d_model=16, num_queries=12)
+    return tf.DetrForObjectDetection(config), tf.DetrImageProcessorPil(size=EDGES)
+
+
+@pytest.mark.parametrize("kind", [yolos, detr])
+@torch.no_grad()
+def test_a_detector_gives_the_processors_boxes(kind, tmp_path):
+    torch.manual_seed(1)
+    model, processor = kind()
+    for parameter in model.eval().parameters():
         parameter.normal_(0, 0.7)
-    processor = tf.YolosImageProcessorPil(size={"height": 32, "width": 48})
-    lib = torchferry.compile(saved(tmp_path, model, processor))
-    output = model(processor(CAT, return_tensors="pt").pixel_values)
-    (expected,) = processor.post_process_object_detection(output, target_sizes=[(300, 451)])
-    order = expected["scores"].argsort(descending=True)
-    assert len(order) > 1
-    found = lib.session().run("detect", pixels_of(CAT))
-    assert_matches(
-        tuple(found), tuple(expected[key][order] for key in ("boxes", "scores", "labels"))
-    )
+    [*model.class_labels_classifier.parameters()][-1][-1] = -20  # the bias of "no object"
+    session = torchferry.compile(saved(tmp_path, model, processor)).session()
+    for picture in (CAT, CAT.resize((100, 333)), CAT.resize((640, 100))):
+        output, sides = model(**processor(picture, return_tensors="pt")), picture.size[::-1]
+        (expected,) = processor.post_process_object_detection(output, target_sizes=[sides])
+        order = expected["scores"].argsort(descending=True)
+        assert len(order) > 1
+        found = session.run("detect", pixels_of(picture))
+        assert_matches(
+            tuple(found), tuple(expected[key][order] for key in ("boxes", "scores", "labels"))
+        )
+    with pytest.raises(torchferry.InputError, match="too thin"):
+        session.run("detect", pixels_of(CAT.resize((4000, 1))))

@@ -12,6 +12,8 @@ def language_model_name(reference: str) -> str | None:
     label, location = f"hf:{reference}", hub.locate(reference)
     with hub.quiet(transformers), hub.reading(label):
         config = hub.read_config(transformers, location, label)
+        if hub.sentence_modules(location):  # some embedders are built on a causal model
+            return None
     if config.architectures:
         is_causal = config.architectures[0].endswith(("ForCausalLM", "LMHeadModel"))
     else:

@@ -1,31 +1,31 @@
 """`hf:ID`: image classifiers, detectors and text encoders from transformers checkpoints."""
 
 import inspect
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from torchferry.capture import hub_images
+from torchferry.capture import hub_files, hub_images, hub_text
 from torchferry.capture.source import Source, suggest_name
 from torchferry.errors import Error, UnsupportedError, UsageError
+from torchferry.extras import how_to_install
 
 _IMAGE = "ImageClassification"
 _DETECTION = "ObjectDetection"
-_TEXT_HEADS = ("SequenceClassification", "TokenClassification")
+_ANSWERING = "QuestionAnswering"
+_TEXT_HEADS = ("SequenceClassification", "TokenClassification", _ANSWERING)
 _SUPPORTED = (
-    "hf: takes image classifiers, DETR and YOLOS detectors, and text encoders with or without a "
-    "sequence or token classification head; compile_llm and the command line also take causal "
-    "language models. For other models, write a file.py:factory that returns (model, args)"
+    "hf: takes image classifiers, DETR and YOLOS detectors, sentence-transformers models, and text "
+    "encoders with or without a head that classifies or answers questions; compile_llm and the "
+    "command line also take causal language models. For other models, write a file.py:factory "
+    "that returns (model, args)"
 )
-_EXAMPLE_TOKENS = 13
-_EXAMPLE_PADDING = 3
-# For encoders with relative or rotary positions whose checkpoint states no limit.
-_DEFAULT_TOKEN_LIMIT = 512
-_DEFAULT_IMAGE_SIZE = 224
 
 
 def load(reference: str) -> Source:
@@ -34,36 +34,52 @@ def load(reference: str) -> Source:
     label, location = f"hf:{reference}", locate(reference)
     with quiet(transformers), reading(label):
         config = read_config(transformers, location, label)
-        task = _task(transformers, config, label)
-        model = read_model(transformers, location, config, task, label)
-        args: tuple[torch.Tensor, ...]
-        if sees := task in (_IMAGE, _DETECTION):
-            args, dynamic_shapes = _image_example(transformers, location, config), None
-            methods = hub_images.add_pixel_method(
-                transformers, location, model, args[0].shape, label
-            )
+        modules = sentence_modules(location)
+        task = "" if modules and _reads_text(config) else _task(transformers, config, label)
+        model = read_model(transformers, location, config, task, label, wants_pooler=not modules)
+        if task in (_IMAGE, _DETECTION):
+            source = hub_images.source(transformers, location, model, label)
         else:
-            (args, dynamic_shapes), methods = _text_example(model), {}
+            source = _text_source(location, model, modules, label)
     name = Path(location).resolve().name if Path(location).is_dir() else location.split("/")[-1]
-    return Source(
-        model if sees else _with_mask_second(model),
-        args,
-        dynamic_shapes=dynamic_shapes,
+    return replace(
+        source,
         name=suggest_name(name),
-        labels=_labels(config) if task else (),
+        labels=() if task in ("", _ANSWERING) else _labels(config),
         # A folder's path is private to this machine, and would make builds differ.
         description=f"{name if Path(location).is_dir() else location} ({type(model).__name__})",
-        methods=methods,
     )
+
+
+def sentence_modules(location: str) -> list[dict[str, Any]]:
+    """Those of a sentence-transformers model, if any follow its transformer."""
+    modules = hub_files.read_json(location, "modules.json") or []
+    return modules if len(modules) > 1 else []
+
+
+def _text_source(location: str, model: Any, modules: list[dict[str, Any]], label: str) -> Source:
+    hub_text.check_inputs(model, label)
+    tokenizer = hub_text.tokenizer_at(location)
+    if modules:
+        from torchferry.capture import hub_embedding  # it imports transformers
+
+        module, limit = hub_embedding.embedder(location, modules, model, tokenizer)
+        takes_types = False  # it embeds one text at a time
+    else:
+        limit, takes_types = (
+            hub_text.token_limit(model),
+            hub_text.takes_token_types(model, tokenizer),
+        )
+        module = hub_text.with_inputs_in_order(model, 2 + takes_types)
+    args, dynamic_shapes = hub_text.example(model.config, tokenizer, limit, takes_types)
+    return Source(module, args, dynamic_shapes=dynamic_shapes)
 
 
 def import_transformers() -> Any:
     try:
         import transformers
     except ImportError as error:
-        raise UsageError(
-            "hf: models need torchferry's `hub` extra: pip install 'transformers>=5,<6'"
-        ) from error
+        raise UsageError(f"hf: models need transformers: {how_to_install('hub')}") from error
     return transformers
 
 
@@ -117,13 +133,12 @@ def read_config(transformers: Any, location: str, label: str) -> Any:
             "hub. Check the spelling and the connection; a private or gated model needs "
             "`hf auth login`"
         ) from error
-    # Even where transformers knows the kind, its own class need not compute the same thing.
-    if any(key.startswith("AutoModel") for key in fields.get("auto_map", ())):
+    kind = fields.get("model_type")
+    if _needs_its_own_code(transformers, fields):
         raise UnsupportedError(
             f"{label} brings its own Python code, which torchferry never runs. If you trust "
             "it, load the model in a file.py:factory"
         )
-    kind = fields.get("model_type")
     if kind not in transformers.CONFIG_MAPPING:
         raise UnsupportedError(
             f"{label} is of a kind ({kind or 'unstated'}) that transformers "
@@ -132,6 +147,17 @@ def read_config(transformers: Any, location: str, label: str) -> Any:
     if fields.get("quantization_config"):
         raise UnsupportedError(f"{label} is quantized; use the checkpoint with float weights")
     return transformers.CONFIG_MAPPING[kind].from_dict(_without_kernel_choices(fields))
+
+
+def _needs_its_own_code(transformers: Any, fields: dict[str, Any]) -> bool:
+    """Checkpoints often keep their code after transformers has taken their classes in. A class of
+    another name need not compute the same thing, even where transformers knows the kind."""
+    paths = (
+        path for key, path in fields.get("auto_map", {}).items() if key.startswith("AutoModel")
+    )
+    classes = (getattr(transformers, str(path).rpartition(".")[2], None) for path in paths)
+    configs = (getattr(one, "config_class", None) for one in classes)
+    return any(getattr(one, "model_type", "") != fields.get("model_type") for one in configs)
 
 
 def _without_kernel_choices(fields: dict[str, Any]) -> dict[str, Any]:
@@ -143,23 +169,26 @@ def _without_kernel_choices(fields: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _reads_text(config: Any) -> bool:
+    return hasattr(config, "vocab_size") and not getattr(config, "is_encoder_decoder", False)
+
+
 def _task(transformers: Any, config: Any, label: str) -> str:
     """The head to load, as in AutoModelFor<task>; empty for a bare text encoder."""
     architecture = (config.architectures or [""])[0]
-    head = architecture.partition("For")[2]
+    head = "".join(re.split("For(?=[A-Z])", architecture, maxsplit=1)[1:])  # not in RoFormer
     if head.startswith(_IMAGE):
         return _IMAGE
     if head == _DETECTION and config.model_type in hub_images.DETECTORS:
         return _DETECTION
     is_encoder = (
         type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
-        and hasattr(config, "vocab_size")
-        and not getattr(config, "is_encoder_decoder", False)
+        and _reads_text(config)
         and not getattr(config, "is_decoder", False)
         and "LMHead" not in architecture
     )
     if is_encoder and head in _TEXT_HEADS:
-        return str(head)
+        return head
     # Pretraining heads are scaffolding: such checkpoints are published for their encoder.
     if is_encoder and head in ("", "MaskedLM", "PreTraining"):
         return ""
@@ -167,7 +196,13 @@ def _task(transformers: Any, config: Any, label: str) -> str:
 
 
 def read_model(
-    transformers: Any, location: str, config: Any, task: str, label: str, dtype: Any = torch.float32
+    transformers: Any,
+    location: str,
+    config: Any,
+    task: str,
+    label: str,
+    dtype: Any = torch.float32,
+    wants_pooler: bool = True,
 ) -> Any:
     loader = getattr(transformers, f"AutoModelFor{task}" if task else "AutoModel")
     config.return_dict = True
@@ -186,9 +221,9 @@ def read_model(
     if pooler and not task and "add_pooling_layer" in inspect.signature(type(model)).parameters:
         model.pooler = None
         random -= pooler
-        warnings.warn(
-            f"{label} has no weights for the pooler, so there is no pooler_output", stacklevel=2
-        )
+        if wants_pooler:
+            absence = f"{label} has no weights for the pooler, so there is no pooler_output"
+            warnings.warn(absence, stacklevel=2)
     if random:
         shown = ", ".join(sorted(random)[:5]) + (", ..." if len(random) > 5 else "")
         raise UsageError(
@@ -200,68 +235,3 @@ def read_model(
 
 def _labels(config: Any) -> tuple[str, ...]:
     return tuple(str(config.id2label.get(index, index)) for index in range(config.num_labels))
-
-
-def _image_example(transformers: Any, location: str, config: Any) -> tuple[torch.Tensor]:
-    vision = getattr(config, "vision_config", config)
-    size = getattr(vision, "image_size", None) or _preprocessed_size(transformers, location)
-    height, width = (size, size) if isinstance(size, int) else size
-    shape = (1, getattr(vision, "num_channels", 3), height, width)
-    return (torch.randn(shape, generator=torch.Generator().manual_seed(0)),)
-
-
-def _preprocessed_size(transformers: Any, location: str) -> Any:
-    """Convolutional networks take any size, and state theirs only in the image processor."""
-    try:
-        fields, _ = transformers.ImageProcessingMixin.get_image_processor_dict(location)
-    except OSError:
-        return _DEFAULT_IMAGE_SIZE
-    crop = fields.get("crop_size") if fields.get("do_center_crop", True) else None
-    size = crop or fields.get("size") or _DEFAULT_IMAGE_SIZE
-    if not isinstance(size, dict):
-        return size
-    if "height" in size:
-        return size["height"], size["width"]
-    return size.get("shortest_edge", _DEFAULT_IMAGE_SIZE)
-
-
-def _text_example(model: Any) -> tuple[tuple[torch.Tensor, torch.Tensor], Any]:
-    limit = _token_limit(model)
-    length = min(_EXAMPLE_TOKENS, limit)
-    used = max(1, length - _EXAMPLE_PADDING)
-    pad = getattr(model.config, "pad_token_id", None) or 0
-    ids = torch.randint(
-        model.config.vocab_size - 1, (1, length), generator=torch.Generator().manual_seed(0)
-    )
-    ids += ids >= pad
-    mask = (torch.arange(length) < used).to(torch.int64)[None]
-    n = torch.export.Dim("n", min=1, max=limit)
-    return (ids.masked_fill(mask == 0, pad), mask), ({1: n}, {1: n})
-
-
-def _token_limit(model: Any) -> int:
-    limit = int(getattr(model.config, "max_position_embeddings", None) or _DEFAULT_TOKEN_LIMIT)
-    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
-    # RoBERTa and its relatives number positions from just after the padding index.
-    padding = getattr(table, "padding_idx", None)
-    return limit if padding is None else limit - int(padding) - 1
-
-
-class _MaskSecond(torch.nn.Module):
-    def __init__(self, model: torch.nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> Any:
-        return self.model(input_ids=input_ids, attention_mask=attention_mask)
-
-
-def _with_mask_second(model: Any) -> Any:
-    parameters = list(inspect.signature(model.forward).parameters)
-    if parameters[:2] == ["input_ids", "attention_mask"]:
-        return model
-    if not {"input_ids", "attention_mask"} <= set(parameters):
-        raise UnsupportedError(
-            f"{type(model).__name__} does not take input_ids and attention_mask. {_SUPPORTED}"
-        )
-    return _MaskSecond(model).eval()

@@ -1,74 +1,24 @@
-"""The method of an `hf:` image model that takes a picture's bytes: `classify` or `detect`."""
+"""An `hf:` image model, and its method that takes a picture's bytes: `classify` or `detect`."""
 
 import warnings
 from typing import Any
 
 import torch
-from PIL import Image
 
 from torchferry import vision
+from torchferry.capture import hub_processors
 from torchferry.capture.export import Method
+from torchferry.capture.hub_processors import Prepare
+from torchferry.capture.source import Source
 from torchferry.errors import UsageError
 
 DETECTORS = ("detr", "table-transformer", "yolos")
 """Those that score each query by softmax, with a last class that stands for no object."""
 _DETECTION_THRESHOLD = 0.5
-_WARPED_FROM = 384
-"""From this size on, ConvNeXt's processor stretches a picture instead of cropping it."""
-_ROUNDING = 1e-5
+_DEFAULT_SIZE = 224
 
 
-def _read_processor(transformers: Any, location: str) -> Any:
-    """The checkpoint's image processor in its Pillow form, or None if it has none."""
-    try:
-        fields, _ = transformers.ImageProcessingMixin.get_image_processor_dict(location)
-    except OSError:
-        return None
-    if any("Image" in key or "Feature" in key for key in fields.get("auto_map", ())):
-        raise UsageError("it brings its own Python code, which torchferry never runs")
-    has_backends = hasattr(transformers, "PilBackend")
-    options = {"backend": "pil"} if has_backends else {"use_fast": False}
-    return transformers.AutoImageProcessor.from_pretrained(
-        location, trust_remote_code=False, **options
-    )
-
-
-def _sides(size: Any) -> Any:
-    """A processor's size as (height, width), or as the shorter side."""
-    return (size["height"], size["width"]) if size.get("height") else size.get("shortest_edge")
-
-
-def _like(processor: Any) -> vision.Preprocess:
-    size = _sides(processor.size)
-    crop = _sides(processor.crop_size) if getattr(processor, "do_center_crop", False) else None
-    if (share := getattr(processor, "crop_pct", None)) and isinstance(size, int):
-        is_warped = crop is None and size >= _WARPED_FROM
-        size, crop = ((size, size), None) if is_warped else (int(size / share), crop or size)
-    normalises = getattr(processor, "do_normalize", False)
-    return vision.Preprocess(
-        size,
-        crop,
-        resample=Image.Resampling(processor.resample).name.lower(),
-        mean=processor.image_mean if normalises else 0,
-        std=processor.image_std if normalises else 1,
-        scale=processor.rescale_factor if processor.do_rescale else 1,
-    )
-
-
-def _preprocessing(processor: Any, shape: torch.Size) -> vision.Preprocess:
-    """Processors have code besides their settings, so ours has to match theirs on pictures."""
-    preprocess, wide = _like(processor), vision.Preprocess.example()
-    for pixels in (wide, wide.transpose(0, 1).repeat(5, 6, 1)):
-        ours = preprocess(pixels)
-        theirs = processor(Image.fromarray(pixels.numpy()), return_tensors="pt")["pixel_values"]
-        if not ours.shape == theirs.shape == shape:
-            raise UsageError(f"it gives {list(theirs.shape)}, and the model takes {list(shape)}")
-        if (ours - theirs).abs().max() > _ROUNDING * theirs.abs().max():
-            raise UsageError("it does more than resize, crop and normalise")
-    return preprocess
-
-
-def _classifier(model: Any, preprocess: vision.Preprocess) -> Any:
+def _classifier(model: Any, preprocess: Prepare) -> Any:
     config = model.config
     is_multi_label = config.problem_type == "multi_label_classification" or config.num_labels == 1
     best = vision.TopK(multi_label=is_multi_label)
@@ -79,7 +29,15 @@ def _classifier(model: Any, preprocess: vision.Preprocess) -> Any:
     return classify
 
 
-def _detector(model: Any, preprocess: vision.Preprocess) -> Any:
+def _assume_several_places(_encoder: Any, _args: Any, kwargs: dict[str, Any]) -> None:
+    torch._check(kwargs["inputs_embeds"].shape[1] > 1)
+
+
+def _detector(model: Any, preprocess: Prepare) -> Any:
+    if model.config.model_type == "detr":
+        # Its attention asks, and tracing cannot tell from a size that is only known in the call.
+        model.model.encoder.register_forward_pre_hook(_assume_several_places, with_kwargs=True)
+
     def detect(pixels: torch.Tensor) -> Any:
         output, (height, width, _) = model(preprocess(pixels)), pixels.shape
         logits, shares = output.logits[0], vision.to_corners(output.pred_boxes[0])
@@ -91,25 +49,74 @@ def _detector(model: Any, preprocess: vision.Preprocess) -> Any:
     return detect
 
 
-def add_pixel_method(
-    transformers: Any, location: str, model: Any, shape: torch.Size, label: str
-) -> dict[str, Method]:
-    """Give the model its method, if its processor can be followed. `shape` is its own input's."""
+def _stated_size(transformers: Any, location: str) -> Any:
+    """Convolutional networks take any size, and state theirs only in the image processor."""
+    try:
+        fields, _ = transformers.ImageProcessingMixin.get_image_processor_dict(location)
+    except OSError:
+        return _DEFAULT_SIZE
+    crop = fields.get("crop_size") if fields.get("do_center_crop", True) else None
+    size = crop or fields.get("size") or _DEFAULT_SIZE
+    if not isinstance(size, dict):
+        return size
+    if "height" in size:
+        return size["height"], size["width"]
+    return size.get("shortest_edge", _DEFAULT_SIZE)
+
+
+def _example(config: Any, size: Any) -> torch.Tensor:
+    height, width = (size, size) if isinstance(size, int) else size
+    shape = (1, getattr(config, "num_channels", 3), height, width)
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0))
+
+
+def _takes(model: Any, example: torch.Tensor) -> bool:
+    try:
+        with torch.no_grad():
+            model(example)
+    except (ValueError, RuntimeError):
+        return False
+    return True
+
+
+def _in_processors_size(model: Any, processor: Any, example: torch.Tensor) -> torch.Tensor:
+    """A configuration may state the size of pretraining, as DINOv2's does."""
+    picture = vision.Preprocess.example()
+    wide, tall = (hub_processors.pixel_values(processor, x) for x in (picture, picture[:, :50]))
+    if wide.shape != example.shape and not _takes(model, wide):
+        raise UsageError(f"it gives {list(wide.shape)}, and the model takes {list(example.shape)}")
+    return wide if wide.shape == tall.shape else example
+
+
+def _natural(processor: Any, example: torch.Tensor) -> torch.Tensor:
+    """Quantized builds are judged on the example, and noise would misjudge them."""
+    picture = vision.photograph(*example.shape[2:])
+    values = hub_processors.pixel_values(processor, picture, do_resize=False)
+    return values if values.shape == example.shape else example
+
+
+def source(transformers: Any, location: str, model: Any, label: str) -> Source:
+    """The model gets its method if its processor can be followed."""
+    config = getattr(model.config, "vision_config", model.config)
     detects = model.config.model_type in DETECTORS
     name = "detect" if detects else "classify"
+    configured = getattr(config, "image_size", None)
+    example = _example(config, configured or _stated_size(transformers, location))
     try:
-        processor = _read_processor(transformers, location)
+        processor = hub_processors.read(transformers, location)
         if processor is None:
-            return {}
-        if detects:  # a library's network has one size, so the picture is stretched to it
-            processor.size = type(processor.size)(height=shape[2], width=shape[3])
-        preprocess = _preprocessing(processor, shape)
+            return Source(model, (example,))
+        if configured and not detects:  # a detector's gives each picture a size of its own
+            example = _in_processors_size(model, processor, example)
+        example = _natural(processor, example)
+        preprocess = hub_processors.followed(processor, may_vary=detects)
     except Exception as error:  # whatever a processor raises, the network itself still compiles
         reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
         warnings.warn(
             f"{label} has no {name} method, as its image processor cannot be followed: {reason}",
             stacklevel=2,
         )
-        return {}
+        return Source(model, (example,))
     setattr(model, name, (_detector if detects else _classifier)(model, preprocess))
-    return {name: Method((preprocess.example(),), dynamic_shapes=(preprocess.sizes(),))}
+    method = Method((vision.Preprocess.example(),), dynamic_shapes=(vision.Preprocess.sizes(),))
+    return Source(model, (example,), methods={name: method})

@@ -85,19 +85,22 @@ class Preprocess(torch.nn.Module):
             raise UsageError(f"scale must be a finite number, not {scale!r}")
         self.resample, self.scale, self.ignore_alpha = resample, scale, ignore_alpha
 
-    def resize(self, pixels: torch.Tensor) -> torch.Tensor:
-        """The bytes after resizing and cropping, as [crop height, crop width, 3]."""
+    def resize(self, pixels: torch.Tensor, size: Sequence[int] | None = None) -> torch.Tensor:
+        """The bytes after resizing and cropping, as [crop height, crop width, 3].
+
+        With `size`, a height and a width that may be dynamic, it is stretched to that instead.
+        """
         if pixels.dtype != torch.uint8 or pixels.dim() != 3 or not 3 <= pixels.shape[2] <= 4:
             raise UsageError(
                 "pixels must be uint8 [height, width, 3 or 4], "
                 f"not {pixels.dtype} {list(pixels.shape)}"
             )
-        options = list(self.size), list(self.crop), self.resample, self.ignore_alpha
+        options = list(size or self.size), list(size or self.crop), self.resample, self.ignore_alpha
         resized: torch.Tensor = _resize_pixels(pixels, *options)
         return resized
 
-    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        levels = (self.resize(pixels).double() * self.scale).float()
+    def forward(self, pixels: torch.Tensor, size: Sequence[int] | None = None) -> torch.Tensor:
+        levels = (self.resize(pixels, size).double() * self.scale).float()
         values = (levels - levels.new_tensor(self.mean)) / levels.new_tensor(self.std)
         return values.permute(2, 0, 1).contiguous()[None]
 
