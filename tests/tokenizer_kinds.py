@@ -137,6 +137,13 @@ def _phi3():
     return tokenizer
 
 
+def _gemma():
+    tokenizer = with_fallback(strips=False)
+    tokenizer.normalizer = norm.Replace(" ", MARK)
+    tokenizer.pre_tokenizer = pre.Split(" ", "merged_with_previous")
+    return tokenizer
+
+
 def _metaspace(scheme, split, **options):
     tokenizer = with_fallback(**options)
     tokenizer.pre_tokenizer = pre.Metaspace(MARK, scheme, split)
@@ -162,6 +169,7 @@ TRAINED = {
     "qwen2": _qwen2,
     "llama2": _llama2,
     "phi3": _phi3,
+    "gemma": _gemma,
     "metaspace-first": lambda: _metaspace("first", False),
     "metaspace-unknown": lambda: _metaspace("always", True, byte_values=range(200), strips=False),
     "prefixed-digits": lambda: _with_flags(byte_level(pre.Digits(), add_prefix_space=True)),

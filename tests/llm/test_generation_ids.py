@@ -162,12 +162,25 @@ def test_seeds(session):
     def draw(**options):
         return session.generate_ids([1], 8, temperature=1, stop_at_eos=False, **options)
 
+    session.seed(0)
     first, second = draw(), draw()
     assert draw(seed=3) == draw(seed=3) != draw(seed=4)
     assert first != second
     assert len(set(first)) > 4
     session.seed(0)
     assert [draw(), draw()] == [first, second]
+
+
+def test_without_a_seed_each_generation_draws_anew_and_records_its_seed(lib):
+    def draw(**options):
+        with lib.session() as session:
+            return session.generate_ids([1], 8, stop_at_eos=False, **options)
+
+    first, second = draw(temperature=1), draw(temperature=1)
+    assert first != second
+    again = draw(temperature=1, seed=first.seed)
+    assert (again, again.seed) == (first, first.seed)
+    assert draw().seed is None
 
 
 @pytest.mark.parametrize(

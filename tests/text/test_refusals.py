@@ -48,6 +48,24 @@ def test_other_kinds(parts, name):
         text.extension(tokenizer_with(**parts))
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ["split_special_tokens"],
+        [
+            "clean_up_tokenization_spaces",
+            "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output",
+        ],
+    ],
+)
+def test_settings_that_change_ids_or_text(settings):
+    tokenizer = tokenizer_with()
+    for name in settings:
+        setattr(tokenizer, name, True)
+    with pytest.raises(UnsupportedError, match=settings[0]):
+        text.extension(tokenizer)
+
+
 def test_a_tokenizer_written_in_python():
     with pytest.raises(UnsupportedError, match="the class ByT5Tokenizer"):
         text.extension(ByT5Tokenizer())

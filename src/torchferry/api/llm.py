@@ -14,6 +14,7 @@ from torchferry.api.translation import Progress, Settings, Translation, optimize
 from torchferry.backends import BACKENDS
 from torchferry.capture import samples
 from torchferry.capture.llm import loading
+from torchferry.capture.llm.generation_config import generation_facts
 from torchferry.capture.llm.tracing import capture_decoder
 from torchferry.errors import UnsupportedError, UsageError
 from torchferry.lower import DECOMPOSITIONS
@@ -115,6 +116,7 @@ def compile_llm(
     loaded = loading.load(model, tokenizer)
     context = loading.choose_context(loaded.model, context)
     chunk = min(chunk, context)
+    generating = generation_facts(loaded.model, loaded.tokenizer)
     words = _compiled_tokenizer(loaded.tokenizer, say)
 
     say("Tracing the model")
@@ -129,7 +131,7 @@ def compile_llm(
         "context": context,
         "chunk": chunk,
         "vocabulary": vocabulary,
-        "eos": [token for token in loaded.end_tokens if 0 <= token < vocabulary],
+        **generating,
         "has_tokenizer": words is not None,
         "has_chat": words is not None and words.facts["text"]["has_chat"],
     }

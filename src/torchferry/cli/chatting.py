@@ -58,11 +58,15 @@ class _Conversation:
         self._options = {
             k: v for k, v in talk.given.items() if k not in ("prompt", "system", "seed")
         }
-        if not self._is_chat:
+        defaults = facts["defaults"]
+        if not self._is_chat and defaults["max_tokens"] is None:
             self._options.setdefault("max_tokens", _TOKENS_OF_A_CONTINUATION)
         no_tokens: dict[str, Any] = {**self._options, "max_tokens": 0}
         session.generate_ids([0], **no_tokens)  # a bad option fails now
-        session.seed(secrets.randbits(63) if talk.seed is None else talk.seed)
+        seed = secrets.randbits(32) if talk.seed is None else talk.seed
+        session.seed(seed)
+        if talk.seed is None and self._options.get("temperature", defaults["temperature"]):
+            terminal.complain("note", f"tokens are drawn at random; --seed {seed} repeats this run")
 
     def answer(self, line: str, is_interactive: bool) -> None:
         if not self._is_chat:

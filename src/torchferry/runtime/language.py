@@ -19,27 +19,28 @@ if TYPE_CHECKING:
 Messages = Sequence[Mapping[str, str]]
 
 _REASONS = (None, "eos", "stop", "max_tokens", "context")
-# In the procedures' order, with what None stands for.
-_DEFAULTS: dict[str, Any] = {
-    "max_tokens": 2**63 - 1,
-    "temperature": 0,
-    "top_k": 0,
-    "top_p": 1,
-    "repetition_penalty": 1,
-    "seed": -1,
-    "stop_at_eos": True,
-    "stop": (),
-}
+# In the procedures' order.
+_OPTIONS = ("temperature", "top_k", "top_p", "repetition_penalty", "seed", "stop_at_eos", "stop")
+_NO_LIMIT = 2**63 - 1
+
+
+class _Limit(int):
+    """A default of `max_tokens`, which gives way to the checkpoint's."""
+
+
+_TEXT_LIMIT, _CHAT_LIMIT, _IDS_LIMIT = _Limit(64), _Limit(_NO_LIMIT), _Limit(32)
 
 
 class Options(TypedDict, total=False):
+    """The defaults are those of the checkpoint's generation_config.json."""
+
     temperature: float | None
-    """0, the default, takes the likeliest token."""
+    """0 takes the likeliest token."""
     top_k: int | None
     top_p: float | None
     repetition_penalty: float | None
     seed: int | None
-    """Without one, the numbers come from the session's generator."""
+    """Without one, each generation draws its own, and records it."""
     stop_at_eos: bool
     stop: str | Iterable[str] | None
     """Texts that end the generation, and are not shown."""
@@ -68,14 +69,20 @@ def _listed(ids: Any) -> object:
     return ids.tolist() if hasattr(ids, "tolist") else ids
 
 
-def _option_inputs(options: Mapping[str, Any]) -> list[object]:
+def _option_inputs(
+    max_tokens: int | None, options: Mapping[str, Any], defaults: Mapping[str, Any]
+) -> list[object]:
     for name in options:
-        if name not in _DEFAULTS:
-            raise ArgumentsError(f"no option is named {name!r}; there are {', '.join(_DEFAULTS)}")
-    *numbers, stop = (
-        default if options.get(name) is None else options[name]
-        for name, default in _DEFAULTS.items()
-    )
+        if name not in _OPTIONS:
+            raise ArgumentsError(
+                f"no option is named {name!r}; there are max_tokens, {', '.join(_OPTIONS)}"
+            )
+    if isinstance(max_tokens, _Limit):
+        max_tokens = int(max_tokens) if defaults["max_tokens"] is None else defaults["max_tokens"]
+    given = {name: value for name, value in options.items() if value is not None}
+    chosen = {"seed": -1, "stop_at_eos": True, **defaults, **given}
+    limit = _NO_LIMIT if max_tokens is None else max_tokens
+    *numbers, stop = limit, *(chosen[name] for name in _OPTIONS)
     is_one = isinstance(stop, (str, bytes)) or not isinstance(stop, Iterable)
     return [*numbers, *_joined([_utf8("stop", text) for text in ([stop] if is_one else stop)])]
 
@@ -132,6 +139,7 @@ class Ids(list[int]):
     finish_reason: str | None
     prompt_tokens: int
     reused_tokens: int
+    seed: int | None
 
 
 class Generation:
@@ -145,11 +153,14 @@ class Generation:
     prompt_tokens: int
     reused_tokens: int
     """How many of the prompt's tokens were in the cache already."""
+    seed: int | None
+    """As the option `seed`, it repeats this generation. None if none was given or needed."""
 
     def __init__(
         self, owner: type[Language], session: NativeSession, started: Sequence[Tensor]
     ) -> None:
-        self._number, self.prompt_tokens, self.reused_tokens = (x.tolist() for x in started)
+        self._number, self.prompt_tokens, self.reused_tokens, seed = (x.tolist() for x in started)
+        self.seed = None if seed < 0 else seed
         self._owner, self._session = owner, session
         self._ids: list[int] = []
         self._pieces: list[str] = []
@@ -227,7 +238,7 @@ class Language:
     _latest: Generation | None = None
 
     def generate(
-        self, text: str | bytes, max_tokens: int | None = 64, **options: Unpack[Options]
+        self, text: str | bytes, max_tokens: int | None = _TEXT_LIMIT, **options: Unpack[Options]
     ) -> Generation:
         """Continue a text. With `max_tokens=None`, only the context limits it."""
         with self._errors():
@@ -236,7 +247,7 @@ class Language:
             return self._start("llm.start_text", prompt, max_tokens, options)
 
     def chat(
-        self, messages: Messages, max_tokens: int | None = None, **options: Unpack[Options]
+        self, messages: Messages, max_tokens: int | None = _CHAT_LIMIT, **options: Unpack[Options]
     ) -> Generation:
         """The assistant's reply. Give the whole conversation each time: the cache is reused."""
         with self._errors():
@@ -244,13 +255,13 @@ class Language:
             return self._start("llm.start_chat", prompt, max_tokens, options)
 
     def generate_ids(
-        self, ids: object, max_tokens: int | None = 32, **options: Unpack[Options]
+        self, ids: object, max_tokens: int | None = _IDS_LIMIT, **options: Unpack[Options]
     ) -> Ids:
         """The ids that follow `ids`, with the end-of-text token if that ended them."""
         with self._errors():
             generation = self._start("llm.start_ids", [_listed(ids)], max_tokens, options)
         new = Ids(generation.ids)
-        new.finish_reason = generation.finish_reason
+        new.finish_reason, new.seed = generation.finish_reason, generation.seed
         new.prompt_tokens, new.reused_tokens = generation.prompt_tokens, generation.reused_tokens
         return new
 
@@ -308,6 +319,7 @@ class Language:
         options: Mapping[str, object],
     ) -> Generation:
         session = self._native_session()
-        inputs = [*prompt, *_option_inputs({"max_tokens": max_tokens, **options})]
+        defaults = session.description["llm"]["defaults"]
+        inputs = [*prompt, *_option_inputs(max_tokens, options, defaults)]
         self._latest = generation = Generation(type(self), session, session.run(procedure, inputs))
         return generation

@@ -11,10 +11,20 @@ from torchferry.runtime.extension import Extension
 from torchferry.text import checking, columns, probing, recipe, vocabulary
 from torchferry.text.template import Template
 
+_CLEANS_BPE = "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"
+
 
 @dataclass(frozen=True)
 class TextExtension(Extension):
     template: Template | None = None
+
+
+def _refuse_settings(tokenizer: Any) -> None:
+    """Truncation and padding need no refusal: transformers applies them only when asked to."""
+    if tokenizer.split_special_tokens:
+        recipe.refuse("the setting split_special_tokens=True")
+    if tokenizer.clean_up_tokenization_spaces and getattr(tokenizer, _CLEANS_BPE, False):
+        recipe.refuse("the setting clean_up_tokenization_spaces=True, forced for BPE")
 
 
 def extension(tokenizer: Any) -> TextExtension:
@@ -28,6 +38,7 @@ def extension(tokenizer: Any) -> TextExtension:
         document = json.loads(backend.to_str())
     except Exception as error:
         recipe.refuse(f"a step that cannot be saved ({in_brief(error, 1)})")
+    _refuse_settings(tokenizer)
     steps = recipe.read(document)
 
     template, why_none = None, None

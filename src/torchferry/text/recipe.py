@@ -39,7 +39,7 @@ class Recipe:
 def refuse(what: str) -> NoReturn:
     raise UnsupportedError(
         f"the tokenizer cannot be compiled: it has {what}. Byte-level BPE and BPE with byte "
-        "fallback can be, as GPT-2, Llama, Phi and Qwen2 set them up"
+        "fallback can be, as GPT-2, Llama, Phi, Qwen2 and Gemma set them up"
     )
 
 
@@ -107,6 +107,8 @@ def _normalizer(steps: _Steps, recipe: Recipe) -> None:
 
 
 def _metaspace(steps: _Steps, recipe: Recipe) -> None:
+    if recipe.marks_spaces:  # Gemma's, which finds no space left to split at
+        steps.take("Split", pattern={"String": " "}, invert=False)
     if step := steps.take("Metaspace", replacement=MARK):
         recipe.has_metaspace, recipe.prefix = True, _PREFIXES[step["prepend_scheme"]]
         recipe.pattern = "TF_METASPACE" if step["split"] else "TF_NO_PATTERN"

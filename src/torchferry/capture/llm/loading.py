@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from torchferry.capture import hub
+from torchferry.capture import hub, hub_files
+from torchferry.capture.llm import tokenizer_files
 from torchferry.capture.source import suggest_name
 from torchferry.errors import UnsupportedError, UsageError
 from torchferry.halves import HALVES
@@ -24,36 +25,12 @@ class Loaded:
     name: str
     description: str
 
-    @property
-    def end_tokens(self) -> list[int]:
-        holders = (
-            getattr(self.model, "generation_config", None),
-            self.model.config,
-            self.tokenizer,
-        )
-        stated = (getattr(holder, "eos_token_id", None) for holder in holders)
-        lists = (ids if isinstance(ids, list | tuple) else [ids] for ids in stated)
-        return sorted({int(one) for ids in lists for one in ids if one is not None})
-
-
-def _has_tokenizer(transformers: Any, location: str) -> bool:
-    """Without files, AutoTokenizer would make an empty one."""
-    for name in ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json"):
-        try:
-            if transformers.utils.cached_file(location, name):
-                return True
-        except OSError:
-            continue
-    return False
-
 
 def _read_tokenizer(transformers: Any, reference: str) -> Any:
     is_folder = Path(reference).expanduser().is_dir()
     location = os.path.expanduser(reference) if is_folder else reference
     with hub.quiet(transformers), hub.reading(f"the tokenizer of {reference}"):
-        if not _has_tokenizer(transformers, location):
-            return None
-        return transformers.AutoTokenizer.from_pretrained(location, trust_remote_code=False)
+        return tokenizer_files.read_tokenizer(location)
 
 
 def _reference(what: str, given: str | os.PathLike[str]) -> str:
@@ -69,6 +46,8 @@ def _read_model(transformers: Any, reference: str) -> Any:
     with hub.quiet(transformers), hub.reading(label):
         config = hub.read_config(transformers, location, label)
         _check_kind(transformers, config, (config.architectures or [None])[0], label)
+        # transformers would pass over a damaged one.
+        hub_files.read_json(location, "generation_config.json")
         return hub.read_model(transformers, location, config, "CausalLM", label, dtype="auto")
 
 

@@ -1,4 +1,5 @@
 /* Generation: the llm.start procedures take a prompt, and each llm.next runs the model once. */
+#include "llm_rules.h"
 #include "llm_sampling.h"
 #include "llm_stream.h"
 #if TF_LLM_HAS_TEXT
@@ -6,12 +7,13 @@
 #endif
 
 #define OPTION_INPUTS 9
-#define START_OUTPUTS 3
+#define START_OUTPUTS 4
+#define SEED_BITS 53 /* so that a double holds it, for R */
 #define BYTES_A_TOKEN 256
 
 enum { GOES_ON, ENDS_AT_EOS, ENDS_AT_STOP, ENDS_AT_MAX_TOKENS, ENDS_AT_CONTEXT };
 
-static const int64_t eos_ids[] = {TF_LLM_EOS};
+static const char owner = 0;
 
 typedef struct options {
     tf_sampling sampling;
@@ -33,7 +35,7 @@ typedef struct generation {
 _Static_assert(sizeof(generation) <= TF_LLM_BUDGET, "the memory budget counts too little");
 
 static generation *generation_of(tf_request *request) {
-    generation *kept = tf_keep(request, eos_ids, sizeof *kept + tf_longest_piece());
+    generation *kept = tf_keep(request, &owner, sizeof *kept + tf_longest_piece());
     if (kept && kept->epoch != request->session->epoch) {
         kept->epoch = request->session->epoch;
         kept->cached = 0; /* the caller has run the model directly */
@@ -43,7 +45,8 @@ static generation *generation_of(tf_request *request) {
 
 static int32_t read_options(const tf_request *request, int32_t at, options *read) {
     tf_sampling *sampling = &read->sampling;
-    int32_t status = tf_read_integer(request, at++, "max_tokens", 0, INT64_MAX, &read->max_tokens);
+    int32_t status = tf_read_integer(request, at++, "max_tokens", TF_LLM_MAX_LENGTH ? -1 : 0,
+                                     INT64_MAX, &read->max_tokens);
     if (!status)
         status = tf_read_number(request, at++, "temperature", 0, 1e30, "from 0 to 1e30",
                                 &sampling->temperature);
@@ -56,6 +59,23 @@ static int32_t read_options(const tf_request *request, int32_t at, options *read
     if (!status) status = tf_read_integer(request, at++, "seed", -1, INT64_MAX, &read->seed);
     if (!status) status = tf_read_integer(request, at, "stop_at_eos", 0, 1, &read->stop_at_eos);
     return status;
+}
+
+/* A max_tokens of -1 stands for the checkpoint's limit on prompt and answer together. */
+static int32_t apply_max_length(const tf_request *request, int64_t count, options *options) {
+    if (options->max_tokens >= 0) return TF_OK;
+    options->max_tokens = TF_LLM_MAX_LENGTH - count;
+    if (options->max_tokens > 0) return TF_OK;
+    tf_say_with(request->error,
+                "the prompt has \1 tokens, and the model's max_length is \2: give max_tokens",
+                count, TF_LLM_MAX_LENGTH);
+    return TF_BAD_ARGUMENT;
+}
+
+/* The last output of a start, the seed, may be left out. */
+static int32_t expect_start(const tf_request *request, int32_t prompt_inputs) {
+    int32_t outputs = START_OUTPUTS - (request->output_count == START_OUTPUTS - 1);
+    return tf_expect_counts(request, prompt_inputs + OPTION_INPUTS, outputs);
 }
 
 static int32_t refuse_empty(const tf_request *request) {
@@ -97,13 +117,14 @@ static int64_t limit_reached(const generation *state) {
 
 /* Everything is checked first, so that a refused prompt leaves the last generation alive. */
 static int32_t start(tf_request *request, const int64_t *ids, int64_t count, int is_reply) {
-    static const char *const names[] = {"generation", "prompt_tokens", "reused_tokens"};
+    static const char *const names[] = {"generation", "prompt_tokens", "reused_tokens", "seed"};
     options options;
     tf_stops stops;
     int32_t status = check_prompt(request, ids, count);
     if (!status) status = read_options(request, request->input_count - OPTION_INPUTS, &options);
+    if (!status) status = apply_max_length(request, count, &options);
     if (!status) status = tf_read_stops(request, request->input_count - 2, &stops);
-    if (!status) status = declare_numbers(request, names, START_OUTPUTS);
+    if (!status) status = declare_numbers(request, names, request->output_count);
     tf_session *session = request->session;
     if (status || !session) return status;
     generation *state = generation_of(request);
@@ -117,8 +138,9 @@ static int32_t start(tf_request *request, const int64_t *ids, int64_t count, int
     state->count = state->prompt_count = count;
     state->options = options;
     state->reason = limit_reached(state);
-    tf_random seeded = {(uint64_t)options.seed, 0};
-    state->key = tf_random_key(options.seed < 0 ? &session->random : &seeded);
+    if (options.seed < 0 && options.sampling.temperature > 0)
+        options.seed = (int64_t)(tf_random_key(&session->random) >> (64 - SEED_BITS));
+    state->key = tf_random_key(&(tf_random){(uint64_t)options.seed, 0});
     /* The epoch outlasts a reset, so no number comes twice. */
     state->number = (int64_t)(state->epoch = ++session->epoch);
     tf_stream_open(&state->stream, &stops, ids, is_reply ? 0 : count);
@@ -126,12 +148,13 @@ static int32_t start(tf_request *request, const int64_t *ids, int64_t count, int
     *number_out(request, 0) = state->number;
     *number_out(request, 1) = count;
     *number_out(request, 2) = same;
+    if (request->output_count == START_OUTPUTS) *number_out(request, 3) = options.seed;
     return TF_OK;
 }
 
 int32_t tf_serve_llm_start_ids(tf_request *request) {
     const int64_t any = -1;
-    int32_t status = tf_expect_counts(request, 1 + OPTION_INPUTS, START_OUTPUTS);
+    int32_t status = expect_start(request, 1);
     if (!status) status = tf_expect_input(request, 0, "ids", TF_INT64, 1, &any);
     if (status) return status;
     const int64_t *ids = tf_elements(request, 0);
@@ -152,7 +175,7 @@ static int32_t check_length(const tf_request *request, int32_t index, const char
 
 int32_t tf_serve_llm_start_text(tf_request *request) {
     tf_ids ids;
-    int32_t status = tf_expect_counts(request, TF_TEXT_INPUTS + OPTION_INPUTS, START_OUTPUTS);
+    int32_t status = expect_start(request, TF_TEXT_INPUTS);
     if (!status) status = check_length(request, 0, "text");
     if (!status) status = tf_text_encode(request, 0, &ids);
     if (!status && !request->inputs[0].shape[0]) status = refuse_empty(request);
@@ -161,7 +184,7 @@ int32_t tf_serve_llm_start_text(tf_request *request) {
 
 int32_t tf_serve_llm_start_chat(tf_request *request) {
     tf_ids ids;
-    int32_t status = tf_expect_counts(request, TF_CHAT_INPUTS + OPTION_INPUTS, START_OUTPUTS);
+    int32_t status = expect_start(request, TF_CHAT_INPUTS);
     if (!status) status = check_length(request, 1, "contents");
     if (!status) status = tf_text_chat(request, 0, &ids);
     return status ? status : start(request, ids.data, ids.count, 1);
@@ -183,16 +206,11 @@ static int32_t run_chunk(const tf_request *request, generation *state) {
     return status;
 }
 
-static int is_eos(int64_t id) {
-    for (size_t at = 0; at < sizeof eos_ids / sizeof *eos_ids; at++)
-        if (eos_ids[at] == id) return 1;
-    return 0;
-}
-
 static int32_t add_token(const tf_request *request, generation *state, int64_t *id) {
-    double chance = tf_random_unit(state->key, (uint64_t)(state->count - state->prompt_count));
+    int64_t new_count = state->count - state->prompt_count;
+    double chance = tf_random_unit(state->key, (uint64_t)new_count);
     *id = tf_choose_token(&state->candidates, &state->options.sampling, state->ids, state->count,
-                          chance);
+                          new_count, chance);
     if (*id < 0) {
         state->cached = 0; /* whatever went wrong may be in the cache too */
         tf_say_with(request->error,
@@ -201,7 +219,7 @@ static int32_t add_token(const tf_request *request, generation *state, int64_t *
         return TF_BAD_VALUE;
     }
     state->ids[state->count++] = *id;
-    int ends_text = state->options.stop_at_eos && is_eos(*id);
+    int ends_text = state->options.stop_at_eos && tf_is_eos(*id);
     state->reason = ends_text ? ENDS_AT_EOS : limit_reached(state);
     tf_output *piece = &request->outputs[2];
     if (tf_stream_add(&state->stream, ends_text ? -1 : *id, state->reason != GOES_ON, piece->data,

@@ -1,6 +1,7 @@
 /* Nothing is sorted, so the time is linear in the vocabulary whatever the logits are. */
 #include "llm_sampling.h"
 
+#include "llm_rules.h"
 #include "os.h"
 #define TF_TARGET
 #define TF_FMA(a, b, c) ((a) * (b) + (c))
@@ -141,10 +142,11 @@ static int32_t first_equal(const float *logits, float wanted) {
 }
 
 int32_t tf_choose_token(tf_candidates *all, const tf_sampling *sampling, const int64_t *seen,
-                        int64_t seen_count, double chance) {
+                        int64_t seen_count, int64_t new_count, double chance) {
     if (!are_finite(all->logits)) return -1;
     if (sampling->repetition_penalty != 1)
         penalize(all, (float)sampling->repetition_penalty, seen, seen_count);
+    tf_ban_tokens(all->logits, seen, seen_count, new_count);
     int32_t count = all->count = TF_LLM_VOCABULARY;
     int32_t top_k = sampling->top_k < count ? (int32_t)sampling->top_k : 0;
     int32_t groups = top_k > LEAST_GROUPS ? top_k : LEAST_GROUPS;
@@ -160,6 +162,7 @@ int32_t tf_choose_token(tf_candidates *all, const tf_sampling *sampling, const i
     }
     weigh(all, found.largest, temperature);
     if (sampling->top_p < 1) keep_nucleus(all, sampling->top_p);
+    if (TF_LLM_MIN_P > 0) keep_reaching(all, all->weights, (float)TF_LLM_MIN_P);
     int32_t at = place_of(all->weights, all->count, chance * sum_of(all->weights, all->count));
     return all->ids[at < all->count ? at : first_equal(all->logits, found.largest)];
 }

@@ -5,16 +5,19 @@ llm_members <- list(
     function(text, max_tokens = 64, ...) {
       tokenizer_facts()
       prompt <- list(utf8_bytes(text, "text"), TRUE, TRUE)
+      if (missing(max_tokens)) max_tokens <- checkpoints_limit(max_tokens)
       generate(handle, "llm.start_text", prompt, max_tokens, list(...))
     }
   },
   chat = function(handle) {
     function(messages, max_tokens = Inf, ...) {
+      if (missing(max_tokens)) max_tokens <- checkpoints_limit(max_tokens)
       generate(handle, "llm.start_chat", c(chat_inputs(messages), TRUE), max_tokens, list(...))
     }
   },
   generate_ids = function(handle) {
     function(ids, max_tokens = 32, ...) {
+      if (missing(max_tokens)) max_tokens <- checkpoints_limit(max_tokens)
       generate(handle, "llm.start_ids", list(ids), max_tokens, list(...))
     }
   },
@@ -43,10 +46,19 @@ llm_members <- list(
 )
 
 # Up to stop_at_eos, in the order of the procedures' inputs.
-generation_defaults <- list(
-  temperature = 0, top_k = 0, top_p = 1, repetition_penalty = 1, seed = NULL, stop_at_eos = TRUE,
-  stop = character(), stream = FALSE
-)
+generation_defaults <- function() {
+  stated <- model_signature$llm$defaults
+  c(
+    stated[c("temperature", "top_k", "top_p", "repetition_penalty")],
+    list(seed = NULL, stop_at_eos = TRUE, stop = stated$stop, stream = FALSE)
+  )
+}
+
+checkpoints_limit <- function(otherwise) {
+  stated <- model_signature$llm$defaults$max_tokens
+  if (is.null(stated)) otherwise else stated
+}
+
 finish_reasons <- c("eos", "stop", "max_tokens", "context")
 
 flag <- function(value, name) {
@@ -60,7 +72,7 @@ run_tokenizer <- function(handle, name, values) {
 }
 
 generation_options <- function(given) {
-  known <- names(generation_defaults)
+  known <- names(generation_defaults())
   names <- names_or_blanks(given)
   for (name in setdiff(names, known)) {
     fault <- if (nzchar(name)) paste0("no option is named '", name, "'") else "options need names"
@@ -68,7 +80,7 @@ generation_options <- function(given) {
   }
   for (name in names[duplicated(names)]) refuse("'", name, "' is given twice")
   given <- Filter(Negate(is.null), given)
-  replace(generation_defaults, names(given), given)
+  replace(generation_defaults(), names(given), given)
 }
 
 option_inputs <- function(handle, max_tokens, options) {
@@ -101,8 +113,10 @@ generate <- function(handle, procedure, prompt, max_tokens, options) {
   started <- run_procedure(handle, procedure, inputs, needs_state = FALSE)
   on_piece <- if (isTRUE(stream)) show_piece else if (is.function(stream)) stream
   counts <- lapply(started[c("prompt_tokens", "reused_tokens")], as.integer)
+  seed <- if (is.null(options$seed)) started$seed else options$seed
+  if (is.numeric(seed) && seed < 0) seed <- NULL
   generation <- structure(
-    c(read_generation(handle, started$generation, on_piece), counts),
+    c(read_generation(handle, started$generation, on_piece), counts, list(seed = seed)),
     class = paste0(model_class, "_generation")
   )
   if (isTRUE(stream)) cat("\n")

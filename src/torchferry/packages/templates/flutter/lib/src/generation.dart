@@ -28,7 +28,7 @@ enum FinishReason {
   cancelled,
 }
 
-typedef _Started = ({int promptTokens, int reusedTokens});
+typedef _Started = ({int promptTokens, int reusedTokens, int seed});
 typedef _Token = ({int id, String piece});
 
 /// A model's answer, as pieces of text or as ids. No piece is empty, splits a
@@ -80,6 +80,10 @@ final class Generation<T> extends Stream<T> {
 
   /// How many of the prompt's tokens were in the cache already.
   int? get reusedTokens => _started?.reusedTokens;
+
+  /// As the option `seed`, it repeats this generation. Null until the model has
+  /// taken the prompt, and if none was given or needed.
+  int? get seed => _started?.seed == -1 ? null : _started?.seed;
 
   /// Stops the model and closes the stream, as for a button beside a listener.
   void cancel() {
@@ -168,10 +172,11 @@ FinishReason Function(TfHandle) _worker(
   Pointer<Int32> isUnwanted,
 ) =>
     (session) => withArena((arena) {
-      final [number, prompt, reused] = runOnce(session, start, inputs);
+      final [number, prompt, reused, seed] = runOnce(session, start, inputs);
       port.send((
         promptTokens: prompt.ints.single,
         reusedTokens: reused.ints.single,
+        seed: seed.ints.single,
       ));
       final call = Call(arena, next, [number]);
       while (isUnwanted.value == 0) {

@@ -29,8 +29,11 @@ final class Message {
 ///
 /// A `temperature` of 0 takes the likeliest token. Above 0, tokens are drawn,
 /// with `topK`, `topP` and `repetitionPenalty` as in transformers; without a
-/// `seed`, by the model's own generator. The answer ends before the first of
+/// `seed`, each generation draws its own. The answer ends before the first of
 /// the `stop` texts. With a null `maxTokens`, only the context limits it.
+///
+/// The defaults are those of the checkpoint's generation_config.json. If that
+/// has no limit, `maxTokens` is 64 for a text, 32 for ids and null for a chat.
 extension Language on Model {
   /// How many tokens fit, prompt and answer together.
   int get contextLength => signature['llm']['context'] as int;
@@ -38,21 +41,21 @@ extension Language on Model {
   /// Continues [text], in which a special token's spelling is that token.
   Generation<String> generate(
     String text, {
-    int? maxTokens = 64,
-    double temperature = 0,
-    int topK = 0,
-    double topP = 1,
-    double repetitionPenalty = 1,
+    int? maxTokens = _unstated,
+    double? temperature,
+    int? topK,
+    double? topP,
+    double? repetitionPenalty,
     int? seed,
     bool stopAtEos = true,
-    Iterable<String> stop = const [],
+    Iterable<String>? stop,
   }) => textGeneration(
     this,
     'llm.start_text',
     () => [
       ..._text(text, true, true),
       ..._options(
-        maxTokens,
+        _limit(maxTokens, 64),
         temperature,
         topK,
         topP,
@@ -68,21 +71,21 @@ extension Language on Model {
   /// reads only what is new.
   Generation<String> chat(
     List<Message> messages, {
-    int? maxTokens,
-    double temperature = 0,
-    int topK = 0,
-    double topP = 1,
-    double repetitionPenalty = 1,
+    int? maxTokens = _unstated,
+    double? temperature,
+    int? topK,
+    double? topP,
+    double? repetitionPenalty,
     int? seed,
     bool stopAtEos = true,
-    Iterable<String> stop = const [],
+    Iterable<String>? stop,
   }) => textGeneration(
     this,
     'llm.start_chat',
     () => [
       ..._chat(messages, true),
       ..._options(
-        maxTokens,
+        _limit(maxTokens, null),
         temperature,
         topK,
         topP,
@@ -97,20 +100,20 @@ extension Language on Model {
   /// The ids that follow [ids]. Only [stop] needs a tokenizer.
   Generation<int> generateIds(
     List<int> ids, {
-    int? maxTokens = 32,
-    double temperature = 0,
-    int topK = 0,
-    double topP = 1,
-    double repetitionPenalty = 1,
+    int? maxTokens = _unstated,
+    double? temperature,
+    int? topK,
+    double? topP,
+    double? repetitionPenalty,
     int? seed,
     bool stopAtEos = true,
-    Iterable<String> stop = const [],
+    Iterable<String>? stop,
   }) => idGeneration(
     this,
     () => [
       integers(ids),
       ..._options(
-        maxTokens,
+        _limit(maxTokens, 32),
         temperature,
         topK,
         topP,
@@ -168,27 +171,40 @@ extension Language on Model {
       flag(addPrompt),
     ];
   }
+
+  Map<String, dynamic> get _defaults =>
+      signature['llm']['defaults'] as Map<String, dynamic>;
+
+  int? _limit(int? maxTokens, int? otherwise) => maxTokens == _unstated
+      ? _defaults['max_tokens'] as int? ?? otherwise
+      : maxTokens;
+
+  List<Tensor> _options(
+    int? maxTokens,
+    double? temperature,
+    int? topK,
+    double? topP,
+    double? repetitionPenalty,
+    int? seed,
+    bool stopAtEos,
+    Iterable<String>? stop,
+  ) {
+    double usual(String option) => (_defaults[option] as num).toDouble();
+    return [
+      integer(maxTokens ?? 0x7FFFFFFFFFFFFFFF),
+      real(temperature ?? usual('temperature')),
+      integer(topK ?? _defaults['top_k'] as int),
+      real(topP ?? usual('top_p')),
+      real(repetitionPenalty ?? usual('repetition_penalty')),
+      integer(seed ?? -1),
+      flag(stopAtEos),
+      ..._joined('stop', stop ?? (_defaults['stop'] as List).cast<String>()),
+    ];
+  }
 }
 
-List<Tensor> _options(
-  int? maxTokens,
-  double temperature,
-  int topK,
-  double topP,
-  double repetitionPenalty,
-  int? seed,
-  bool stopAtEos,
-  Iterable<String> stop,
-) => [
-  integer(maxTokens ?? 0x7FFFFFFFFFFFFFFF),
-  real(temperature),
-  integer(topK),
-  real(topP),
-  real(repetitionPenalty),
-  integer(seed ?? -1),
-  flag(stopAtEos),
-  ..._joined('stop', stop),
-];
+/// For `maxTokens`, whose null means no limit.
+const _unstated = -0x7FFFFFFFFFFFFFFF;
 
 /// The texts one after another, and where each ends.
 List<Tensor> _joined(String name, Iterable<String> texts) {
