@@ -204,8 +204,6 @@ def test_a_factorisation_of_nan_or_infinity_is_as_in_eager_or_fails_the_call():
         for which in (1, 2):
             with pytest.raises(torchferry.InputError, match="without NaN or infinity"):
                 lib(*spoilt(which, (2, 1), number))
-    with pytest.raises(torchferry.InputError, match="infinity on its diagonal"):
-        lib(*spoilt(3, (0, 0), math.inf))
 
 
 def test_vectors_with_an_arbitrary_sign_are_refused():

@@ -1,6 +1,5 @@
 """Cholesky, LU and LDL factors, and what they give: solutions, inverses and determinants."""
 
-import math
 from typing import Any
 
 import torch
@@ -94,10 +93,7 @@ def _noise(x: Value) -> float:
 
 
 def _cholesky(b: Builder, x: Value, is_upper: bool) -> tuple[Value, Value]:
-    size, at = side_of(b, x), axes_of(x.shape[:-1])
-    # Any other NaN or infinity shows in `info`. Whether this one does differs with eager's LAPACK.
-    holds = apply("ne", load(x, (*at, at[-1])), math.inf)
-    b.check(x.shape[:-1], holds, "expected a matrix without infinity on its diagonal")
+    size = side_of(b, x)
     inputs, results = [(transposed(b, x, is_upper), 2)], [(WIDE, (size, size)), _INFO]
     numbers, cost = (size, _noise(x)), size * size * size
     factor, info = for_each(b, "tf_cholesky", inputs, results, numbers, cost)
