@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+import re
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +14,14 @@ import platformdirs
 from torchferry.files import atomic_path
 from torchferry.toolchain import zig
 
+LIMIT_BYTES = 256 << 20
 _CHECKSUM_BYTES = 32
+_BLOCK_BYTES = 4096
+# An entry, or what a killed build left of one. The user may keep other things in the folder.
+_OURS = re.compile(r"[0-9a-f]{64}|\.[0-9a-f]{16}\.partial")
+# By folder, how much this process may still write before it looks at the cache's size again.
+_allowances: dict[Path, int] = {}
+_charging = threading.Lock()
 
 
 def cache_folder() -> Path:
@@ -33,11 +42,44 @@ def provide(file: Path, recipe: object, make: Callable[[], None]) -> None:
     content = _read(entry)
     if content is not None:
         file.write_bytes(content)
+        with suppress(OSError):
+            os.utime(entry)
+        _charge(entry.parents[1], 0)
         return
     make()
     content = file.read_bytes()
     with suppress(OSError), atomic_path(entry) as partial:
         partial.write_bytes(_checksum(entry, content) + content)
+    _charge(entry.parents[1], _on_disk(_CHECKSUM_BYTES + len(content)))
+
+
+def _charge(objects: Path, size: int) -> None:
+    with _charging:
+        left = _allowances.get(objects, -1) - size
+        if left < 0:
+            left = LIMIT_BYTES // 16
+            _trim(objects, LIMIT_BYTES - left)
+        _allowances[objects] = left
+
+
+def _trim(objects: Path, limit: int) -> None:
+    """Delete the entries unused for longest. To a build that wanted one, that is only a miss."""
+    entries = []
+    for folder, _, names in os.walk(objects):
+        for name in filter(_OURS.fullmatch, names):
+            with suppress(OSError):
+                facts = os.stat(path := os.path.join(folder, name))
+                entries.append((facts.st_mtime_ns, _on_disk(facts.st_size), path))
+    total = 0
+    for _, size, path in sorted(entries, reverse=True):
+        total += size
+        if total > limit:
+            with suppress(OSError):
+                os.unlink(path)
+
+
+def _on_disk(size: int) -> int:
+    return -(-size // _BLOCK_BYTES) * _BLOCK_BYTES
 
 
 def _read(entry: Path) -> bytes | None:
