@@ -57,11 +57,14 @@ class Target:
         return self.format == "macho" and self.arch == "arm64" and not self.is_apple_device
 
     def library_file(self, name: str) -> str:
-        if self.os == "android":
-            # Its loader knows a library by this name alone, and "libm.so" or "liblog.so" is taken.
-            return f"lib{name.removesuffix('_torchferry')}_torchferry.so"
-        files = {"macho": f"lib{name}.dylib", "elf": f"lib{name}.so", "pe": f"{name}.dll"}
+        stem = library_stem(name)
+        files = {"macho": f"lib{stem}.dylib", "elf": f"lib{stem}.so", "pe": f"{stem}.dll"}
         return files[self.format]
+
+
+def library_stem(name: str) -> str:
+    """An app keeps all its libraries in one folder, where "libm.so" or "liblog.so" is taken."""
+    return f"{name}_torchferry"
 
 
 _ROWS = (

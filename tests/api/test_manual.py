@@ -36,7 +36,7 @@ def test_the_readme_then_the_c_interface(tmp_path, monkeypatch):
     assert len(list(tmp_path.glob("dist/tiny-1.0-py3-none-*.whl"))) == 6
 
     Path("app.c").write_text(example("docs/c-abi.md", "c", "classify"))
-    # The loader would take any libtiny.so that another test has loaded, so the app gets a process.
+    # The loader would take another test's library of this name, so the app gets a process.
     library = names["lib"].build()
     Path("main.c").write_text(MAIN)
     command = [needs.tool("gcc"), "-Wall", "-Werror", f"-I{C_FOLDER}", "main.c", library]

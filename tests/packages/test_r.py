@@ -28,7 +28,7 @@ HALVES = 2**16
 class Kit(Toolbox):
     def __init__(self):
         super().__init__()
-        self.conv = nn.Conv2d(3, 5, 3)
+        self.conv = nn.Conv2d(3, 7, 3)
 
     def picture(self, image):
         return F.gelu(self.conv(image))

@@ -40,7 +40,9 @@ def toolbox():
 def filed():
     """Named as the maths library is, with weights in a file and text that is awkward to quote."""
     text = {"labels": C_LABELS, "description": AWKWARD_TEXT}
-    return torchferry.compile(perceptron(), (torch.randn(2, 4),), name="m", weights="file", **text)
+    return torchferry.compile(
+        perceptron(classes=len(C_LABELS)), (torch.randn(2, 4),), name="m", weights="file", **text
+    )
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +72,7 @@ def test_two_models_in_one_program(toolbox, filed, folders, app):
         Call(toolbox, "every_type", [torch.arange(2).to(getattr(torch, it)) for it in DTYPES]),
         Call(toolbox, "extremes", (torch.tensor(-4.0), torch.zeros(0, 3))),
     ]
-    models = {"toolbox": Toolbox(), "m": perceptron()}
+    models = {"toolbox": Toolbox(), "m": perceptron(classes=len(C_LABELS))}
     for call, result in zip(calls, run_calls(calls, folders, app), strict=True):
         expected = getattr(models[call.library.name], call.method)(*call.inputs)
         for ours, theirs in zip(result.outputs, tree_leaves(expected), strict=True):
@@ -127,8 +129,8 @@ def test_a_shared_library_is_installed_and_found_from_cpp(folders, tmp_path):
 
     weights = prefix / "share/m_torchferry/m.weights"
     shape, numbers = printed_numbers(run(build / "m_example", weights))
-    assert shape == [2, 5]
-    assert_matches(numbers, perceptron()(torch.zeros(2, 4)).flatten()[:8])
+    assert shape == [2, len(C_LABELS)]
+    assert_matches(numbers, perceptron(classes=len(C_LABELS))(torch.zeros(2, 4)).flatten()[:8])
     wrong = attempt(build / "m_example", folders[0] / "toolbox.weights")
     assert wrong.returncode == 1
     assert "another model or build" in wrong.stderr

@@ -98,7 +98,7 @@ def test_pip_builds_the_same_package_as_torchferry(libraries, packages, built_wh
 
 
 @pytest.mark.parametrize(
-    ("target", "suffix"), [("ios-arm64", "so"), ("macos-arm64", "dylib"), ("windows-x86_64", "dll")]
+    ("target", "suffix"), [("ios-arm64", "so"), ("macos-arm64", "so"), ("windows-x86_64", "dll")]
 )
 def test_other_systems_get_their_wheels_loader(libraries, packages, target, suffix, tmp_path):
     wheel = members(libraries[0].package("wheel", target, tmp_path)[0])

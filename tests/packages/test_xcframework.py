@@ -287,6 +287,8 @@ def test_the_manifests_name_what_is_there(vision, filed):
 
         (podspec,) = package.glob("*.podspec")
         text = podspec.read_text()
+        assert re.findall(r"deployment_target = '(.*)'", text) == ["15.0", "12.0"]
+        assert re.findall(r'OS\("(.*)"\)', swift) == ["15.0", "12.0"]
         assert f"spec.name = '{podspec.stem}'" in text
         paths = re.findall(r"\.(?:vendored_frameworks|resource\w+) = .*'(.+?)'", text)
         assert len(paths) == 3 + 2 * has_weights
@@ -303,7 +305,7 @@ def test_a_rebuild_for_fewer_targets_leaves_nothing_of_the_others(vision_library
     for each in xcframeworks:
         assert {path.name for path in each.iterdir()} == {"Info.plist", "ios-arm64-simulator"}
     assert re.findall(r'\.(\w+OS)\("(.*)"', (fresh / "Package.swift").read_text()) == [
-        ("iOS", "14.0")
+        ("iOS", "15.0")
     ]
 
 

@@ -1,5 +1,6 @@
 """Builds: reproducible, sealed from the environment, and safe with any state of the cache."""
 
+import os
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -13,6 +14,7 @@ from torchferry.errors import BuildError
 from torchferry.formats import read_library
 from torchferry.targets import TARGETS
 from torchferry.toolchain import build_library, zig
+from torchferry.toolchain import cache as objects
 
 LINUX = TARGETS["linux-x86_64"]
 EXPORT = """
@@ -107,10 +109,41 @@ def test_a_damaged_entry_is_made_again(damage, tmp_path, cache):
     assert [entry.read_bytes() for entry in entries(cache)] == sound
 
 
+def test_the_cache_keeps_what_was_used_last_within_its_limit(tmp_path, cache, monkeypatch):
+    monkeypatch.setattr(objects, "LIMIT_BYTES", 20 * 8192)
+    monkeypatch.setattr(zig, "version", lambda: "")
+    foreign = cache / "objects" / "ab" / ("c" * 38)
+    foreign.parent.mkdir(parents=True)
+    foreign.write_bytes(b"mine")
+    made = []
+
+    def ask(number, asker=0):
+        file, content = tmp_path / f"out{asker}", bytes([number]) * 8000
+        objects.provide(file, number, lambda: (made.append(number), file.write_bytes(content)))
+        assert file.read_bytes() == content
+
+    def size():
+        return sum(entry.stat().st_size for entry in entries(cache))
+
+    for number in range(1, 60):
+        ask(number)
+        for entry in entries(cache):  # a clock may be too coarse to tell these uses apart
+            os.utime(entry, (entry.stat().st_mtime - 10,) * 2)
+        ask(0)
+        assert size() <= objects.LIMIT_BYTES
+    ask(58), ask(1)
+    assert made == [1, 0, *range(2, 60), 1]
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda asker: [ask(number, asker) for number in range(80)], range(4)))
+    assert objects.LIMIT_BYTES / 2 < size() <= objects.LIMIT_BYTES
+    assert foreign.read_bytes() == b"mine"
+
+
 def test_a_cache_that_cannot_be_written_is_done_without(tmp_path, cache):
     cache.write_text("a file where the folder should be")
-    build(tmp_path / "libtiny.so")
-    check_library(tmp_path / "libtiny.so", "tiny", LINUX)
+    build(tmp_path / "libtiny_torchferry.so")
+    check_library(tmp_path / "libtiny_torchferry.so", "tiny", LINUX)
 
 
 def test_builds_at_once_share_a_cache_and_an_output(tmp_path, monkeypatch):
@@ -120,7 +153,7 @@ def test_builds_at_once_share_a_cache_and_an_output(tmp_path, monkeypatch):
     assert results == {build(tmp_path / "alone")}
 
 
-@pytest.mark.parametrize("step", ["main.c.o", "libtiny.so"])
+@pytest.mark.parametrize("step", ["main.c.o", "libtiny_torchferry.so"])
 def test_an_interrupted_build_leaves_nothing_behind(step, tmp_path, monkeypatch):
     def interrupted(*arguments, folder, run=zig.run):
         if ("-o", step) in pairwise(arguments):
@@ -133,10 +166,10 @@ def test_an_interrupted_build_leaves_nothing_behind(step, tmp_path, monkeypatch)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(zig, "run", interrupted)
         patch.setattr(tempfile, "tempdir", str(out))
-        build(out / "libtiny.so")
+        build(out / "libtiny_torchferry.so")
     assert list(out.iterdir()) == []
-    build(out / "libtiny.so")
-    check_library(out / "libtiny.so", "tiny", LINUX)
+    build(out / "libtiny_torchferry.so")
+    check_library(out / "libtiny_torchferry.so", "tiny", LINUX)
 
 
 @pytest.mark.parametrize("target", ONE_PER_FORMAT)

@@ -48,9 +48,9 @@ class Toolbox(torch.nn.Module):
         return scalar * 3, empty + scalar
 
 
-def perceptron(width: int = 64) -> torch.nn.Module:
+def perceptron(width: int = 64, classes: int = 5) -> torch.nn.Module:
     torch.manual_seed(1)
-    layers = torch.nn.Linear(4, width), torch.nn.ReLU(), torch.nn.Linear(width, 5)
+    layers = torch.nn.Linear(4, width), torch.nn.ReLU(), torch.nn.Linear(width, classes)
     return torch.nn.Sequential(*layers).eval()
 
 

@@ -5,9 +5,11 @@ import csv
 import dataclasses
 import hashlib
 import os
+import runpy
 import shutil
 import sys
 import zipfile
+from importlib.metadata import distributions
 
 import pytest
 from doctor import samples
@@ -18,6 +20,7 @@ from wheels.support import REPOSITORY, interpreter, pip_install, run, unpack
 
 from torchferry import targets
 from torchferry.errors import BuildError, UsageError
+from torchferry.formats import read_library
 from torchferry.packages import Bundle, check_request, write_package
 
 PHONES = targets.resolve(["ios", "android"])
@@ -96,7 +99,7 @@ def test_the_tag_and_the_library_fit_the_target(bundle, tmp_path, target):
     assert wheel.name == f"filed-1.0-{tag}.whl"
     assert f"Tag: {tag}\n" in files["filed-1.0.dist-info/WHEEL"].decode()
     (library,) = (name for name in files if files[name] == sample.read_bytes())
-    assert library.endswith({"macos": ".dylib", "windows": ".dll"}.get(target.os, ".so"))
+    assert library.endswith(".dll" if target.os == "windows" else ".so")
     assert f'"{library.removeprefix("filed/")}"' in files["filed/__init__.py"].decode()
 
 
@@ -107,6 +110,20 @@ def test_a_wheel_that_breaks_a_rule_of_the_doctors_is_not_written(bundle, tmp_pa
     with pytest.raises(BuildError, match="page-alignment"):
         write_package("wheel", broken, targets.resolve("android-arm64"), tmp_path / "out", "1.0")
     assert not list((tmp_path / "out").iterdir())
+
+
+def test_the_library_calls_itself_by_the_name_of_its_file(filed_wheel, tmp_path):
+    (library,) = unpack(filed_wheel, tmp_path).glob("filed/*.so")
+    assert read_library(library).own_name == library.name
+
+
+def test_pyinstallers_hook_lists_what_is_not_imported(filed_wheel, filed, tmp_path):
+    (installed,) = distributions(path=[str(unpack(filed_wheel, tmp_path))])
+    (entry,) = installed.entry_points.select(group="pyinstaller40", name="hook-dirs")
+    (folder,) = entry.load()()
+    hook, package = runpy.run_path(f"{folder}/hook-filed.py"), filed.__path__[0]
+    assert hook["binaries"] == [(f"{package}/libfiled_torchferry.so", "filed")]
+    assert hook["datas"] == [(f"{package}/weights.bin", "filed")]
 
 
 def test_record_lists_every_file(filed_wheel):

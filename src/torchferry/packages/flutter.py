@@ -99,8 +99,7 @@ def write(bundle: Bundle, targets: Sequence[Target], out: Path, version: str) ->
         "example/example.dart": render(f"flutter/example/{kind}.dart", **values),
     }
     for target in targets:
-        # All of an app's libraries share one folder, or one set of framework names.
-        library = target.library_file(f"{bundle.name}_torchferry")
+        library = target.library_file(bundle.name)
         files[f"native/{target.name}/{library}"] = bundle.library(target)
     if bundle.weights_file:
         files["weights.bin"] = bundle.weights_file

@@ -80,15 +80,16 @@ def archive_name(name: str) -> str:
     return canonicalize_name(name).replace("-", "_")
 
 
-def library_stem(name: str) -> str:
-    # An Android app keeps all its libraries in one folder, where "libmodel.so" may be taken.
-    return f"{name}_torchferry"
-
-
 def library_file(name: str, target: Target) -> str:
-    stem = library_stem(name)
-    # On iOS, Briefcase and CPython's testbed make frameworks only of files that end in ".so".
-    return f"lib{stem}.so" if target.os == "ios" else target.library_file(stem)
+    # Only of files that end in ".so" do Briefcase and CPython's testbed make frameworks for iOS,
+    # and does Flet merge the two architectures of macOS.
+    file = target.library_file(name)
+    return file.removesuffix(".dylib") + ".so" if target.format == "macho" else file
+
+
+def hook_finder(name: str) -> str:
+    """The entry point by which PyInstaller finds the package's hook."""
+    return f"{name}._pyinstaller:hook_dirs"
 
 
 def text_files(bundle: Bundle, library: str) -> dict[str, str]:
@@ -106,6 +107,9 @@ def text_files(bundle: Bundle, library: str) -> dict[str, str]:
         for file in ("__init__.py", "__init__.pyi", "README.md")
     }
     files["py.typed"] = files["_runtime/__init__.py"] = ""
+    hooks = resources.files(__package__).joinpath("templates", "wheel")
+    for file, source_name in ("__init__", "hook_dirs"), (f"hook-{bundle.name}", "hook"):
+        files[f"_pyinstaller/{file}.py"] = (hooks / f"{source_name}.py").read_text("utf-8")
     for file in (*_RUNTIME_FILES, *speciality.files):
         source = resources.files("torchferry").joinpath(file)
         text = source.read_text(encoding="utf-8")

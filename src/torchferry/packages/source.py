@@ -12,8 +12,8 @@ from torchferry.packages.bundle import Bundle
 from torchferry.packages.folder import write_folder
 from torchferry.packages.linking import linking_of
 from torchferry.packages.render import render
-from torchferry.packages.tarball import write_tarball
-from torchferry.targets import Target, resolve
+from torchferry.packages.tarball import check_replaceable, write_tarball
+from torchferry.targets import Target, library_stem, resolve
 
 DEFAULT_TARGETS = ("host",)
 """The source is the same for all; targets say only where the command line checks it."""
@@ -41,9 +41,11 @@ def write(bundle: Bundle, targets: Sequence[Target], out: Path, version: str) ->
     readme = str(files["python/package/README.md"])
     metadata = python_package.metadata(bundle.name, version, readme, format_version="2.2")
     stem = f"{python_package.archive_name(bundle.name)}-{version}"
+    sdist = out / f"{stem}.tar.gz"
+    check_replaceable(sdist)
     folder = write_folder(out / f"{bundle.name}-source", files)
     members = {f"{stem}/{name}": it for name, it in {"PKG-INFO": metadata, **files}.items()}
-    return [folder, write_tarball(out / f"{stem}.tar.gz", members)]
+    return [folder, write_tarball(sdist, members)]
 
 
 def _project_files(bundle: Bundle, version: str) -> dict[str, str | Path]:
@@ -56,7 +58,8 @@ def _project_files(bundle: Bundle, version: str) -> dict[str, str | Path]:
         "version": version,
         "model": bundle.description,
         "archive_name": python_package.archive_name(bundle.name),
-        "library": python_package.library_stem(bundle.name),
+        "library": library_stem(bundle.name),
+        "hook_finder": python_package.hook_finder(bundle.name),
         "flags": (*c_sources.SPEED_FLAGS, *c_sources.REQUIRED_FLAGS),
         "linking": linking_of(bundle),
         "embeds": bundle.weights_file is None,

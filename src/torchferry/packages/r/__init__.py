@@ -17,7 +17,7 @@ from torchferry.packages.folder import write_folder
 from torchferry.packages.linking import linking_of
 from torchferry.packages.r.text import literal, rd_text
 from torchferry.packages.render import render, visible
-from torchferry.packages.tarball import write_tarball
+from torchferry.packages.tarball import check_replaceable, write_tarball
 from torchferry.runtime.seeding import SEED
 from torchferry.targets import Target
 
@@ -63,9 +63,11 @@ def check(name: str, version: str, targets: Sequence[Target]) -> None:
 def write(bundle: Bundle, targets: Sequence[Target], out: Path, version: str) -> list[Path]:
     package = bundle.name.replace("_", ".")
     files = {f"{package}/{name}": it for name, it in _files(bundle, package, version).items()}
+    tarball = out / f"{package}_{version}.tar.gz"
+    check_replaceable(tarball)
     # One level down, since R CMD check objects to the hidden list of files that were written.
     folder = write_folder(out / f"{bundle.name}-r", files) / package
-    return [folder, write_tarball(out / f"{package}_{version}.tar.gz", files)]
+    return [folder, write_tarball(tarball, files)]
 
 
 def _name_fault(name: str) -> str | None:

@@ -11,10 +11,12 @@ from torchferry.packages.folder import Content, Files, write_folder
 from torchferry.packages.linking import linking_of
 from torchferry.packages.render import render
 from torchferry.packages.xcframework import forms, plists
-from torchferry.packages.xcframework.layout import Names, oldest_system, slices_of, within
+from torchferry.packages.xcframework.layout import Names, slices_of, within
 from torchferry.targets import Target
 
 DEFAULT_TARGETS = ALL_TARGETS = ("ios", "macos")
+# The binaries load on older systems, but Xcode 27 builds no package or pod that declares less.
+_DEPLOYMENT_TARGETS = {"ios": "15.0", "macos": "12.0"}
 
 
 def check(name: str, version: str, targets: Sequence[Target]) -> None:
@@ -56,7 +58,7 @@ def write(bundle: Bundle, targets: Sequence[Target], out: Path, version: str) ->
 def _package_files(bundle: Bundle, targets: Sequence[Target], version: str) -> Files:
     names = Names(bundle.name)
     systems = sorted({target.os for target in targets})
-    floors = {os: oldest_system(t for t in targets if t.os == os) for os in systems}
+    floors = {os: _DEPLOYMENT_TARGETS[os] for os in systems}
 
     def filled(template: str) -> str:
         return render(
