@@ -6,8 +6,9 @@ import json
 import numpy as np
 import pytest
 
-from torchferry.cli import arrays
+from torchferry.cli import saving
 from torchferry.errors import UsageError
+from torchferry.formats import input_files
 
 INPUTS = [{"name": "ids", "dtype": "int32"}, {"name": "file", "dtype": "float32"}]
 
@@ -16,7 +17,7 @@ def arranged(folder, *contents):
     paths = [folder / f"{index}.data" for index in range(len(contents))]
     for path, content in zip(paths, contents, strict=True):
         path.write_bytes(content)
-    return arrays.arrange([arrays.read(path) for path in paths], INPUTS)
+    return input_files.arrange([input_files.read(path) for path in paths], INPUTS)
 
 
 def npy(array):
@@ -65,17 +66,17 @@ def test_nothing_is_rounded_guessed_or_unpickled(contents, message, tmp_path):
 def test_saved_outputs_can_be_read_back(tmp_path):
     outputs = {"ids": np.array([[3, 4]], np.int32), "file": np.array(0.1, np.float32)}
     for name in ("out.npz", "out.JSON"):
-        arrays.save(tmp_path / name, outputs)
-        read = arrays.arrange([arrays.read(tmp_path / name)], INPUTS)
+        saving.save(tmp_path / name, outputs)
+        read = input_files.arrange([input_files.read(tmp_path / name)], INPUTS)
         for actual, expected in zip(read, outputs.values(), strict=True):
             np.testing.assert_array_equal(actual, expected, strict=True)
     assert json.loads((tmp_path / "out.JSON").read_text())["ids"] == [[3, 4]]
     with pytest.raises(UsageError, match="2 outputs"):
-        arrays.save(tmp_path / "out.npy", outputs)
+        saving.save(tmp_path / "out.npy", outputs)
 
 
 def test_an_npz_file_has_the_limits_of_any_archive(tmp_path, monkeypatch):
     np.savez_compressed(tmp_path / "x.npz", x=np.zeros(100_000))
     monkeypatch.setattr("torchferry.formats.archives.FREE_EXPANSION_BYTES", 1000)
     with pytest.raises(UsageError, match="would unpack to"):
-        arrays.read(tmp_path / "x.npz")
+        input_files.read(tmp_path / "x.npz")

@@ -140,14 +140,6 @@ def test_layers(quantize, most, share):
     assert exact.losses == []
 
 
-def test_a_model_that_quantizing_ruins_is_refused():
-    layer = nn.Linear(32, 8, bias=False)
-    layer.weight.data[:, 0] = 0
-    x = torch.randn(4, 32).index_fill(1, torch.tensor(0), 1e4)
-    with pytest.raises(torchferry.MismatchError, match="quantizing costs too much"):
-        torchferry.compile(layer, (x,), quantize="int8")
-
-
 def test_verify_notices_a_target_that_is_worse_than_this_machine():
     layer = nn.Linear(32, 16)
     layer.bias.data.fill_(0.625)

@@ -21,8 +21,9 @@ from wheels.support import REPOSITORY, unpack
 import torchferry
 from torchferry.capture import hub_processors
 from torchferry.capture.sources import load
-from torchferry.cli import arrays, running
+from torchferry.cli import running
 from torchferry.cli.app import run_command
+from torchferry.formats import input_files
 
 CAT = Image.fromarray(data.chelsea())
 LABELS = {index: f"kind{index}" for index in range(10)}
@@ -124,17 +125,17 @@ def test_image_files_are_read_as_a_viewer_shows_them(tmp_path):
     path, turned = tmp_path / "picture.png", Image.Exif()
     turned[0x0112] = 6  # orientation: a quarter turn clockwise
     CAT.save(path, exif=turned)
-    assert np.array_equal(arrays.read(path).content, np.rot90(CAT, -1))
+    assert np.array_equal(input_files.read(path).content, np.rot90(CAT, -1))
     Image.fromarray(np.full((2, 2), 0x8000, np.uint16)).save(path)
-    assert arrays.read(path).content[0, 0].tolist() == [128] * 3
+    assert input_files.read(path).content[0, 0].tolist() == [128] * 3
     Image.new("LA", (2, 2), (9, 0)).save(path)
     for channels, pixel in ((3, [255] * 3), (4, [9, 9, 9, 0])):
         entry = {"name": "x", "dtype": "uint8", "shape": [2, 2, channels]}
-        assert arrays.arrange([arrays.read(path)], [entry])[0][0, 0].tolist() == pixel
+        assert input_files.arrange([input_files.read(path)], [entry])[0][0, 0].tolist() == pixel
     CAT.save(path)
     path.write_bytes(path.read_bytes()[:999])
     with pytest.raises(torchferry.UsageError, match="not a readable image"):
-        arrays.read(path)
+        input_files.read(path)
 
 
 @pytest.mark.parametrize(

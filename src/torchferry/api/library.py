@@ -20,6 +20,7 @@ from torchferry.api.describing import is_public
 from torchferry.api.matching import Sample
 from torchferry.api.options import as_arguments
 from torchferry.api.oracle import Oracle
+from torchferry.api.quantization.judging import Judge, worst
 from torchferry.api.report import Checked, Report
 from torchferry.api.session import Session, translating
 from torchferry.api.translation import Progress, Translation
@@ -62,11 +63,11 @@ class Library(Generic[_Session]):
         oracle: Oracle,
         sample_flops: int,
         progress: Progress | None,
-        measure: Callable[..., list[loss.Loss]] = loss.measure,
+        judge: Judge | None = None,
     ) -> None:
         self._translation, self._oracle, self._progress = translation, oracle, progress
         self._structures = {name: method.structure for name, method in oracle.methods.items()}
-        self._sample_flops, self._measure = sample_flops, measure
+        self._sample_flops, self._judge = sample_flops, judge
         self._lock = threading.RLock()
         self._default: _Session | None = None
 
@@ -96,8 +97,8 @@ class Library(Generic[_Session]):
 
     @cached_property
     def losses(self) -> list[loss.Loss]:
-        """What quantizing cost each output, on the examples. Empty if nothing is quantized."""
-        return self._losses(self._oracle.samples) if self._translation.settings.quantize else []
+        """What quantizing cost each output, at its worst. Empty if nothing is quantized."""
+        return worst(self._losses(self._judge, self._judge.samples)) if self._judge else []
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._default_session()(*args, **kwargs)
@@ -137,7 +138,11 @@ class Library(Generic[_Session]):
         return self._wrapped(native)
 
     def explain(self) -> str:
-        return self._translation.explanation
+        lines = [self._translation.explanation]
+        if self._judge and self._judge.kept_in_float:
+            lines += ["", f"These stay in float32, since {self._judge.quantize} would spoil them:"]
+            lines += [f"  {layer}" for layer in self._judge.kept_in_float]
+        return "\n".join(lines)
 
     def example_inputs(self, method: str | None = None) -> list[Array]:
         for sample in self._oracle.samples:
@@ -151,7 +156,7 @@ class Library(Generic[_Session]):
 
     def estimate_verify_seconds(self, target: str | Target, cpu: str | None = None) -> float:
         runner = emulate.runner(_one_target(target), cpu)
-        return runner.estimate_seconds(self._sample_flops, self.backend)
+        return runner.estimate_seconds(self._own_flops, self.backend)
 
     def verify(
         self,
@@ -181,9 +186,11 @@ class Library(Generic[_Session]):
         how = verifying.run_options(self.backend, chosen, backend, backend_library, device)
         samples = self._samples(inputs, method, flat)
         self.build(chosen)
-        flops = self._sample_flops
+        flops = self._own_flops
         if inputs is not None:  # they may be far larger than the examples
-            flops = max(flops * len(samples), verifying.flops(self._translation, samples))
+            flops = max(
+                self._sample_flops * len(samples), verifying.flops(self._translation, samples)
+            )
         seconds = runner.estimate_seconds(flops, backend or self.backend)
         notice = f"Running {chosen.name} {runner.how}"
         if runner.simulates_gpu(backend or self.backend):
@@ -246,6 +253,12 @@ class Library(Generic[_Session]):
             backend_choice.announce_packaging(self.backend, chosen)
         return paths
 
+    @property
+    def _own_flops(self) -> int:
+        """Of the calls that `verify` makes by default."""
+        judged = verifying.flops(self._translation, self._judge.samples) if self._judge else 0
+        return max(self._sample_flops, judged)
+
     def _is_alike(self, other: object) -> bool:
         def faces(library: Library[Any]) -> list[object]:
             return [(m["name"], m["inputs"], m["outputs"]) for m in library.signature["methods"]]
@@ -259,26 +272,33 @@ class Library(Generic[_Session]):
         self, runner: emulate.Runner, samples: Sequence[Sample], how: Mapping[str, Any]
     ) -> Checked:
         result = self._translation.run(runner, samples, **how)
-        return Checked(self._error(runner, samples, result.outputs), result)
+        return self._compared(runner, samples, result)
 
-    def _error(
-        self, runner: emulate.Runner, samples: Sequence[Sample], outputs: Sequence[Sequence[Array]]
-    ) -> float:
-        context, quantize = f"on {runner.target.name}", self._translation.settings.quantize
-        if quantize:
-            here, there = self._losses(samples), self._measure(samples, outputs)
-            return loss.compare(here, there, quantize, context)
-        return self._oracle.compare(samples, outputs, context, runner)
+    def _compared(
+        self, runner: emulate.Runner, samples: Sequence[Sample], result: emulate.Result
+    ) -> Checked:
+        context, judge = f"on {runner.target.name}", self._judge
+        outputs = result.outputs[: len(samples)]
+        if not judge:
+            return Checked(self._oracle.compare(samples, outputs, context, runner), result)
+        there = judge.losses(samples, outputs)
+        judge.compare(self._losses(judge, samples), there, context)
+        advice = (
+            "Give such inputs to the build as samples, and the layers at fault stay in float32."
+        )
+        judge.refuse_faults(there, context, advice * (samples is not judge.samples))
+        errors = [one.error for one in there if one.error is not None]
+        return Checked(max(errors, default=None), result, losses=worst(there))
 
-    def _losses(self, samples: Sequence[Sample]) -> list[loss.Loss]:
+    def _losses(self, judge: Judge, samples: Sequence[Sample]) -> list[loss.Loss]:
         with self.session() as session:
-            return self._measure(samples, (session.run_flat(s.method, s.inputs) for s in samples))
+            return judge.losses(samples, (session.run_flat(s.method, s.inputs) for s in samples))
 
     def _samples(self, inputs: Any, method: str | None, is_flat: bool) -> Sequence[Sample]:
         if inputs is None:
             if method is not None:
                 raise UsageError("method says where inputs go, and no inputs are given")
-            return self._oracle.samples
+            return (self._judge or self._oracle).samples
         name, calls = method or next(iter(self._structures)), []
         examples = self.example_inputs(name)
         with self.session() as session:  # it says what is wrong with a call better than eager

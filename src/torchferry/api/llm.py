@@ -9,14 +9,19 @@ import numpy as np
 from torchferry import text
 from torchferry.api import backend_choice, describing, options
 from torchferry.api.llm_library import LlmLibrary, with_generation
-from torchferry.api.llm_oracle import CALL_LENGTHS, GENERATION_LENGTHS, LlmOracle, measure_logits
+from torchferry.api.llm_oracle import CALL_LENGTHS, GENERATION_LENGTHS, LlmOracle
+from torchferry.api.quantization import fitting
+from torchferry.api.quantization.judging import Judge
+from torchferry.api.quantization.logits import LogitsJudge
 from torchferry.api.translation import Progress, Settings, Translation, optimized, silence
+from torchferry.aten import AtenMethod
 from torchferry.backends import BACKENDS
 from torchferry.capture import samples
 from torchferry.capture.llm import loading
 from torchferry.capture.llm.generation_config import generation_facts
 from torchferry.capture.llm.tracing import capture_decoder
 from torchferry.errors import UnsupportedError, UsageError
+from torchferry.ir.graph import Program
 from torchferry.lower import DECOMPOSITIONS
 from torchferry.runtime.extension import Extension
 
@@ -55,26 +60,26 @@ def _compiled_tokenizer(tokenizer: Any, say: Progress) -> Extension | None:
 
 def _built(oracle: LlmOracle, settings: Settings, progress: Progress | None) -> LlmLibrary:
     say, quantize, limit = progress or silence, settings.quantize, settings.max_buffer_bytes
-    say(f"Quantizing to {quantize}" if quantize else "Lowering and fusing operators")
     if limit and quantize == "f16":
         limit //= 4  # each part of a matrix is widened in the working memory
-    program = optimized(
-        [oracle.method.aten],
-        "int8-blocks" if quantize == "int8" else quantize,
-        limit,
-        settings.backend,
-    )
-    (graph,) = program.methods
     lengths = [len(one.inputs[0]) for one in oracle.samples] + GENERATION_LENGTHS
-    flops = sum(describing.flops(graph, {"n": length}) for length in lengths)
-    translation = Translation(program, settings, say)
-    library = LlmLibrary(translation, oracle, flops, progress, measure_logits)
+
+    def library_of(program: Program, judge: Judge | None = None) -> LlmLibrary:
+        flops = sum(describing.flops(program.methods[0], {"n": length}) for length in lengths)
+        return LlmLibrary(Translation(program, settings, say), oracle, flops, progress, judge)
+
+    def build(methods: Sequence[AtenMethod], judge: Judge) -> LlmLibrary:
+        return library_of(optimized(methods, judge.format, limit, settings.backend), judge)
+
     if quantize:
-        say(f"Quantizing cost {library.losses[0]}")
-    else:
-        with library.session() as session:
-            say("Checking against transformers")
-            oracle.check(session, program.methods)
+        methods = {oracle.method.aten.name: oracle.method.aten}
+        return fitting.quantized(LogitsJudge(methods, oracle.samples, quantize), build, say)
+    say("Lowering and fusing operators")
+    program = optimized([oracle.method.aten], None, limit, settings.backend)
+    library = library_of(program)
+    with library.session() as session:
+        say("Checking against transformers")
+        oracle.check(session, program.methods)
     return library
 
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from torchferry import emulate
-from torchferry.api import loss
 from torchferry.api.library import Library
 from torchferry.api.llm_oracle import GENERATION_LENGTHS, LlmOracle
 from torchferry.api.matching import Sample
@@ -45,22 +44,22 @@ class LlmLibrary(Language, Library[LlmSession]):
     def _checked(
         self, runner: emulate.Runner, samples: Sequence[Sample], how: Mapping[str, Any]
     ) -> Checked:
-        oracle, quantize = self._oracle, self._translation.settings.quantize
+        oracle = self._oracle
         if not isinstance(oracle, LlmOracle) or samples is not oracle.samples:
             return super()._checked(runner, samples, how)
         calls = _greedy_calls(oracle.prompt)
         result = self._translation.run(runner, [*samples, *calls], **how)
-        error = self._error(runner, samples, result.outputs[: len(samples)])
+        checked = self._compared(runner, samples, result)
         ids = (int(outputs[0]) for outputs in result.outputs[len(samples) + 1 :])
         tokens, context = [one for one in ids if one >= 0], f"on {runner.target.name}"
         if not tokens:
             raise MismatchError(f"{context}: the library generates no token")
-        if quantize:
+        if self._judge:
             with self.session() as session:
-                oracle.check_tokens(tokens, context, session, loss.SLACK[quantize])
+                oracle.check_tokens(tokens, context, session, self._judge.limits.slack)
         else:
             oracle.check_tokens(tokens, context)
-        return Checked(error, result, tokens)
+        return replace(checked, tokens=tokens)
 
 
 def _greedy_calls(prompt: Sequence[int]) -> list[Sample]:

@@ -5,12 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from torchferry.api import backend_choice, describing, options, oracle
+from torchferry.api import backend_choice, describing, options, oracle, sampling
 from torchferry.api.labels import as_labels, check_count
 from torchferry.api.library import Library
 from torchferry.api.precision import check_widening
+from torchferry.api.quantization import fitting
+from torchferry.api.quantization.judging import Judge
 from torchferry.api.training_mode import check_eval_mode
 from torchferry.api.translation import Progress, Settings, Translation, optimized, silence
+from torchferry.aten import AtenMethod
 from torchferry.capture import sources
 from torchferry.capture.export import Method, capture
 from torchferry.capture.labelling import Captured
@@ -63,6 +66,7 @@ def compile(
     *,
     backend_library: backend_choice.LibraryPath = None,
     methods: Mapping[str, Any] | None = None,
+    samples: Any = None,
     weights: str | None = None,
     max_buffer_bytes: int | None = None,
     labels: Iterable[str] | None = None,
@@ -78,7 +82,8 @@ def compile(
     replaces those that an "hf:" model brings. `weights` is "embedded" or "file"; by default, up to
     256 MB are embedded. `max_buffer_bytes` bounds each mapping and allocation. `trust`
     lets a model file run code. `backend` is "cpu", "reference", "accelerate", "xnnpack" or "metal";
-    `backend_library` is the path of this machine's XNNPACK.
+    `backend_library` is the path of this machine's XNNPACK. `samples` lists realistic calls, or
+    files of inputs, that the build is also checked on and that quantizing is judged on.
     """
     say = progress or silence
     if name is not None:
@@ -88,6 +93,7 @@ def compile(
     options.check_choice("weights", weights, (None, "embedded", "file"))
     options.check_buffer_limit(max_buffer_bytes)
     named = options.named_methods(methods)
+    given_samples = sampling.read(samples)
     source = sources.load(model, trust)
     named = options.named_methods(source.methods) if methods is None else named
     name = name or source.name
@@ -115,7 +121,7 @@ def compile(
         backend=backend,
         backend_library=library_path,
     )
-    return assemble(Library, captured, settings, progress)
+    return assemble(Library, captured, settings, progress, given_samples)
 
 
 def assemble(
@@ -123,6 +129,7 @@ def assemble(
     captured: Sequence[Captured],
     settings: Settings,
     progress: Progress | None,
+    samples: sampling.Given | None = None,
 ) -> _Library:
     """From traced methods to a checked library. The first method is the default."""
     say, quantize, limit = progress or silence, settings.quantize, settings.max_buffer_bytes
@@ -142,12 +149,16 @@ def assemble(
     with library.session() as session:
         say("Checking against eager")
         eager.check(session, program.methods)
-    if quantize:
-        say(f"Quantizing to {quantize}")
-        program = optimized([method.aten for method in captured], quantize, limit, settings.backend)
+    answers = sampling.checked(library, eager, samples or {})
+
+    def build(methods: Sequence[AtenMethod], judge: Judge) -> _Library:
+        program = optimized(methods, quantize, limit, settings.backend)
         translation = Translation(program, replace(settings, quantize=quantize), say)
-        library = kind(translation, eager, sample_flops, progress)
-        for loss in library.losses:
-            say(f"Quantizing cost {loss}")
-    backend_choice.announce(settings.backend, translation.facts.values())
+        return kind(translation, eager, sample_flops, progress, judge)
+
+    if quantize:
+        methods = {method.aten.name: method.aten for method in captured}
+        judge = Judge(methods, sampling.to_judge(eager, answers), quantize)
+        library = fitting.quantized(judge, build, say)
+    backend_choice.announce(settings.backend, library._translation.facts.values())
     return library

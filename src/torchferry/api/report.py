@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from torchferry import emulate
 from torchferry.api import placement
+from torchferry.api.loss import Loss
 from torchferry.api.placement import Placement
 from torchferry.emulate.metal import Usage
 
@@ -13,9 +14,10 @@ from torchferry.emulate.metal import Usage
 class Checked:
     """A run whose answers have passed."""
 
-    error: float
+    error: float | None
     result: emulate.Result
     tokens: Sequence[int] = ()
+    losses: Sequence[Loss] = ()
 
 
 @dataclass(frozen=True)
@@ -25,9 +27,9 @@ class Report:
     target: str
     how: str
     isa: str
-    error: float
+    error: float | None
     """The largest error, relative to the largest magnitude in eager's output; if quantized, the
-    largest `Loss.error`."""
+    largest `Loss.error`, and None if no output has one."""
     quantize: str | None = None
     backend: str = "cpu"
     """The one in use after the last call."""
@@ -42,6 +44,8 @@ class Report:
     """What the simulated GPU counted."""
     tokens: Sequence[int] = ()
     """The ids that a language model generated."""
+    losses: Sequence[Loss] = ()
+    """If quantized, each output's, from the call that did worst."""
 
     @property
     def verdict(self) -> str:
@@ -59,8 +63,18 @@ class Report:
             return f"CPU kernels, not {self.compiled_backend}"
         return f"{self.backend}, simulated" if self.stand_in else self.backend
 
+    @property
+    def figures(self) -> str:
+        """Only what was measured."""
+        shares = [one.share_equal for one in self.losses if one.share_equal is not None]
+        found = [] if self.error is None else [f"error {self.error:.1e}"]
+        found += [f"{min(shares):.0%} of the integers equal"] if shares else []
+        found += ["another size"] * any(one.shapes for one in self.losses)
+        found += ["near ties"] * any(one.has_near_ties for one in self.losses)
+        return ", ".join(found) or "no number to compare"
+
     def __str__(self) -> str:
-        figures = f"error {self.error:.1e}, {self.isa}, {self.backend_in_brief}"
+        figures = f"{self.figures}, {self.isa}, {self.backend_in_brief}"
         lines = [f"{self.target}: {self.verdict} {self.how} ({figures})"]
         if self.notice:
             lines.append(f"  {self.notice}")

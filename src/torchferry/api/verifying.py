@@ -87,4 +87,5 @@ def report(
         stand_in=_STAND_INS.get(compiled) if was_tried else None,
         metal=result.metal if was_tried else None,
         tokens=checked.tokens,
+        losses=checked.losses,
     )

@@ -18,6 +18,8 @@ from torchferry.cli.options import (
     MethodOption,
     Model,
     QuantizeOption,
+    SampleFiles,
+    Samples,
     Targets,
     Threads,
     Trust,
@@ -53,6 +55,7 @@ def _root(
 @app.command()
 def build(
     model: Model,
+    files: SampleFiles = None,
     inputs: Inputs = None,
     name: Annotated[
         str | None, typer.Option(help="The package's name. Default: made from MODEL.")
@@ -72,6 +75,7 @@ def build(
     backend: backends.One = None,
     backend_library: backends.Library = None,
     quantize: QuantizeOption = None,
+    samples: Samples = None,
     context: Context = None,
     max_buffer_bytes: BufferLimit = None,
     trust: Trust = False,
@@ -80,8 +84,18 @@ def build(
     """Compile MODEL, check it and package it for each target."""
     from torchferry.cli import commands
 
+    samples = [*(files or ()), *(samples or ())]
     options = commands.ModelOptions(
-        model, inputs or (), trust, quantize, context, max_buffer_bytes, labels, weights, name
+        model,
+        inputs or (),
+        samples or (),
+        trust,
+        quantize,
+        context,
+        max_buffer_bytes,
+        labels,
+        weights,
+        name,
     )
     options = options.with_backend(backend, backend_library)
     commands.build(options, kind, targets or (), out.expanduser(), version, verify.value)
@@ -101,6 +115,7 @@ def run(
     backend: backends.One = None,
     backend_library: backends.Library = None,
     quantize: QuantizeOption = None,
+    samples: Samples = None,
     context: Context = None,
     max_buffer_bytes: BufferLimit = None,
     prompt: Annotated[
@@ -141,7 +156,7 @@ def run(
     from torchferry.cli import chatting, commands, running
 
     options = commands.ModelOptions(
-        model, inputs or (), trust, quantize, context, max_buffer_bytes, labels
+        model, inputs or (), samples or (), trust, quantize, context, max_buffer_bytes, labels
     ).with_backend(backend, backend_library)
     talk = chatting.Talk(
         prompt,
@@ -175,6 +190,7 @@ def verify(
     backend: backends.Several = None,
     backend_library: backends.Library = None,
     quantize: QuantizeOption = None,
+    samples: Samples = None,
     context: Context = None,
     max_buffer_bytes: BufferLimit = None,
     trust: Trust = False,
@@ -184,7 +200,16 @@ def verify(
     from torchferry.cli import commands
 
     options = commands.ModelOptions(
-        model, inputs or (), trust, quantize, context, max_buffer_bytes, labels, weights, name
+        model,
+        inputs or (),
+        samples or (),
+        trust,
+        quantize,
+        context,
+        max_buffer_bytes,
+        labels,
+        weights,
+        name,
     )
     each = options.for_each_backend(backend, backend_library)
     commands.verify(each, targets or (), cpu, files or (), method)
@@ -208,6 +233,7 @@ def bench(
     backend: backends.Several = None,
     backend_library: backends.Library = None,
     quantize: QuantizeOption = None,
+    samples: Samples = None,
     context: Context = None,
     max_buffer_bytes: BufferLimit = None,
     trust: Trust = False,
@@ -216,7 +242,9 @@ def bench(
     """Time MODEL on this machine, and show where the time goes."""
     from torchferry.cli import benching, commands
 
-    options = commands.ModelOptions(model, inputs or (), trust, quantize, context, max_buffer_bytes)
+    options = commands.ModelOptions(
+        model, inputs or (), samples or (), trust, quantize, context, max_buffer_bytes
+    )
     path = trace and trace.expanduser()
     each = options.for_each_backend(backend, backend_library)
     benching.bench(each, files or (), method, threads, seconds, compare, as_json, path)
@@ -231,6 +259,7 @@ def inspect(
     backend: backends.One = None,
     backend_library: backends.Library = None,
     quantize: QuantizeOption = None,
+    samples: Samples = None,
     context: Context = None,
     max_buffer_bytes: BufferLimit = None,
     trust: Trust = False,
@@ -241,7 +270,15 @@ def inspect(
 
     commands.inspect(
         commands.ModelOptions(
-            model, inputs or (), trust, quantize, context, max_buffer_bytes, labels, weights
+            model,
+            inputs or (),
+            samples or (),
+            trust,
+            quantize,
+            context,
+            max_buffer_bytes,
+            labels,
+            weights,
         ).with_backend(backend, backend_library)
     )
 

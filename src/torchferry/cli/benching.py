@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from torchferry.cli import arrays, terminal
+from torchferry.cli import terminal
 from torchferry.cli.commands import ModelOptions, check_folder, compile_model
 from torchferry.errors import UsageError
 from torchferry.files import atomic_path
+from torchferry.formats import input_files
 from torchferry.targets import host
 
 if TYPE_CHECKING:
@@ -189,13 +190,13 @@ def bench(
         check_folder("--trace", trace.parent)
         if trace.is_dir():
             raise UsageError(f"--trace {trace} is a folder")
-    files = [arrays.read(path) for path in paths]
+    files = [input_files.read(path) for path in paths]
     names = [options.backend for options in each]
     _check_here(names)
     with terminal.progress() as step:
         libraries = [compile_model(options, step) for options in each]
-        chosen = arrays.choose_method(libraries[0].signature, method, files)
-        inputs: Any = tuple(arrays.arrange(files, chosen["inputs"])) if files else None
+        chosen = input_files.choose_method(libraries[0].signature, method, files)
+        inputs: Any = tuple(input_files.arrange(files, chosen["inputs"])) if files else None
         rates: list[dict[str, Any]] = [{}] * len(each)
         if each[0].is_language_model:
             step("Timing generation")

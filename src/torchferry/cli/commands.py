@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from torchferry import emulate, packages, targets
-from torchferry.cli import arrays, input_specs, labels, summaries, terminal
+from torchferry.cli import input_specs, labels, summaries, terminal
 from torchferry.errors import (
     BackendError,
     BuildError,
@@ -18,6 +18,7 @@ from torchferry.errors import (
     MismatchError,
     UsageError,
 )
+from torchferry.formats import input_files
 from torchferry.runtime.fallback import FallbackWarning
 from torchferry.targets import Target
 
@@ -36,6 +37,7 @@ _NOT_RUN = "headers and imports only"
 class ModelOptions:
     model: str
     inputs: Sequence[str]
+    samples: Sequence[Path]
     trust: bool
     quantize: str | None = None
     context: int | None = None
@@ -125,7 +127,7 @@ def build(
         names = [target.name for target in chosen]
         terminal.table(("target", "checked"), list(zip(names, checks, strict=True)))
     for loss in library.losses:
-        terminal.say(f"On the examples, {options.quantize} cost {loss}")
+        terminal.say(f"{options.quantize} cost {loss}")
 
 
 def _size(path: Path) -> int:
@@ -152,7 +154,7 @@ def _check(library: "Library", target: Target, verify: str) -> str:
             raise
         return f"{_NOT_RUN} ({error})"
     backend = "" if library.backend == "cpu" else f"; {report.backend_in_brief}"
-    return f"{report.verdict} {report.how} (error {report.error:.1e}{backend})"
+    return f"{report.verdict} {report.how} ({report.figures}{backend})"
 
 
 def verify(
@@ -167,7 +169,7 @@ def verify(
         emulate.runner(target, cpu)
     if method and not paths:
         raise UsageError("--method says where files of inputs go, and none are given")
-    files = [arrays.read(path) for path in paths]
+    files = [input_files.read(path) for path in paths]
 
     outcomes: list[Report | Error] = []
     try:
@@ -188,7 +190,7 @@ def _verified(
     step: Step,
     chosen: Sequence[Target],
     cpu: str | None,
-    files: Sequence[arrays.InputFile],
+    files: Sequence[input_files.InputFile],
     method: str | None,
 ) -> Iterator["Report | Error"]:
     """A failed check is an outcome, so that the other targets and back ends get their turn."""
@@ -203,8 +205,8 @@ def _verified(
     from torchferry.backends import BACKENDS
 
     if files:
-        entry = arrays.choose_method(library.signature, method, files)
-        method, calls = entry["name"], arrays.arrange_calls(files, entry["inputs"])
+        entry = input_files.choose_method(library.signature, method, files)
+        method, calls = entry["name"], input_files.arrange_calls(files, entry["inputs"])
     for target in chosen or [BACKENDS[options.backend].nearest_target()]:
         try:
             yield library.verify(target.name, cpu, inputs=calls, method=method, flat=True)
@@ -229,6 +231,8 @@ def compile_language_model(options: ModelOptions, step: Step) -> "LlmLibrary":
             f"{options.model} is a language model, which takes neither --input nor --labels; "
             "--context sets its length"
         )
+    if options.samples:
+        raise UsageError(f"{options.model} is a language model, which takes no sample files")
     options.check_suggested_name(str(options.language_model_name))
     return torchferry.compile_llm(options.model, options.context, progress=step, **options.shared)
 
@@ -236,6 +240,7 @@ def compile_language_model(options: ModelOptions, step: Step) -> "LlmLibrary":
 def compile_model(options: ModelOptions, step: Step) -> "Library":
     specs = input_specs.parse(options.inputs)
     names = labels.read(options.labels.expanduser()) if options.labels else None
+    samples = [input_files.read(path.expanduser()) for path in options.samples]
     step(f"Loading {options.model}")
     if options.is_language_model:
         return compile_language_model(options, step)
@@ -261,7 +266,9 @@ def compile_model(options: ModelOptions, step: Step) -> "Library":
             f"{options.model} has no example inputs; describe each input, as in "
             "--input 'float32[1,3,224,224]'"
         )
-    return torchferry.compile(source, labels=names, progress=step, **options.shared)
+    return torchferry.compile(
+        source, labels=names, samples=samples, progress=step, **options.shared
+    )
 
 
 def _split(names: Sequence[str]) -> list[str]:

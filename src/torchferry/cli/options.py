@@ -68,6 +68,17 @@ Files = Annotated[
         "of them by name. Default: the example inputs.",
     ),
 ]
+SampleFiles = Annotated[
+    list[Path] | None,
+    typer.Argument(
+        metavar="[FILE]...",
+        help="Samples: realistic inputs, as for run. They check the build, and judge quantizing.",
+    ),
+]
+Samples = Annotated[
+    list[Path] | None,
+    typer.Option("--sample", metavar="FILE", help="A sample file, as given to build. Repeatable."),
+]
 MethodOption = Annotated[
     str | None,
     typer.Option(help="Default: the first method; for an image, the first that takes pixels."),

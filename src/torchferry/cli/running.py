@@ -4,9 +4,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from torchferry.cli import arrays, chatting, summaries, terminal
+from torchferry.cli import chatting, saving, summaries, terminal
 from torchferry.cli.commands import ModelOptions, check_folder, compile_model
 from torchferry.errors import UsageError
+from torchferry.formats import input_files
 
 
 def run(
@@ -28,23 +29,27 @@ def run(
             f"{talk.flags[0]} is for a causal language model, and {options.model} is none"
         )
     if save:
-        arrays.check_save_path(save)
+        saving.check_save_path(save)
         check_folder("--save", save.parent)
     for path in paths:
         if options.model.startswith("hf:") and not (
             path.suffix[1:].isalnum() or os.path.exists(path)
         ):
             raise UsageError(f"{path}: no such file; text for a language model follows --prompt")
-    files = [arrays.read(path) for path in paths]
+    files = [input_files.read(path) for path in paths]
     with terminal.progress() as step:
         library = compile_model(options, step)
-        chosen = arrays.choose_method(library.signature, method, files)
+        chosen = input_files.choose_method(library.signature, method, files)
         name = chosen["name"]
         step(f"Running {name} on {', '.join(map(str, paths)) or 'the example inputs'}")
-        inputs = arrays.arrange(files, chosen["inputs"]) if files else library.example_inputs(name)
+        inputs = (
+            input_files.arrange(files, chosen["inputs"]) if files else library.example_inputs(name)
+        )
         results = library.session(threads=threads).run_flat(name, inputs)
+        if files and options.quantize:  # the build was not judged on them
+            library.verify(inputs=tuple(inputs), method=name, flat=True, allow_fallback=True)
     outputs = {e["name"]: array for e, array in zip(chosen["outputs"], results, strict=True)}
     summaries.print_outputs(outputs, library.signature["labels"])
     if save:
-        arrays.save(save, outputs)
+        saving.save(save, outputs)
     return 0

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from torchferry.cli import terminal
-from torchferry.cli.arrays import Array
+from torchferry.formats.input_files import Array
 from torchferry.runtime import generation
 
 _SHOWN_VALUES = 6

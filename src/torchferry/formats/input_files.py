@@ -1,4 +1,4 @@
-"""The files that `run` and `verify` read inputs from, and that `run` saves its outputs to."""
+"""Files that hold a model's inputs: pictures, NumPy arrays and JSON."""
 
 import io
 import json
@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from torchferry.errors import InputError, UsageError
-from torchferry.files import atomic_path
 from torchferry.formats.archives import open_archive
 
 Array = NDArray[Any]
@@ -88,22 +87,30 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def choose_method(
     signature: Mapping[str, Any], name: str | None, files: Sequence[InputFile]
 ) -> Mapping[str, Any]:
-    """By default the first, or for an image the first that takes pixels."""
+    """By default the first; for an image, the first that takes pixels; and for named inputs, the
+    first that has those names."""
     methods: dict[str, Mapping[str, Any]] = {entry["name"]: entry for entry in signature["methods"]}
     if name is None:
+        for entry in methods.values() if files and isinstance(files[0].content, dict) else ():
+            if set(files[0].content) == {one["name"] for one in entry["inputs"]}:
+                return entry
         has_image = any(file.is_image for file in files)
         seeing = (m for m in methods.values() if has_image and any(map(takes_pixels, m["inputs"])))
         return next(seeing, next(iter(methods.values())))
     if name not in methods:
-        raise UsageError(f"--method {name!r}: the model's methods are {', '.join(methods)}")
+        raise UsageError(f"no method {name!r}: the model's methods are {', '.join(methods)}")
     return methods[name]
+
+
+def files_per_call(files: Sequence[InputFile], inputs: Sequence[Mapping[str, Any]]) -> int:
+    return 1 if isinstance(files[0].content, dict) else max(len(inputs), 1)
 
 
 def arrange_calls(
     files: Sequence[InputFile], inputs: Sequence[Mapping[str, Any]]
 ) -> list[tuple[Array, ...]]:
     """The files of one call follow those of another."""
-    step = 1 if isinstance(files[0].content, dict) else max(len(inputs), 1)
+    step = files_per_call(files, inputs)
     return [tuple(arrange(files[at : at + step], inputs)) for at in range(0, len(files), step)]
 
 
@@ -160,30 +167,3 @@ def _fits(value: object, dtype: np.dtype[Any]) -> bool:
         return not float(ml_dtypes.finfo(dtype).max) < abs(value) < float("inf")
     low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return low <= value <= high and value == int(value)
-
-
-def check_save_path(path: Path) -> None:
-    if path.suffix.lower() not in (".npy", ".npz", ".json"):
-        raise UsageError(f"--save {path}: the name must end in .npy, .npz or .json")
-    if path.is_dir():
-        raise UsageError(f"--save {path} is a folder")
-
-
-def save(path: Path, outputs: Mapping[str, Array]) -> None:
-    suffix = path.suffix.lower()
-    if suffix == ".npy" and len(outputs) != 1:
-        raise UsageError(f"--save {path}: there are {len(outputs)} outputs; use .npz or .json")
-    # NumPy's files have no bfloat16.
-    outputs = {k: a.astype("f4") if a.dtype.name == "bfloat16" else a for k, a in outputs.items()}
-    with atomic_path(path) as partial, partial.open("wb") as file:
-        if suffix == ".npy":
-            np.save(file, next(iter(outputs.values())))
-        elif suffix == ".json":
-            lists = {name: array.tolist() for name, array in outputs.items()}
-            file.write(json.dumps(lists).encode() + b"\n")
-        else:
-            # Not np.savez, which mistakes an output named "file" for its own parameter.
-            with zipfile.ZipFile(file, "w") as archive:
-                for name, array in outputs.items():
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        np.save(member, array)
