@@ -45,10 +45,7 @@ def compile_scripted(vocabulary, context, chunk, eos=(), text=None, name="script
         "script": Method((torch.randn(context, vocabulary), torch.tensor(1.0))),
         "work": Method(()),
     }
-    captured = [
-        capture(model, key, None if key == "forward" else key, call, DECOMPOSITIONS)
-        for key, call in methods.items()
-    ]
+    captured = capture(model, methods, DECOMPOSITIONS)
     facts = {
         "context": context,
         "chunk": chunk,

@@ -15,12 +15,12 @@ from torchferry.passes import epilogues
 
 @pytest.fixture
 def faulty_sine(monkeypatch):
-    """Wrong only past 100, where no example goes."""
+    """Wrong only past 1e6, where neither an example nor a made-up input goes."""
     right = LOWERINGS["aten.sin.default"]
 
     def lowering(b, x):
         sine = right(b, x)
-        return b.map(x.shape, lambda at: where(load(x, at) > 100, 0.25, load(sine, at)))
+        return b.map(x.shape, lambda at: where(load(x, at) > 1e6, 0.25, load(sine, at)))
 
     monkeypatch.setitem(LOWERINGS, "aten.sin.default", lowering)
 
@@ -61,7 +61,7 @@ def test_users_inputs_find_a_fault_that_the_examples_miss(faulty_sine):
     x = torch.rand(4, 6) + 1
     calls = [(x, torch.tensor([3.0])), {"x": x.numpy(), "scale": [-5]}]
     assert lib.verify(inputs=calls).error < 1e-5
-    message = mismatch(lambda: lib.verify("linux-arm64", inputs=[*calls, (x, [200.0])]))
+    message = mismatch(lambda: lib.verify("linux-arm64", inputs=[*calls, (x, [2e6])]))
     assert "on linux-arm64: forward's output differs" in message
     assert "The first wrong operator is aten.sin, in parts.wave" in message
     assert line_of(Wave.forward, "x.sin()") in message
@@ -85,7 +85,7 @@ def test_a_fault_that_shows_only_in_a_later_call(faulty_sine):
     model(torch.randn(3))  # verify starts from the compiled state all the same
     kept = model.last.clone()
     assert lib.verify(inputs=[torch.randn(3), torch.randn(3)]).error < 1e-5
-    message = mismatch(lambda: lib.verify(inputs=[torch.full((3,), 500.0), torch.randn(3)]))
+    message = mismatch(lambda: lib.verify(inputs=[torch.full((3,), 5e6), torch.randn(3)]))
     assert line_of(Delayed.forward, "x.sin()") in message
     assert torch.equal(model.last, kept)
 
@@ -105,10 +105,10 @@ def test_a_fault_that_needs_fusion_to_show(monkeypatch):
 
 def test_python_that_tracing_did_not_see_is_told_from_a_wrong_operator():
     def model(x):
-        return x if not torch.compiler.is_exporting() and x.max() > 10 else x * 2
+        return x.clamp(max=1e6) if type(x) is torch.Tensor else x + 0
 
     lib = torchferry.compile(model, (torch.randn(3),))
-    assert "No operator is wrong" in mismatch(lambda: lib.verify(inputs=torch.full((3,), 20.0)))
+    assert "No operator is wrong" in mismatch(lambda: lib.verify(inputs=torch.full((3,), 2e6)))
 
 
 def test_bad_inputs_and_an_edited_model():

@@ -1,6 +1,4 @@
 import copy
-from collections import deque
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -9,6 +7,29 @@ from torch import nn
 from torch.export import Dim
 
 import torchferry
+
+
+class Copying(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("rows", torch.zeros(4, 3))
+        self.register_buffer("whole", torch.zeros(3, dtype=torch.int32))
+        self.register_buffer("level", torch.zeros(2, dtype=torch.float64))
+
+    def forward(self, x):
+        before = self.rows + self.whole, self.level.clone()
+        self.rows.copy_(x)
+        self.whole.copy_(x * 10)
+        self.level.copy_(x.argmax())
+        return before, self.rows.sum(0), self.whole * 0.5
+
+
+@pytest.mark.parametrize("is_exported", [False, True])
+def test_a_copy_into_a_buffer_broadcasts_and_converts(is_exported):
+    model, args = Copying(), (torch.randn(3),)
+    lib = torchferry.compile(torch.export.export(Copying(), args) if is_exported else model, args)
+    for x in torch.randn(3, 3):
+        assert_matches(lib(x), model(x))
 
 
 class Memory(nn.Module):
@@ -108,119 +129,6 @@ def test_a_buffer_that_is_assigned_to():
     assert model.hidden.eq(1).all()
 
 
-class Hiding(nn.Module):
-    """`step` is handed the module, to keep state in it as it should not."""
-
-    def __init__(self, step):
-        super().__init__()
-        self.step, self.calls, self.last, self.table = step, 0, None, {}
-        self.plain, self.gain = torch.zeros(3), nn.Parameter(torch.ones(3))
-        self.recent, self.outer = deque(maxlen=3), SimpleNamespace(inner=SimpleNamespace(calls=0))
-        self.register_buffer("first", torch.zeros(3))
-        self.register_buffer("second", torch.zeros(3))
-
-    def forward(self, x):
-        return self.step(self, x)
-
-
-def counting(self, x):
-    self.calls += 1
-    return x * (2 if self.calls > 99 else 1)
-
-
-def smoothing(self, x):
-    self.last = x if self.last is None else 0.5 * (self.last + x)
-    return self.last + 0
-
-
-def initialising(self, x):
-    if self.last is None:
-        self.first.copy_(x)
-        self.last = "done"
-    return x - self.first
-
-
-def summing(self, x):
-    self.plain = self.plain + x
-    return self.plain
-
-
-def remembering(self, x):
-    return self.table.setdefault("first", x + 1) + x
-
-
-def queueing(self, x):
-    self.recent.append(x)
-    return torch.stack(list(self.recent)).mean(0)
-
-
-def counting_deep_down(self, x):
-    self.outer.inner.calls += 1
-    return x * (self.outer.inner.calls > 8)
-
-
-def aliasing(self, x):
-    self.second = self.first
-    return x + self.second
-
-
-@pytest.mark.parametrize(
-    "step",
-    [
-        counting,
-        smoothing,
-        initialising,
-        summing,
-        remembering,
-        queueing,
-        counting_deep_down,
-        aliasing,
-    ],
-)
-def test_state_that_tracing_cannot_see_is_caught(step):
-    model = Hiding(step)
-    with pytest.raises(torchferry.Error, match=r"register_buffer|assign a clone"):
-        torchferry.compile(model, (torch.zeros(3),))
-    assert (model.calls, model.last, model.table) == (0, None, {})
-    assert (len(model.recent), model.outer.inner.calls) == (0, 0)
-    assert type(model.plain) is torch.Tensor
-    assert model.second is not model.first
-
-
-def test_a_setter_that_would_compile_to_nothing_is_caught():
-    class Settable(Hiding):
-        def set_gain(self, gain):
-            self.plain = gain
-
-    model = Settable(lambda self, x: x + self.plain)
-    with pytest.raises(torchferry.MismatchError, match="A call changes plain"):
-        torchferry.compile(model, (torch.ones(3),), methods={"set_gain": (torch.zeros(3),)})
-
-
-def test_state_in_a_closure_is_caught():
-    seen = {}
-    with pytest.raises(torchferry.MismatchError, match=r"closure\.seen\.first"):
-        torchferry.compile(lambda x: seen.setdefault("first", x + 1) + x, (torch.zeros(3),))
-    assert not seen
-
-
-def test_a_write_through_data_is_undone():
-    model = Hiding(lambda self, x: x * self.gain.data.clamp_(-0.1, 0.1))
-    with pytest.raises(torchferry.Error):
-        torchferry.compile(model, (torch.ones(3),))
-    assert model.gain.eq(1).all()
-
-
-def test_caches_are_no_state():
-    def caching(self, x):
-        self.last = x.sum()
-        return x * self.table.setdefault(3, torch.arange(3.0))
-
-    model = Hiding(caching)
-    assert torchferry.compile(model, (torch.zeros(3),))(torch.ones(3)).tolist() == [0, 1, 2]
-    assert model.table == {}
-
-
 def test_a_function_that_calls_a_module_with_state():
     model = Memory()
     lib = torchferry.compile(lambda x: model(x)[1] * 2, (torch.randn(64),))
@@ -229,13 +137,18 @@ def test_a_function_that_calls_a_module_with_state():
 
 
 def test_a_branch_on_size_one_that_only_the_state_shows():
-    def decoding(self, x):
-        self.first = self.first + x[0] if x.shape[0] == 1 else x.sum(0)
-        return self.first * 1
+    class Decoding(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("first", torch.zeros(3))
+
+        def forward(self, x):
+            self.first = self.first + x[0] if x.shape[0] == 1 else x.sum(0)
+            return self.first * 1
 
     dims = ({0: Dim("n", min=1, max=9)},)
     with pytest.raises(torchferry.MismatchError, match="at n = 1"):
-        torchferry.compile(Hiding(decoding), (torch.randn(4, 3),), dynamic_shapes=dims)
+        torchferry.compile(Decoding(), (torch.randn(4, 3),), dynamic_shapes=dims)
 
 
 def test_later_changes_to_the_model_do_not_reach_the_library():

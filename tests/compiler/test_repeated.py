@@ -39,7 +39,7 @@ def data(rows):
 def repeated(function):
     rows = {0: Dim("rows", min=0, max=5000)}
     call = Method(data(9), None, (None, rows, rows))
-    captured = capture(function, "forward", None, call, DECOMPOSITIONS)
+    (captured,) = capture(function, {"forward": call}, DECOMPOSITIONS)
     return replace(captured, aten=replace(captured.aten, is_repeated=True))
 
 

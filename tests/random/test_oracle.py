@@ -1,17 +1,12 @@
 """What `compile` catches in a model that draws."""
 
-import random
-
-import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
 import torchferry
-from torchferry.api.oracle import Oracle
 from torchferry.api.training_mode import check_eval_mode
-from torchferry.api.translation import Settings, silence
 from torchferry.capture import sources
 from torchferry.capture.export import Method, capture
 from torchferry.ir.scalar import load
@@ -32,14 +27,6 @@ def test_a_wrong_draw_is_caught_and_named(monkeypatch):
         torchferry.compile(lambda x: torch.randn_like(x) + torch.rand(4), (X,))
 
 
-@pytest.mark.parametrize("draw", [random.random, np.random.random])
-def test_a_rare_choice_by_another_generator_gets_a_warning(draw):
-    call = Method((X,))
-    method = capture(lambda x: x * (draw() > 1e-9), "forward", None, call, DECOMPOSITIONS)
-    with pytest.warns(UserWarning, match="Python's or NumPy's generator"):
-        Oracle([method], Settings("rare"), silence)
-
-
 class Noisy(nn.Module):
     def __init__(self, function):
         super().__init__()
@@ -51,7 +38,7 @@ class Noisy(nn.Module):
 
 def screen(model):
     source = sources.load(model, False)
-    check_eval_mode(capture(source.model, "forward", None, Method((X,)), DECOMPOSITIONS))
+    check_eval_mode(*capture(source.model, {"forward": Method((X,))}, DECOMPOSITIONS))
 
 
 @pytest.mark.parametrize(
@@ -74,12 +61,3 @@ def test_deliberate_dropout_is_allowed():
     model = nn.Sequential(nn.Dropout()).eval()
     model[0].train()
     screen(model)
-
-
-def test_dropout_of_unknown_purpose_gets_a_warning():
-    program = torch.export.export(
-        Noisy(lambda x, is_training: F.dropout(x, 0.5, is_training)), (X,)
-    )
-    for model in (program, torch.jit.trace(nn.Dropout(), X, check_trace=False)):
-        with pytest.warns(UserWarning, match=r"model\.eval\(\)"):
-            screen(model)

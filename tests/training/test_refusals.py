@@ -124,6 +124,6 @@ class Differencing(nn.Linear):
 
 def test_state_outside_buffers_is_caught():
     model = Differencing(3, 1)
-    with pytest.raises(MismatchError, match=r"A call changes model\.previous, but only"):
+    with pytest.raises(UnsupportedError, match="a call changes previous, which"):
         torchferry.compile_training(model, F.mse_loss, SGD(model.parameters()), BATCH)
     assert model.previous is None

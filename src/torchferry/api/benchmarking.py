@@ -144,7 +144,7 @@ def benchmark(
             runs[f"PyTorch {torch.__version__}, eager"] = partial(module, *inputs)
         say("Timing")
         torch.set_num_threads(threads)
-        with oracle.running(fast_path=True):
+        with oracle.running():
             medians = timing.median_seconds([*ours, *runs.values()], seconds)
     first, *beside = (
         _profiled(*entrant, sample, threads, median, seconds)

@@ -20,6 +20,7 @@ from torchferry.capture import samples
 from torchferry.capture.llm import loading
 from torchferry.capture.llm.generation_config import generation_facts
 from torchferry.capture.llm.tracing import capture_decoder
+from torchferry.capture.turns import in_turn
 from torchferry.errors import UnsupportedError, UsageError
 from torchferry.ir.graph import Program
 from torchferry.lower import DECOMPOSITIONS
@@ -83,6 +84,7 @@ def _built(oracle: LlmOracle, settings: Settings, progress: Progress | None) -> 
     return library
 
 
+@in_turn()
 def compile_llm(
     model: Any,
     context: int | None = None,

@@ -1,14 +1,13 @@
 """transformers' answers for a language model, in place of those of the general oracle."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 import numpy as np
 import torch
 
 from torchferry import emulate
-from torchferry.api import loss
 from torchferry.api.matching import TOLERANCE, Sample, largest_error
 from torchferry.api.oracle import Oracle
 from torchferry.api.precision import precision_of
@@ -16,6 +15,7 @@ from torchferry.api.session import Session
 from torchferry.capture.labelling import Captured
 from torchferry.capture.llm.modules import Reference
 from torchferry.capture.llm.operators import Replay
+from torchferry.capture.turns import in_turn
 from torchferry.errors import MismatchError, UsageError, in_brief
 from torchferry.ir.graph import Graph
 from torchferry.ir.value import Array
@@ -34,20 +34,6 @@ def _spans(context: int, chunk: int, least_rows: int) -> list[tuple[int, int]]:
         lengths[0] = least_rows
     ends = [end for end in accumulate(lengths) if end <= context]
     return list(zip([0, *ends], ends, strict=False))
-
-
-def measure_logits(
-    samples: Sequence[Sample], outputs: Iterable[Sequence[Array]]
-) -> list[loss.Loss]:
-    """One loss for all calls. Logits are taken less their mean, which no probability depends on."""
-
-    def centred(rows: Iterable[Array]) -> Array:
-        stacked = np.stack(list(rows))
-        return np.asarray(stacked - stacked.mean(1, keepdims=True))
-
-    (name,) = samples[0].outputs
-    whole = Sample(samples[0].method, [], {name: centred(one.outputs[name] for one in samples)})
-    return loss.measure([whole], [[centred(logits for (logits,) in outputs)]])
 
 
 class LlmOracle(Oracle):
@@ -133,9 +119,10 @@ class LlmOracle(Oracle):
             ) from None
 
     @contextlib.contextmanager
-    def running(self, fast_path: bool = False) -> Iterator[None]:
-        self._reference.history = self._reference.history[:0]
-        yield
+    def running(self) -> Iterator[None]:
+        with in_turn():
+            self._reference.history = self._reference.history[:0]
+            yield
 
     def _sample(self, ids: Array, start: Array, logits: Array) -> Sample:
         (name,) = self.method.aten.outputs

@@ -1,40 +1,44 @@
 """Eager PyTorch's answers, and the checks that every compiled library has to pass."""
 
 import contextlib
-import pickle
-import random
+import itertools
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 
-import numpy as np
 import torch
 
 from torchferry import emulate
+from torchferry.api import rounding
 from torchferry.api.diagnosis import first_wrong_layer
 from torchferry.api.drawing import Draws, drawing, random_calls
 from torchferry.api.matching import Sample, largest_error
 from torchferry.api.precision import as_output, precision_of
+from torchferry.api.probes import Probe, other_layouts, probes
 from torchferry.api.session import Session
-from torchferry.api.step_facts import sizes_for
 from torchferry.api.translation import Progress, Settings
+from torchferry.capture.hidden_state import STATE_ONLY
 from torchferry.capture.labelling import Captured
+from torchferry.capture.private import without_dynamo
 from torchferry.capture.snapshot import Snapshot
-from torchferry.capture.traceable import PREFIX
-from torchferry.errors import Error, InputError, MismatchError, UnsupportedError, UsageError
+from torchferry.capture.turns import in_turn
+from torchferry.errors import (
+    Error,
+    InputError,
+    MismatchError,
+    UnsupportedError,
+    UsageError,
+    in_brief,
+)
 from torchferry.halves import as_array
 from torchferry.ir.graph import Graph
 from torchferry.ir.value import Array
 from torchferry.targets import host
 
 Call = tuple[Captured, Sequence[torch.Tensor]]
-_BUFFERS_ONLY = "only tensors given to register_buffer carry over from call to call"
 _RESEEDS = (
     "the model sets PyTorch's random generator, as torch.manual_seed does, and a library cannot; "
     "call session.seed(n) instead, or draw the numbers once and keep them in a buffer"
-)
-_DRAWS_ELSEWHERE = (
-    "the model draws from Python's or NumPy's generator, and the library will repeat what was "
-    "drawn while tracing on every call; draw with torch instead"
 )
 _UNREPEATABLE = (
     "Eager's answer to the examples has changed: the model is random in a way that PyTorch does "
@@ -42,49 +46,34 @@ _UNREPEATABLE = (
 )
 
 
-def example_sizes(method: Captured, graph: Graph) -> dict[str, int]:
-    declared = (value.shape for value in graph.inputs.values())
-    return sizes_for(declared, (example.shape for example in method.examples))
+class _Rejected(Exception):
+    """The model itself raised, on inputs that may be none of its business."""
 
 
-def smallest_inputs(method: Captured, graph: Graph) -> Iterator[tuple[str, Call]]:
-    """The examples, cut down so that one dynamic size is 0 or 1, or all that can be are 1."""
-    traced = example_sizes(method, graph)
-    choices = [
-        {symbol.name: small}
-        for symbol in graph.sizes
-        for small in range(symbol.bounds[0], min(2, traced[symbol.name]))
-    ]
-    ones = {name: 1 for choice in choices for name, small in choice.items() if small == 1}
-    for choice in choices + [ones] * (len(ones) > 1):
-        tensors = [
-            example[tuple(slice(extent.evaluate(traced | choice)) for extent in value.shape)]
-            for value, example in zip(graph.inputs.values(), method.examples, strict=True)
-        ]
-        yield ", ".join(f"{name} = {size}" for name, size in choice.items()), (method, tensors)
-
-
-def _varied(tensor: torch.Tensor, generator: torch.Generator, integers_too: bool) -> torch.Tensor:
-    if tensor.is_floating_point():
-        return tensor + torch.rand(tensor.shape, generator=generator, dtype=tensor.dtype)
-    return tensor ^ True if integers_too else tensor
-
-
-def _eager_sample(method: Captured, tensors: Sequence[torch.Tensor]) -> Sample:
-    args, kwargs = method.structure.call_with([tensor.clone() for tensor in tensors])
-    with precision_of(method.aten):
-        results = method.structure.tensors_of(method.eager(*args, **kwargs))
+def _eager_sample(
+    method: Captured, tensors: Sequence[torch.Tensor], own: Sequence[torch.Tensor] | None = None
+) -> Sample:
+    """Eager is given `own`, or else copies."""
+    args, kwargs = method.structure.call_with(own or [tensor.clone() for tensor in tensors])
+    try:
+        with precision_of(method.aten):
+            returned = method.eager(*args, **kwargs)
+    except Exception as error:
+        raise _Rejected(in_brief(error)) from error
+    results = method.structure.tensors_of(returned)
     if any(type(result).__name__ in ("FakeTensor", "FunctionalTensor") for result in results):
-        raise RuntimeError(
-            "tracing left a stand-in in a cache; call the model once before compiling"
-        )
+        raise UsageError("tracing left a stand-in in a cache; call the model once before compiling")
     outputs = map(as_output, results, method.aten.outputs.values())
     inputs = [as_array(tensor).copy() for tensor in tensors]
     return Sample(method.aten.name, inputs, dict(zip(method.aten.outputs, outputs, strict=True)))
 
 
-def _other_generators() -> bytes:
-    return pickle.dumps((random.getstate(), np.random.get_state()))
+def _matches(sample: Sample, outputs: Sequence[Array]) -> bool:
+    try:
+        largest_error(sample, outputs, "")
+    except MismatchError:
+        return False
+    return True
 
 
 class Oracle:
@@ -97,30 +86,27 @@ class Oracle:
         self._live_state = {path: stored[path] for m in methods for path in m.aten.updates}
         self._initial_state = {path: x.detach().clone() for path, x in self._live_state.items()}
         self._examples: list[Call] = [(method, method.examples) for method in methods]
-        self._state = [tensor for method in methods for tensor in method.written]
+        self._has_state = any(method.written for method in methods)
+        self._caches = list(dict.fromkeys(path for method in methods for path in method.caches))
         self._is_random = any(random_calls(method.aten) for method in methods)
         try:
             with self._as_a_new_session() as draws:
-                self.samples, self._changed = self._watched(self._examples)
-                generators = _other_generators()
-                self._second_round, changed_again = self._watched(self._examples)
-        except Exception as error:
+                self.samples = [_eager_sample(*call) for call in self._examples]
+                self._second_round = [_eager_sample(*call) for call in self._examples]
+        except _Rejected as error:
             raise UsageError(f"the model fails in eager on the examples: {error}") from error
         if draws and draws.was_reseeded:
             raise UnsupportedError(_RESEEDS)
-        # A rare choice, such as to skip a layer, would pass every comparison.
-        if generators != _other_generators():
-            warnings.warn(_DRAWS_ELSEWHERE, stacklevel=2)
-        # A cache settles after one call. A number that goes on changing is a counter.
-        counters = [path for path, new in changed_again.items() if isinstance(new, int | float)]
-        if counters:
-            raise UnsupportedError(f"each call changes {', '.join(counters)}, but {_BUFFERS_ONLY}")
 
     def samples_for(self, method: str, calls: Sequence[Sequence[torch.Tensor]]) -> list[Sample]:
+        return self.samples_of([(method, tensors) for tensors in calls])
+
+    def samples_of(self, calls: Sequence[tuple[str, Sequence[torch.Tensor]]]) -> list[Sample]:
+        """Each call names its method. They run in order, from the initial state."""
         try:
             with self._as_a_new_session():
-                return [_eager_sample(self.methods[method], tensors) for tensors in calls]
-        except Exception as error:
+                return [_eager_sample(self.methods[name], tensors) for name, tensors in calls]
+        except _Rejected as error:
             raise UsageError(f"the model fails in eager on these inputs: {error}") from error
 
     def compare(
@@ -155,12 +141,8 @@ class Oracle:
             return f"The search for the first wrong operator failed: {error}"
 
     def _answers_as_at_first(self) -> bool:
-        try:
-            for first, now in zip(self.samples, self._answers(self._examples), strict=True):
-                largest_error(first, list(now.outputs.values()), "")
-        except (MismatchError, ValueError):
-            return False
-        return True
+        now = [list(sample.outputs.values()) for sample in self._answers(self._examples)]
+        return len(now) == len(self.samples) and all(map(_matches, self.samples, now))
 
     def _compare(
         self, session: Session, samples: Sequence[Sample], context: str, advice: str
@@ -180,53 +162,102 @@ class Oracle:
         )
         advice = "Where an output cancels to zero, only rounding is left; try realistic examples."
         self._compare(session, self.samples, "on the examples", advice * is_flat)
-        advice = f"Does the model keep state elsewhere? Note that {_BUFFERS_ONLY}."
-        twice = self.samples * (bool(self._state) or self._is_random) + self._second_round
-        self._compare(session, twice, "on a second call with the examples", advice)
-        for samples, advice in self.probes_for_hidden_state():
-            self._compare(session, samples, "on later calls", advice)
+        twice = self.samples * (self._has_state or self._is_random) + self._second_round
+        self._compare(session, twice, "on a second call with the examples", self._about_caches())
         for method, graph in zip(self.methods.values(), graphs, strict=True):
-            for label, call in smallest_inputs(method, graph):
-                self._check_small_size(session, label, call)
+            for probe in probes(method, graph):
+                self._check_probe(session, method, probe)
+            self._check_layouts(method)
 
-    def probes_for_hidden_state(self) -> Iterator[tuple[list[Sample], str]]:
-        """If a call changed some attributes, other inputs show whether that is more than a cache.
-        They come with what to say if it is."""
-        for integers_too in (True, False) if self._changed else ():
-            generator = torch.Generator().manual_seed(0)
-            calls = [
-                (method, [_varied(x, generator, integers_too) for x in tensors])
-                for method, tensors in self._examples * 2
-            ]
-            if samples := self._answers(self._examples + calls + self._examples):
-                yield samples, f"A call changes {', '.join(self._changed)}, but {_BUFFERS_ONLY}."
-                return
+    def _about_caches(self) -> str:
+        return f"A call changes {', '.join(self._caches)}, but {STATE_ONLY}." * bool(self._caches)
 
-    def _check_small_size(self, session: Session, label: str, call: Call) -> None:
-        """Export takes dynamic sizes to be 2 or more, so it misses a branch on `n == 1`."""
-        around = self._examples if self._state else []
+    def _check_probe(self, session: Session, method: Captured, probe: Probe) -> None:
+        """Among the examples, if calls can affect one another."""
+        arounds = [self._examples] * (self._has_state or bool(self._caches))
+        arounds += [[]] * (not self._has_state)  # a cache may fit the examples' sizes alone
+        for tensors, around in itertools.product(probe.calls, arounds):
+            calls = [*around, (method, tensors), *around]
+            samples = self._answers(calls, probe.context)
+            if len(samples) <= len(around):
+                continue  # eager has no answer to differ from
+            try:
+                return self._compare_made_up(session, calls, samples, probe)
+            except InputError as error:
+                if probe.context == f"at {probe.small}" and len(probe.calls) == 1:
+                    message = f"the library refuses {probe.small}, unlike eager: {error}"
+                    warnings.warn(message, stacklevel=5)
+
+    def _compare_made_up(
+        self, session: Session, calls: Sequence[Call], samples: Sequence[Sample], probe: Probe
+    ) -> None:
+        session.reset()
+        outputs = [session.run_flat(sample.method, sample.inputs) for sample in samples]
+        if all(map(_matches, samples, outputs)) or self._is_rounding(calls, samples, outputs):
+            return
+        advice = "The model may treat a size of 0 or 1 specially; give the Dim min=2."
+        advice = " ".join(filter(None, [advice * bool(probe.small), self._about_caches()]))
+        self._compare(session, samples, probe.context, advice)
+
+    def _check_layouts(self, method: Captured) -> None:
+        """A library is given values alone, so eager's answer may not hang on their strides."""
+        calls, layouts = [(method, method.examples)], list(other_layouts(method.examples))
+        calls += self._examples * self._has_state
+        expected = self._answers(calls) if layouts else []
+        for layout, tensors in layouts:
+            samples = self._answers(calls, f"on inputs that are {layout}", first_inputs=tensors)
+            outputs = [list(sample.outputs.values()) for sample in samples]
+            if all(map(_matches, expected, outputs)):
+                continue
+            if not self._is_rounding(calls, expected[: len(outputs)], outputs):
+                raise UnsupportedError(
+                    f"eager's answer from {method.aten.name} changes if an input is {layout}, as "
+                    "with as_strided, a branch on strides, or a write to what reshape returns. A "
+                    "library sees values alone: begin the method with x = x.contiguous()"
+                )
+
+    def _is_rounding(
+        self, calls: Sequence[Call], samples: Sequence[Sample], outputs: Sequence[Sequence[Array]]
+    ) -> bool:
+        """Also true where eager meets a NaN, for then the input is outside the model's domain."""
+        runs = []
+        for jitter in rounding.jitters():
+            moved = [(method, [jitter.moved(x.clone()) for x in own]) for method, own in calls]
+            runs.append(self._answers(moved, within=jitter.active))
+            if jitter.made_nan and not self._examples_make_nan():
+                return True
+        return all(
+            rounding.is_within_rounding(one, got, [one, *(x[at] for x in runs if at < len(x))])
+            for at, (one, got) in enumerate(zip(samples, outputs, strict=False))
+        )
+
+    def _examples_make_nan(self) -> bool:
+        jitter = rounding.Jitter(0, 0)
+        self._answers(self._examples, within=jitter.active)
+        return jitter.made_nan
+
+    def _answers(
+        self,
+        calls: Sequence[Call],
+        context: str = "",
+        first_inputs: Sequence[torch.Tensor] | None = None,
+        within: Callable[[], AbstractContextManager[None]] = contextlib.nullcontext,
+    ) -> list[Sample]:
+        """Those up to the first call that the model rejects."""
+        samples: list[Sample] = []
         try:
-            advice = "The model treats this size specially; give the Dim min=2."
-            self._compare(session, self._answers([*around, call, *around]), f"at {label}", advice)
-        except InputError as error:
-            warnings.warn(f"the library refuses {label}, unlike eager: {error}", stacklevel=4)
-
-    def _answers(self, calls: Sequence[Call]) -> list[Sample]:
-        """None at all if eager rejects a call, for then there is nothing to differ from."""
-        with self._as_a_new_session(), contextlib.suppress(Exception):
-            return [_eager_sample(*call) for call in calls]
-        return []
-
-    def _watched(self, calls: Sequence[Call]) -> tuple[list[Sample], dict[str, object]]:
-        """The answers, and whatever the calls changed besides the state."""
-        samples = []
-        changed: dict[str, object] = {}
-        for method, tensors in calls:
-            snapshot = Snapshot(method.eager)
-            state = [*self._state, *(b for m in self.methods.values() for b in m.eager.buffers())]
-            samples.append(_eager_sample(method, tensors))
-            changed |= {path.removeprefix(PREFIX): new for path, new in snapshot.changes(state)}
-        return samples, changed
+            with (
+                self._as_a_new_session(),
+                without_dynamo(),
+                warnings.catch_warnings(action="ignore"),
+                within(),
+                contextlib.suppress(_Rejected),
+            ):
+                for call in calls:
+                    samples.append(_eager_sample(*call, None if samples else first_inputs))
+        except MismatchError as error:
+            raise MismatchError(f"{context}: {error}") from None
+        return samples
 
     @contextlib.contextmanager
     def _as_a_new_session(self) -> Iterator[Draws | None]:
@@ -234,15 +265,10 @@ class Oracle:
             yield draws
 
     @contextlib.contextmanager
-    def running(self, fast_path: bool = False) -> Iterator[None]:
-        # TransformerEncoder's fast path zeroes padded positions; export traces the ordinary one.
-        had_fast_path = torch.backends.mha.get_fastpath_enabled()
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(torch.no_grad())
-            stack.callback(torch.backends.mha.set_fastpath_enabled, had_fast_path)
-            torch.backends.mha.set_fastpath_enabled(fast_path)
+    def running(self) -> Iterator[None]:
+        with in_turn(), torch.no_grad(), contextlib.ExitStack() as stack:
             for method in self.methods.values():
-                stack.enter_context(Snapshot(method.eager, method.written))
+                stack.enter_context(Snapshot(method.eager, method.written, method.footprint))
             for path, tensor in self._live_state.items():
                 tensor.copy_(self._initial_state[path])
             yield

@@ -9,6 +9,7 @@ from torchferry.api import backend_choice, describing, options, oracle, sampling
 from torchferry.api.labels import as_labels, check_count
 from torchferry.api.library import Library
 from torchferry.api.precision import check_widening
+from torchferry.api.probes import example_sizes
 from torchferry.api.quantization import fitting
 from torchferry.api.quantization.judging import Judge
 from torchferry.api.training_mode import check_eval_mode
@@ -17,6 +18,7 @@ from torchferry.aten import AtenMethod
 from torchferry.capture import sources
 from torchferry.capture.export import Method, capture
 from torchferry.capture.labelling import Captured
+from torchferry.capture.turns import in_turn
 from torchferry.errors import UsageError
 from torchferry.lower import DECOMPOSITIONS
 
@@ -33,10 +35,7 @@ def _capture_all(model: Any, main: Method | None, named: Mapping[str, Method]) -
     if main is not None and "forward" in named:
         raise UsageError("forward has example inputs twice: in args and in methods")
     calls = {"forward": main, **named} if main else named
-    return [
-        capture(model, name, None if name == "forward" else name, call, DECOMPOSITIONS)
-        for name, call in calls.items()
-    ]
+    return capture(model, calls, DECOMPOSITIONS)
 
 
 def _main_call(
@@ -55,6 +54,7 @@ def _main_call(
     return Method(args, kwargs, dynamic_shapes)
 
 
+@in_turn()
 def compile(
     model: Any,
     args: Any = None,
@@ -142,7 +142,7 @@ def assemble(
     say("Running eager PyTorch")
     eager = oracle.Oracle(captured, settings, say)
     sample_flops = sum(
-        describing.flops(graph, oracle.example_sizes(method, graph))
+        describing.flops(graph, example_sizes(method, graph))
         for method, graph in zip(captured, program.methods, strict=True)
     )
     library = kind(translation, eager, sample_flops, progress)

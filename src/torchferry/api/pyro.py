@@ -9,11 +9,13 @@ from torchferry.api import options
 from torchferry.api.pyro_library import PyroLibrary, assemble_pyro
 from torchferry.api.translation import Progress, Settings, silence
 from torchferry.capture.export import Method
+from torchferry.capture.turns import in_turn
 from torchferry.errors import UsageError
 from torchferry.extras import how_to_install
 from torchferry.lower import DECOMPOSITIONS, lower
 
 
+@in_turn()
 def compile_pyro(
     model: Any,
     args: Any,

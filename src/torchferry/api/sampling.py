@@ -76,4 +76,4 @@ def to_judge(oracle: Oracle, samples: Sequence[Sample]) -> Sequence[Sample]:
     if not samples and all(call is oracle.methods[name].examples for name, call in calls):
         return oracle.samples
     calls += [(one.method, list(map(as_tensor, one.inputs))) for one in samples]
-    return [one for name, call in calls for one in oracle.samples_for(name, [call])]
+    return oracle.samples_of(calls)

@@ -1,6 +1,5 @@
 """From a model, a loss and an optimiser to a library that trains."""
 
-import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,7 +9,8 @@ import torch
 from torchferry import emulate
 from torchferry.api import backend_choice, describing, options
 from torchferry.api.labels import as_labels, check_count
-from torchferry.api.oracle import Oracle, example_sizes, smallest_inputs
+from torchferry.api.oracle import Oracle
+from torchferry.api.probes import example_sizes, probes
 from torchferry.api.training_checkpoints import VERSION, Layout
 from torchferry.api.training_library import TrainingLibrary
 from torchferry.api.training_oracle import StepOracle
@@ -20,6 +20,7 @@ from torchferry.capture.labelling import Captured
 from torchferry.capture.training.methods import capture_controls, capture_forward
 from torchferry.capture.training.step import capture_step
 from torchferry.capture.training.trainee import RATES, Trainee
+from torchferry.capture.turns import in_turn
 from torchferry.errors import InputError, MismatchError, UnsupportedError, UsageError
 from torchferry.halves import as_array
 from torchferry.ir.graph import Graph
@@ -34,26 +35,27 @@ def _check_steps(library: TrainingLibrary, steps: StepOracle, oracle: Oracle, gr
             outputs = (session.run_flat(call.method, call.inputs) for call in calls)
             steps.compare(calls, outputs, context)
 
-    for samples, advice in oracle.probes_for_hidden_state():
-        calls = steps.watched(emulate.Call(one.method, one.inputs) for one in samples)
-        try:
-            with contextlib.suppress(InputError):  # the inputs are made up
-                compare(calls, "on later calls")
-        except MismatchError as error:
-            raise MismatchError(f"{error}\n{advice}") from None
     try:
         compare(steps.example_calls(), "on the examples")
     except InputError as error:
         raise UsageError(f"a step on the examples fails: {error}") from None
-    for label, (_, tensors) in smallest_inputs(oracle.methods["step"], graph):
-        call = emulate.Call("step", list(map(as_array, tensors)))
-        try:
-            compare(steps.watched([call]), f"at {label}")
-        except InputError:
-            continue  # such as an empty batch, which has no loss
-        except (MismatchError, UsageError) as error:
-            advice = "The step treats this size specially; give the Dim min=2."
-            raise MismatchError(f"{error}\n{advice}") from None
+    step = oracle.methods["step"]
+    first = [emulate.Call("step", list(map(as_array, step.examples)))] * bool(step.caches)
+    # A step's leeway is for rounding at the examples' scale.
+    for probe in (one for one in probes(step, graph) if not one.is_loud):
+        for tensors in probe.calls:
+            call = emulate.Call("step", list(map(as_array, tensors)))
+            try:
+                compare(steps.watched([*first, call]), probe.context)
+                break
+            except InputError:
+                continue  # such as an empty batch, which has no loss
+            except (MismatchError, UsageError) as error:
+                if probe.small:
+                    advice = "The step may treat a size of 0 or 1 specially; give the Dim min=2."
+                    raise MismatchError(f"{error}\n{advice}") from None
+                if isinstance(error, MismatchError):
+                    raise
 
 
 def _assemble(
@@ -92,6 +94,7 @@ def _assemble(
     return library
 
 
+@in_turn()
 def compile_training(
     model: torch.nn.Module,
     loss_fn: Callable[[Any, Any], torch.Tensor],

@@ -1,4 +1,4 @@
-"""Stand-ins for inputs of which only the type and shape are known."""
+"""Stand-ins for inputs of which only the type and shape are known, or only another size."""
 
 from collections.abc import Sequence
 
@@ -12,3 +12,11 @@ def seeded(dtype: torch.dtype, shape: Sequence[int], generator: torch.Generator)
     values = torch.randint(2, tuple(shape), generator=generator)
     values.view(-1)[:1] = 1
     return values.to(dtype)
+
+
+def resized(example: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    """A copy, cut short or repeated along each axis."""
+    for axis, extent in enumerate(shape):
+        if extent != example.shape[axis]:
+            example = example.index_select(axis, torch.arange(extent) % example.shape[axis])
+    return example.clone()

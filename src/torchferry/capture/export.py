@@ -1,26 +1,32 @@
 """Traces one method with torch.export, and decomposes it."""
 
 import contextlib
+import functools
 import inspect
 import io
 import traceback
 import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch.export import ExportedProgram
 
-from torchferry.capture import private, pt2_sizes, screening
+from torchferry.capture import hidden_state, private, pt2_sizes, screening
+from torchferry.capture.assignments import as_buffers, with_assignments_written
 from torchferry.capture.decomposing import Departures, decomposed
 from torchferry.capture.dynamic import check_example
+from torchferry.capture.eager_path import Watch, traced_as_in_eager
 from torchferry.capture.labelling import Call, Captured, label
-from torchferry.capture.mending import MendingCalls
+from torchferry.capture.mending import mending
 from torchferry.capture.private import pytree
+from torchferry.capture.rehearsal import Rehearsal
+from torchferry.capture.small_sizes import without_rejected_sizes
 from torchferry.capture.snapshot import Snapshot
 from torchferry.capture.traceable import Traceable
+from torchferry.capture.users_code import Footprint
 from torchferry.errors import Error, UnsupportedError, UsageError
 from torchferry.halves import as_tensor
 
@@ -44,7 +50,7 @@ def _cause(error: Exception) -> str:
     """A failure inside PyTorch, as a few lines that end at the user's own."""
     text = str(error).partition("The error above occurred")[0] or type(error).__name__
     lines = [line for line in text.splitlines() if line.strip()][:_LINES_OF_CAUSE]
-    if type(error).__name__ == "GuardOnDataDependentSymNode":
+    if private.is_data_dependence(error):
         lines = ["its Python control flow depends on a tensor; use torch.where or torch.cond"]
         if private.arose_in_an_operator(error):
             lines = [_UNKNOWN_SIZE]
@@ -67,7 +73,7 @@ def explained(name: str) -> Iterator[None]:
             contextlib.redirect_stderr(io.StringIO()),
         ):
             warnings.simplefilter("ignore", FutureWarning)
-            warnings.filterwarnings("ignore", "The tensor attribute")  # the oracle looks into it
+            warnings.filterwarnings("ignore", "The tensor attribute")  # see hidden_state
             yield
     except Error:
         raise
@@ -109,7 +115,7 @@ def _capture_program(
             args, kwargs = _as_exported(program, program.module(), call)
             module = pt2_sizes.for_retracing(program, (args, kwargs), call.dynamic_shapes)
         narrowed = Method(args, kwargs, call.dynamic_shapes)
-        return _capture_callable(name, Traceable(module), narrowed, departures)
+        return _capture_callables({name: (Traceable(module), narrowed)}, departures, False)[0]
     screening.check_size(program.graph_module)
     with explained(name):
         eager, simplified = program.module(), decomposed(program, departures)
@@ -117,70 +123,102 @@ def _capture_program(
     return label(name, simplified, eager, arguments, {}, private.guard_sources(program))
 
 
-def _failure_in_eager(eager: Traceable, call: Call) -> Exception | None:
-    args, kwargs = pytree.tree_map(own_copy, call)
+def _rehearsal(name: str, eager: Traceable, call: Method, footprint: Footprint) -> Rehearsal:
     try:
-        with (
-            warnings.catch_warnings(action="ignore"),
-            torch.no_grad(),
-            Snapshot(eager),
-            screening.CountingOperators(),
-        ):
-            eager(*args, **kwargs)
+        inspect.signature(eager.forward).bind(*call.args, **call.kwargs or {})
+    except TypeError as error:
+        raise UsageError(f"the examples do not fit {name}: {error}") from None
+    leaves, spec = pytree.tree_flatten((call.args, call.kwargs or {}))
+
+    def run(tensors: list[torch.Tensor]) -> Any:
+        given = iter(tensors)
+        filled = [next(given) if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
+        args, kwargs = pytree.tree_unflatten(filled, spec)
+        return eager(*args, **kwargs)
+
+    try:
+        return Rehearsal(eager, run, [x for x in leaves if isinstance(x, torch.Tensor)], footprint)
     except UnsupportedError:
         raise
     except Exception as error:
-        return error
-    return None
+        cause = _cause(error)
+        raise UsageError(f"the model fails in eager on the examples:\n  {cause}") from error
 
 
-def _capture_callable(
-    name: str, eager: Traceable, call: Method, departures: Departures
+def _traced(
+    name: str,
+    eager: Traceable,
+    call: Method,
+    rehearsal: Rehearsal,
+    attributes: Sequence[hidden_state.Attribute],
+    departures: Departures,
 ) -> Captured:
+    """The `attributes` are plain tensors that become state."""
     args, kwargs, dynamic_shapes = call.args, call.kwargs or {}, call.dynamic_shapes
-    try:
-        inspect.signature(eager.forward).bind(*args, **kwargs)
-    except TypeError as error:
-        raise UsageError(f"the examples do not fit {name}: {error}") from None
-    failure = _failure_in_eager(eager, (args, kwargs))
     requests: dict[int, Any] = {}
 
     def note(example: Any, request: Any) -> None:
         requests[id(example)] = request
         check_example(example, request)
 
-    try:
-        with explained(name), torch.no_grad(), Snapshot(eager):
+    def export(watch: Watch) -> ExportedProgram:
+        snapshot = Snapshot(eager, footprint=rehearsal.footprint)
+        with explained(name), torch.no_grad(), snapshot, as_buffers(attributes):
             if dynamic_shapes:
                 private.for_each_shape_request(eager, args, kwargs, dynamic_shapes, note)
-            with private.sequences_defined_by(departures), MendingCalls():
-                program = torch.export.export(
+            eager.run = functools.partial(with_assignments_written, eager, watch)
+            with private.sequences_defined_by(departures), mending():
+                return torch.export.export(
                     eager, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False
                 )
-    except UnsupportedError:
-        if failure is None:
-            raise
-        cause = _cause(failure)  # a plain mistake is the likelier cause
-        raise UsageError(f"the model fails in eager on the examples:\n  {cause}") from failure
+
+    state = [*hidden_state.registered(eager), *(getattr(*one) for one in attributes)]
+    program = traced_as_in_eager(rehearsal, export, state)
     with explained(name):
         simplified = decomposed(program, departures)
-    return label(name, simplified, eager, (args, kwargs), requests, [])
+    traced = label(name, simplified, eager, (args, kwargs), requests, [])
+    return without_rejected_sizes(replace(traced, footprint=rehearsal.footprint))
 
 
-def capture(
-    model: Any, name: str, attribute: str | None, call: Method, departures: Departures
-) -> Captured:
-    """Trace the model itself, or its method `attribute`, as the library's method `name`."""
-    eager = None if isinstance(model, ExportedProgram) else Traceable(model, attribute)
+def _capture_callables(
+    calls: Mapping[str, tuple[Traceable, Method]], departures: Departures, adds_state: bool
+) -> list[Captured]:
+    footprint: Footprint = {}
+    rehearsals = [_rehearsal(name, *call, footprint) for name, call in calls.items()]
+    attributes = hidden_state.attributes_to_keep(rehearsals) if adds_state else []
+    methods = [
+        _traced(name, *call, rehearsal, attributes, departures)
+        for (name, call), rehearsal in zip(calls.items(), rehearsals, strict=True)
+    ]
+    state = [tensor for method in methods for tensor in method.written]
+    hidden_state.refuse_hidden_state(rehearsals, state)
+    hidden_state.refuse_views_of_state([method.aten for method in methods])
+    return [
+        replace(method, caches=hidden_state.changed_paths(rehearsal, state))
+        for method, rehearsal in zip(methods, rehearsals, strict=True)
+    ]
+
+
+def _with_own_examples(name: str, eager: Traceable | None, call: Method) -> Method:
     dynamic_shapes = call.dynamic_shapes
     if eager is not None and hasattr(dynamic_shapes, "dynamic_shapes"):
         # A ShapesCollection knows tensors by identity, so ask it before they are copied.
         with explained(name):
             dynamic_shapes = dynamic_shapes.dynamic_shapes(eager, call.args, call.kwargs)
     args, kwargs = pytree.tree_map(own_copy, (call.args, call.kwargs or {}))
-    call = Method(args, kwargs, dynamic_shapes)
-    if eager is not None:
-        return _capture_callable(name, eager, call, departures)
-    if attribute is not None:
-        raise UsageError("methods: an exported program has only the method that was exported")
-    return _capture_program(name, model, call, departures)
+    return Method(args, kwargs, dynamic_shapes)
+
+
+def capture(
+    model: Any, calls: Mapping[str, Method], departures: Departures, adds_state: bool = True
+) -> list[Captured]:
+    """Trace the named methods; "forward" is the model itself. With `adds_state`, a plain tensor
+    attribute that they have to remember becomes state, as a buffer does."""
+    if isinstance(model, ExportedProgram):
+        if list(calls) != ["forward"]:
+            raise UsageError("methods: an exported program has only the method that was exported")
+        call = _with_own_examples("forward", None, calls["forward"])
+        return [_capture_program("forward", model, call, departures)]
+    modules = {name: Traceable(model, None if name == "forward" else name) for name in calls}
+    own = {name: (one, _with_own_examples(name, one, calls[name])) for name, one in modules.items()}
+    return _capture_callables(own, departures, adds_state)

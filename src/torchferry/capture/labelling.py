@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from torchferry.capture.guards import binding_guards, parse_guard
 from torchferry.capture.private import pytree
 from torchferry.capture.structure import Slot, Structure, leaf_names, unique_names
 from torchferry.capture.traceable import PREFIX
+from torchferry.capture.users_code import Footprint
 from torchferry.errors import UnsupportedError
 from torchferry.halves import computes_in_half
 
@@ -33,6 +34,9 @@ class Captured:
     eager: torch.nn.Module
     written: list[torch.Tensor]
     """The tensors of `eager` that a call changes."""
+    footprint: Footprint = field(default_factory=dict)
+    caches: Sequence[str] = ()
+    """What else a call changes. At the examples' sizes, no later call depends on it."""
 
 
 def _slot(index: int, traced: object) -> Slot:

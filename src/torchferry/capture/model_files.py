@@ -7,6 +7,7 @@ import torch
 
 from torchferry.capture import pt2, script
 from torchferry.capture.source import Source
+from torchferry.capture.turns import in_turn
 from torchferry.errors import UsageError
 from torchferry.formats.model_files import Kind, identify
 
@@ -47,6 +48,7 @@ def load(path: Path, trust: bool) -> Source:
     raise UsageError(f"{path} is {kind.value}.\n{_ADVICE.get(kind, _EXPECTED)}.")
 
 
+@in_turn()
 def load_torchscript(path: str | os.PathLike[str], *, trust: bool = False) -> torch.nn.Module:
     """A TorchScript file as a module, to compile as a part of a larger one.
 

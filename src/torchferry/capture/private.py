@@ -20,6 +20,7 @@ from torch._library import simple_registry
 from torch._library.fake_impl import FakeImplCtx
 from torch.export import dynamic_shapes as _dynamic_shapes
 from torch.export.exported_program import _get_shape_env
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import (
     TorchDispatchMode,
@@ -143,6 +144,12 @@ def _linear_in_parameters() -> Iterator[None]:
         yield
 
 
+def _copies_into_state_kept() -> contextlib.AbstractContextManager[Any]:
+    """Export would put `x` in place of `buffer.copy_(x)`, though that may broadcast or convert."""
+    program = import_module("torch.export.exported_program")
+    return mock.patch.object(program, "_remove_unnecessary_copy_op_pass", lambda *both: both)
+
+
 @contextlib.contextmanager
 def tracing() -> Iterator[None]:
     """Record the user's innermost line, where export keeps only those in a `forward`, and keep
@@ -159,6 +166,7 @@ def tracing() -> Iterator[None]:
             _matrix_checks_as_assertions(),
             _unused_draws_kept(),
             _linear_in_parameters(),
+            _copies_into_state_kept(),
         ):
             yield
     finally:
@@ -274,8 +282,52 @@ def depends_on_data(condition: torch.SymBool) -> bool:
     return bool(fx.experimental.symbolic_shapes.free_unbacked_symbols(condition))
 
 
+def written_arguments(operator: Any, args: Any, kwargs: Mapping[str, Any]) -> list[Any]:
+    declared = operator._schema.arguments if isinstance(operator, torch._ops.OpOverload) else ()
+    given = dict(zip((one.name for one in declared), args, strict=False)) | dict(kwargs)
+    return [given.get(one.name) for one in declared if one.alias_info and one.alias_info.is_write]
+
+
+def makes_new_tensors(operator: Any) -> bool:
+    is_plain = isinstance(operator, torch._ops.OpOverload) and "view" not in str(operator)
+    return is_plain and not any(one.alias_info for one in operator._schema.returns)
+
+
 def write_count(tensor: torch.Tensor) -> int:
     return tensor._version
+
+
+def is_data_dependence(error: BaseException) -> bool:
+    return isinstance(error, GuardOnDataDependentSymNode)
+
+
+@contextlib.contextmanager
+def noting_data_dependence(errors: list[Exception]) -> Iterator[None]:
+    """Collects each error with which tracing says that it lacks a value, whoever catches it."""
+    plain = GuardOnDataDependentSymNode.__init__
+
+    def note(error: GuardOnDataDependentSymNode, *args: Any) -> None:
+        plain(error, *args)
+        errors.append(error)
+
+    with mock.patch.object(GuardOnDataDependentSymNode, "__init__", note):
+        yield
+
+
+@contextlib.contextmanager
+def compiling_flags_as(flag: int) -> Iterator[None]:
+    """Inside, `is_compiling()` and `is_exporting()` return this in place of True."""
+    with contextlib.ExitStack() as stack:
+        for name in ("_is_compiling_flag", "_is_exporting_flag"):
+            if getattr(torch.compiler, name):
+                stack.enter_context(mock.patch.object(torch.compiler, name, flag))
+        yield
+
+
+def arose_in_dynamo(error: BaseException) -> bool:
+    """Which traces the branches of torch.cond and the body of a loop."""
+    frames = traceback.extract_tb(error.__traceback__)
+    return any("_dynamo" in Path(frame.filename).parts for frame in frames[-1:])
 
 
 def run_script_graph(graph: Any, *args: Any) -> Any:

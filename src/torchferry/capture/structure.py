@@ -2,6 +2,7 @@
 
 import inspect
 import keyword
+import numbers
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,7 +12,7 @@ from typing import Any
 import torch
 
 from torchferry.capture.private import pytree
-from torchferry.errors import InputError
+from torchferry.errors import InputError, MismatchError
 
 
 def unique_names(wishes: Iterable[str], fallback: str) -> list[str]:
@@ -96,7 +97,17 @@ class Structure:
 
     def tensors_of(self, result: Any) -> list[torch.Tensor]:
         """The flat outputs within what eager returned."""
-        pairs = zip(self.result_leaves, pytree.tree_leaves(result), strict=True)
+        leaves = pytree.tree_leaves(result)
+        if len(leaves) != len(self.result_leaves):
+            raise MismatchError(
+                f"eager returns {len(leaves)} values, and tracing saw {len(self.result_leaves)}"
+            )
+        pairs = list(zip(self.result_leaves, leaves, strict=True))
+        for slot, leaf in pairs:
+            is_output = isinstance(leaf, torch.Tensor | numbers.Number)
+            if not is_output if isinstance(slot, Slot) else repr(slot) != repr(leaf):
+                traced = "a tensor" if isinstance(slot, Slot) else repr(slot)
+                raise MismatchError(f"eager returns {leaf!r:.80} where tracing saw {traced}")
         return [as_flat_output(leaf) for slot, leaf in pairs if isinstance(slot, Slot)]
 
     def call_with(self, tensors: Sequence[torch.Tensor]) -> Any:

@@ -3,46 +3,16 @@
 import contextlib
 import functools
 import inspect
+import operator
 import types
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.compiler import is_exporting
 
-from torchferry.capture.private import pytree
-from torchferry.errors import UnsupportedError, UsageError
+from torchferry.errors import UsageError
 
 PREFIX = "model."
-
-
-_Buffers = list[tuple[torch.nn.Module, str, torch.Tensor | None]]
-
-
-def _buffers(module: torch.nn.Module) -> _Buffers:
-    return [(part, *item) for part in module.modules() for item in part._buffers.items()]
-
-
-def _with_assignments_written(before: _Buffers, result: Any) -> Any:
-    """Turn each `self.buffer = new` into a write in place. Export drops a submodule's silently."""
-    assigned = []
-    owners = Counter(id(module._buffers.get(name)) for module, name, _ in before)
-    for module, name, old in before:
-        new = module._buffers.get(name)
-        if new is old:
-            continue
-        if old is None or new is None or (old.dtype, old.shape) != (new.dtype, new.shape):
-            raise UnsupportedError(f"the buffer {name} changes type or shape; state must keep both")
-        if owners[id(new)] > 1:
-            raise UnsupportedError(f"the buffer {name} is made an alias of another; assign a clone")
-        module._buffers[name] = old
-        assigned.append((old, new.clone()))
-    if assigned:  # the result, like a new value, may be an old buffer that is about to change
-        result = pytree.tree_map_only(torch.Tensor, torch.clone, result)
-    for old, new in assigned:
-        old.copy_(new)
-    return result
 
 
 def _variables(function: Any) -> dict[str, Any]:
@@ -72,18 +42,18 @@ class Traceable(torch.nn.Module):
             self.model = owner
         else:  # as submodules, the modules that a function calls can have state
             self.called = torch.nn.ModuleList(_modules_within(model))
-            # For snapshots to watch. Export does not look inside a namespace.
-            self.closure = types.SimpleNamespace(**_variables(model) | {"self": owner})
         function = model if method is None else getattr(model, method, None)
         if not callable(function):
             raise UsageError(f"methods: the model has no method {method!r}")
         if any(isinstance(part, torch.jit.ScriptModule) for part in self.modules()):
             raise UsageError("a script module must be the model or a submodule of it")
+        # For snapshots to watch. Export does not look inside a namespace.
+        self._held = types.SimpleNamespace(_function=function)
+        self.run: Callable[[Callable[[], Any]], Any] = operator.call
+        """Makes each call. Tracing puts its own here."""
 
         def _traced_call(*args: Any, **kwargs: Any) -> Any:
-            before = _buffers(self)
-            result = function(*args, **kwargs)
-            return _with_assignments_written(before, result) if is_exporting() else result
+            return self.run(functools.partial(function, *args, **kwargs))
 
         # Export pairs dynamic_shapes with arguments by this signature. Built-ins have none.
         with contextlib.suppress(ValueError):

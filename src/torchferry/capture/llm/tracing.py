@@ -11,7 +11,7 @@ from torchferry.capture.decomposing import Departures, decomposed
 from torchferry.capture.export import explained
 from torchferry.capture.labelling import Captured, label
 from torchferry.capture.llm.modules import Decoder, Reference
-from torchferry.capture.mending import MendingCalls
+from torchferry.capture.mending import mending
 from torchferry.capture.private import pytree
 from torchferry.capture.traceable import Traceable
 from torchferry.errors import UnsupportedError
@@ -34,7 +34,7 @@ def capture_decoder(model: Any, context: int, chunk: int, departures: Departures
     args = (torch.zeros(2, dtype=torch.int64), torch.zeros((), dtype=torch.int64))
     lengths = {0: torch.export.Dim("n", min=1, max=chunk)}
     with explained(name), torch.no_grad():
-        with private.sequences_defined_by(departures), MendingCalls():
+        with private.sequences_defined_by(departures), mending():
             program = torch.export.export(
                 traceable, args, dynamic_shapes=(lengths, None), strict=False
             )

@@ -17,14 +17,19 @@ from torch.distributions.utils import lazy_property
 
 from torchferry.capture import private
 from torchferry.capture.decomposing import Departures
+from torchferry.capture.eager_path import refusing_caught_errors
 from torchferry.capture.export import Method, own_copy
+from torchferry.capture.hidden_state import refuse_hidden_state
 from torchferry.capture.private import pytree
 from torchferry.capture.pyro.private import unwatched
 from torchferry.capture.pyro.recording import Recording, is_users_file, line_text
+from torchferry.capture.pyro.sites import Handler, Outlining
 from torchferry.capture.pyro.stage import Stage
+from torchferry.capture.rehearsal import Rehearsal
 from torchferry.capture.snapshot import Snapshot
 from torchferry.capture.structure import Slot, leaf_names, unique_names
 from torchferry.capture.traceable import Traceable
+from torchferry.capture.users_code import Footprint
 from torchferry.errors import Error, UnsupportedError, UsageError, in_brief
 
 Function = Callable[..., Any]
@@ -83,6 +88,7 @@ class Program:
         self._store = pyro.get_param_store().get_state()
         self.users_parameters = set(self._store["params"])
         self._prepared: Snapshot | None = None
+        self.footprint: Footprint = {}
 
         traceable: Any = self._watched[0]
         shapes = call.dynamic_shapes
@@ -129,19 +135,46 @@ class Program:
 
     def call(self, function: Function, stage: Stage, data: Sequence[Tensor]) -> None:
         args, kwargs = pytree.tree_map_only(Slot, lambda slot: data[slot.index], self._call)
-        with stage.precision:
+        is_traced = isinstance(stage, Recording)
+        watch = refusing_caught_errors(self._rehearsal) if is_traced else contextlib.nullcontext()
+        with stage.precision, watch:
             function(*args, **kwargs)
 
+    def _rehearsed(self, function: Function, handler: Callable[[Stage], Handler]) -> Rehearsal:
+        def sites(data: list[Tensor]) -> object:
+            stage = Stage(self.dtype)
+            with torch.enable_grad(), stage.active(), (seen := handler(stage)).handling():
+                self.call(function, stage, data)
+            fields = ("fn", "value", "mask", "scale")
+            return {name: [site[one] for one in fields] for name, site in seen.sites.items()}
+
+        return Rehearsal(self._watched, sites, list(self.examples.values()), self.footprint)
+
+    def _refuse_hidden_state(self) -> Rehearsal:
+        """From the user's objects as they were given, since the run that prepares would leave them
+        with what they cache from the examples. An automatic guide keeps only its start."""
+        norms = (one for one in self._watched.modules() if hasattr(one, "track_running_stats"))
+        unread = [buffer for norm in norms if norm.training for buffer in norm.buffers()]
+        with self.isolated(is_prepared=False):
+            model = self._rehearsed(self.model, Outlining)
+            refuse_hidden_state([model], unread)
+            guide = self.guide and self._rehearsed(self.guide, Handler)
+            if guide and not any("prototype_trace" in c.path for c in guide.first.changes):
+                refuse_hidden_state([guide], unread)
+        return model
+
     @contextlib.contextmanager
-    def isolated(self, *, prepares: bool = False, draws: bool = False) -> Iterator[None]:
+    def isolated(
+        self, *, prepares: bool = False, draws: bool = False, is_prepared: bool = True
+    ) -> Iterator[None]:
         """Every run starts where the one that `prepares` ended, which is where parameters are made.
         The user's objects, parameter store, generator and settings are put back afterwards.
         Only a run that `draws` takes its random numbers from the caller's generator."""
         store = self._store if prepares else self._store.copy()
         with contextlib.ExitStack() as stack:
-            stack.enter_context(Snapshot(self._watched))
-            if self._prepared is not None:
-                self._prepared.__exit__()
+            snapshot = stack.enter_context(Snapshot(self._watched, footprint=self.footprint))
+            if is_prepared and self._prepared is not None:
+                self._prepared.restore()
             stack.callback(torch.set_default_dtype, torch.get_default_dtype())
             torch.set_default_dtype(self.dtype)
             if not draws:
@@ -154,9 +187,12 @@ class Program:
             stack.enter_context(pyro.get_param_store().scope(store))
             stack.enter_context(pyro.poutine.block())
             stack.enter_context(_forgetting_lazy_properties())
-            yield
+            with snapshot.following() if prepares else contextlib.nullcontext():
+                yield
             if prepares:
-                self._prepared = Snapshot(self._watched)
+                self._prepared = Snapshot(self._watched, footprint=self.footprint)
+        if prepares:
+            self._rehearsal = self._refuse_hidden_state()
 
     def record(
         self, what: str, run: Callable[[Recording, list[Tensor]], None], departures: Departures

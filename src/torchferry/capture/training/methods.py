@@ -49,10 +49,8 @@ def _on_state(trainee: Trainee, method: Captured, paths: Mapping[str, str]) -> C
 def capture_controls(trainee: Trainee, departures: Departures) -> list[Captured]:
     controls, paths = _Controls(trainee), {"rates": RATES, "steps": STEPS}
     calls = {"set_learning_rate": (trainee.state[RATES].squeeze(0),), "steps_taken": ()}
-    return [
-        _on_state(trainee, capture(controls, name, name, Method(args), departures), paths)
-        for name, args in calls.items()
-    ]
+    methods = capture(controls, {name: Method(args) for name, args in calls.items()}, departures)
+    return [_on_state(trainee, method, paths) for method in methods]
 
 
 def _any_batch(inputs: Any) -> Any:
@@ -74,7 +72,8 @@ def _capture_forward(
     if shapes is not None and not isinstance(inputs, Mapping):
         shapes = tuple(shapes) if isinstance(inputs, tuple | list) else (shapes,)
     with trainee.mode(False):
-        traced = capture(trainee.model, "forward", None, Method(args, kwargs, shapes), departures)
+        calls = {"forward": Method(args, kwargs, shapes)}
+        (traced,) = capture(trainee.model, calls, departures, adds_state=False)
     known = {
         path: trainee.names[id(tensor)]
         for path, tensor in traced.aten.stored.values()

@@ -3,6 +3,8 @@
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -12,11 +14,19 @@ from torch.overrides import TorchFunctionMode
 from torchferry.aten import AtenMethod
 from torchferry.capture import screening
 from torchferry.capture.decomposing import Departures
+from torchferry.capture.eager_path import Watch, traced_as_in_eager
 from torchferry.capture.export import Method, capture, explained
 from torchferry.capture.guards import binding_guards
+from torchferry.capture.hidden_state import (
+    changed_paths,
+    memory_span,
+    refuse_hidden_state,
+    registered,
+)
 from torchferry.capture.labelling import Captured
-from torchferry.capture.mending import MendingCalls
+from torchferry.capture.mending import mending
 from torchferry.capture.private import pytree, size_expression
+from torchferry.capture.rehearsal import Rehearsal
 from torchferry.capture.snapshot import Snapshot
 from torchferry.capture.training import private
 from torchferry.capture.training.trainee import RATES, STEPS, State, Trainee, slot_path
@@ -30,6 +40,7 @@ class InEager(nn.Module):
     def __init__(self, trainee: Trainee, function: Callable[..., Any], is_training: bool) -> None:
         super().__init__()
         self.model = trainee.modules
+        self._held = SimpleNamespace(_function=trainee.loss_fn)  # for snapshots to watch
 
         def forward(*args: Any, **kwargs: Any) -> Any:
             with trainee.holding(trainee.state, is_training):
@@ -63,13 +74,13 @@ class _StandingIn(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def _step(trainee: Trainee, state: State, inputs: Any, targets: Any) -> Tensor:
+def _step(trainee: Trainee, watch: Watch, state: State, inputs: Any, targets: Any) -> Tensor:
     """Leaves the new state in `state`."""
     trained = {name: state[name].detach().requires_grad_() for name in trainee.rules}
     lent = {name: state[name] for name in trainee.tensors} | trained
     by_id = {key: lent[name] for key, name in trainee.names.items()}
     with trainee.mode(True), trainee.replacing(lent):
-        with _StandingIn(by_id), MendingCalls(), private.as_if_exporting():
+        with _StandingIn(by_id), mending(), private.as_if_exporting(), watch():
             loss = trainee.loss(inputs, targets)
         if not loss.requires_grad:
             raise UsageError("the loss depends on no parameter that the optimiser trains")
@@ -110,9 +121,7 @@ def check_unaliased(trainee: Trainee, constants: list[Tensor], changing: set[str
 
 def _check_apart(trainee: Trainee, changing: set[str]) -> None:
     """In eager, an update shows in every tensor over the same memory. Here each has its own."""
-    spans = sorted(
-        (one.data_ptr(), _end_of(one), name) for name, one in trainee.tensors.items() if one.numel()
-    )
+    spans = sorted((*memory_span(x), name) for name, x in trainee.tensors.items() if x.numel())
     for at, (_, end, name) in enumerate(spans):
         for start, _, other in spans[at + 1 :]:
             if start >= end:
@@ -122,11 +131,6 @@ def _check_apart(trainee: Trainee, changing: set[str]) -> None:
                     f"{name} and {other} share memory, which training changes; to tie them, use "
                     "one Parameter and transpose or slice it in forward, or else clone one"
                 )
-
-
-def _end_of(tensor: Tensor) -> int:
-    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-    return tensor.data_ptr() + (last + 1) * tensor.element_size()
 
 
 def _fixed_sizes_refused(outline: AtenMethod, traced: Mapping[str, list[Any]]) -> None:
@@ -179,7 +183,7 @@ def _traced(
         return [function(state, *args), *tensors[:count], *state.values()]
 
     layers = {id(part): path for path, part in trainee.modules.named_modules()}
-    with explained(aten.name), Snapshot(trainee.modules):
+    with explained(aten.name), Snapshot(outline.eager, footprint=outline.footprint):
         arguments = [*stand_ins, *map(trainee.stored, paths)]
         module = private.differentiated(flat, arguments, stand_ins[0], departures, layers)
     screening.check_size(module)
@@ -227,24 +231,36 @@ def capture_step(trainee: Trainee, call: Method, departures: Departures) -> Capt
     def step(inputs: Any, targets: Any) -> Tensor:
         return torch.zeros(())
 
-    outline = capture(step, "step", None, call, departures)
+    (outline,) = capture(step, {"forward": call}, departures)
     if not outline.examples:
         raise UsageError("the example inputs and targets hold no tensor")
     eager = InEager(trainee, trainee.loss, is_training=True)
-    args, _ = outline.structure.call_with([example.clone() for example in outline.examples])
+    state = list(trainee.state.values())
+
+    def run(tensors: list[Tensor]) -> Any:
+        return eager(*outline.structure.call_with(tensors)[0])
+
     try:
-        with torch.no_grad(), Snapshot(eager, trainee.state.values()), torch.random.fork_rng([]):
-            eager(*args)
-    except UsageError:
+        rehearsal = Rehearsal(eager, run, outline.examples, {}, state)
+    except (UsageError, UnsupportedError):
         raise
     except Exception as error:
         raise UsageError(
             f"the model or the loss fails in eager on the examples: {error}"
         ) from error
-    named = replace(outline.aten, outputs={"loss": next(iter(outline.aten.outputs.values()))})
+    state += registered(eager)
+    refuse_hidden_state([rehearsal], state)
+    (loss,) = outline.aten.outputs.values()
+    outline = replace(
+        outline,
+        aten=replace(outline.aten, name="step", outputs={"loss": loss}),
+        eager=eager,
+        footprint=rehearsal.footprint,
+        caches=changed_paths(rehearsal, state),
+    )
     paths = list(trainee.tensors | trainee.state)
 
-    def function(state: State, inputs: Any, targets: Any) -> Tensor:
-        return _step(trainee, state, inputs, targets)
+    def trace(watch: Watch) -> Captured:
+        return _traced(trainee, outline, partial(_step, trainee, watch), paths, departures)
 
-    return _traced(trainee, replace(outline, aten=named, eager=eager), function, paths, departures)
+    return traced_as_in_eager(rehearsal, trace, state)

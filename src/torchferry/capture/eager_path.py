@@ -1,0 +1,145 @@
+"""Keeps tracing on the path that eager takes, and refuses a trace that may have left it."""
+
+import builtins
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from torchferry.capture import private
+from torchferry.capture.hidden_state import other_readings
+from torchferry.capture.rehearsal import READS, Rehearsal
+from torchferry.capture.users_code import Site, calling_site, is_users, site_of
+from torchferry.errors import UnsupportedError
+
+_Trace = TypeVar("_Trace")
+Watch = Callable[[], AbstractContextManager[None]]
+"""A tracer enters it just around the user's function."""
+_NUMBERS = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
+_ADVICE = "use torch.where or torch.cond"
+
+
+class _Watching(TorchFunctionMode):
+    def __init__(self, rehearsal: Rehearsal, is_disguised: bool) -> None:
+        super().__init__()
+        self._scopes = list({id(one): one for one in rehearsal.footprint.values()}.values())
+        self._is_disguised = is_disguised
+        self.was_asked = False
+        """Whether the user's code would have seen that it is being traced."""
+        self.reads: set[Site | None] = set()
+        self.errors: list[Exception] = []
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # in a branch or a loop, where nothing is caught
+            return func(*args, **(kwargs or {}))
+        try:
+            result = func(*args, **(kwargs or {}))
+        except Exception as error:
+            self.errors.append(error)
+            raise
+        if getattr(func, "__name__", "") in READS:
+            self.reads.add(calling_site())
+        return result
+
+    @contextlib.contextmanager
+    def around(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(private.noting_data_dependence(self.errors))
+            if self._is_disguised:
+                stack.enter_context(private.compiling_flags_as(self._flag()))
+                for scope in self._scopes:
+                    if "isinstance" not in scope:
+                        scope["isinstance"] = self._isinstance
+                        stack.callback(scope.pop, "isinstance")
+            stack.enter_context(self)
+            yield
+
+    def _flag(self) -> int:
+        watching = self
+
+        class Flag(int):
+            """True to the frameworks, and false to the user's code."""
+
+            def __bool__(self) -> bool:
+                is_asking = is_users(sys._getframe(1))
+                watching.was_asked |= is_asking
+                return not is_asking
+
+        return Flag(1)
+
+    def _isinstance(self, item: Any, kinds: Any) -> bool:
+        """A traced size is also the number that it is in eager."""
+        if builtins.isinstance(item, kinds):
+            return True
+        if type(item) in _NUMBERS and builtins.isinstance(_NUMBERS[type(item)], kinds):
+            self.was_asked = True
+            return True
+        return False
+
+
+def _refuse_caught_errors(rehearsal: Rehearsal, watching: _Watching) -> None:
+    lines = {(site.code, site.line) for site in rehearsal.first.failures if site}
+    for error in watching.errors:
+        site = site_of(error)
+        if site and (site.code, site.line) not in lines:
+            raise UnsupportedError(
+                "the model catches an error that only tracing raises, so the library would always "
+                f"take the `except` path. If Python tests a tensor there, {_ADVICE}\n  {site}"
+            ) from error
+
+
+@contextlib.contextmanager
+def refusing_caught_errors(rehearsal: Rehearsal) -> Iterator[None]:
+    """Just around the user's function, for a tracer that does not announce itself."""
+    watching = _Watching(rehearsal, is_disguised=False)
+    with watching.around():
+        yield
+    _refuse_caught_errors(rehearsal, watching)
+
+
+def _refuse_untraced_reads(
+    rehearsal: Rehearsal, watching: _Watching, state: Sequence[torch.Tensor]
+) -> None:
+    """Eager may validate or log what tracing passed over, but not compute with it."""
+    lines = {(site.code, site.line) for site in watching.reads if site}
+    reads = rehearsal.first.reads
+    untraced = {site: reads[site] for site in reads if (site.code, site.line) not in lines}
+    if untraced:
+        usual = rehearsal.outcome(state).result
+        for site, other in other_readings(rehearsal, state, untraced):
+            if other.result != usual:
+                raise _depends_on_values(site)
+
+
+def _depends_on_values(site: Site) -> UnsupportedError:
+    return UnsupportedError(
+        "in eager the answer depends on a tensor's values that Python reads, and while tracing "
+        f"the model skips that, as after torch.compiler.is_compiling(); {_ADVICE}\n  {site}"
+    )
+
+
+def traced_as_in_eager(
+    rehearsal: Rehearsal, trace: Callable[[Watch], _Trace], state: Sequence[torch.Tensor] = ()
+) -> _Trace:
+    """The user's code is not told that it is being traced, unless only that lets it be."""
+    watching = _Watching(rehearsal, is_disguised=True)
+    try:
+        traced = trace(watching.around)
+    except UnsupportedError as refusal:
+        cause = refusal.__cause__ or refusal
+        if not (watching.was_asked or private.arose_in_dynamo(cause)):
+            raise
+        watching = _Watching(rehearsal, is_disguised=False)
+        traced = trace(watching.around)
+        site = site_of(cause) if private.is_data_dependence(cause) else None
+        if site and not any(site.code is read.code for read in rehearsal.first.reads):
+            raise _depends_on_values(site) from refusal  # through a size that comes from data
+    _refuse_caught_errors(rehearsal, watching)
+    _refuse_untraced_reads(rehearsal, watching, state)
+    return traced

@@ -1,0 +1,164 @@
+"""Refuses a model whose calls depend on earlier ones through anything but its state.
+
+A call is run alone, and again after another call. If its result and all that it leaves behind are
+the same expressions both times, then by induction no number of calls can matter. That holds for a
+cache of constants and for an attribute that is only written, and for nothing that remembers.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from torchferry.aten import AtenMethod
+from torchferry.capture.places import GENERATORS, as_written
+from torchferry.capture.rehearsal import Forced, Outcome, Rehearsal, draws_refusal
+from torchferry.capture.users_code import Site
+from torchferry.errors import UnsupportedError
+
+MOST_OTHER_READINGS = 200
+_OTHER_NUMBERS = (0.0, 1.0, -1.0, 1e5, math.inf, -math.inf, math.nan)
+_MOST_NAMES = 5
+STATE_ONLY = (
+    "only a tensor that keeps its type and shape carries over from call to call; "
+    "compute it anew in each call, or give such a tensor to register_buffer"
+)
+Attribute = tuple[torch.nn.Module, str]
+
+
+def other_readings(
+    rehearsal: Rehearsal, state: Sequence[Tensor], sites: dict[Site, bool]
+) -> Iterator[tuple[Site, Outcome]]:
+    """The calls in which Python reads something else at one of the sites, and at any that only
+    this leads to. A call that raises is left out: that read validates the input."""
+
+    def choices(forced: Forced, reads: dict[Site, bool]) -> list[Forced]:
+        numbers = {
+            site: _OTHER_NUMBERS[: 1 if is_test else None] for site, is_test in reads.items()
+        }
+        return [{**forced, site: one} for site, some in numbers.items() for one in some]
+
+    pending, known = choices({}, sites), set(rehearsal.outcome(state).reads)
+    for count, forced in enumerate(pending):
+        site = next(iter(forced))
+        if count == MOST_OTHER_READINGS:
+            raise UnsupportedError(f"Python reads tensors' values in too many places, as {site}")
+        try:
+            outcome = rehearsal.outcome(state, forced=forced)
+        except UnsupportedError:
+            raise
+        except (Exception, SystemExit):
+            continue
+        yield site, outcome
+        pending += choices(forced, {k: x for k, x in outcome.reads.items() if k not in known})
+        known |= outcome.reads.keys()
+
+
+def _differing(one: Outcome, other: Outcome) -> list[str]:
+    return [path for path in one.left | other.left if one.left.get(path) != other.left.get(path)]
+
+
+def _remembered(methods: Sequence[Rehearsal], state: Sequence[Tensor]) -> list[str]:
+    """The paths through which one call reaches another."""
+    changing = [one for one in methods if changed_paths(one, state)]
+    histories = [[one] for one in changing] + [changing] * (len(changing) > 1)
+    for method in methods if changing else ():
+        alone = method.outcome(state)
+        for history in histories:
+            try:
+                later = method.outcome(state, after=history)
+            except UnsupportedError:
+                raise
+            except Exception:  # such as a branch that only later calls take
+                return [path for one in history for path in one.outcome(state).left]
+            differing = _differing(alone, later)
+            if history != [method]:  # the others leave things of their own
+                differing = [path for path in differing if path in alone.left]
+            if differing or later.result != alone.result:
+                return differing or list(later.left)
+        # A number or a flag has no lineage, so see whether it follows what Python reads.
+        for _, other in other_readings(method, state, alone.reads) if alone.left else ():
+            if differing := _differing(alone, other):
+                return differing
+    return []
+
+
+def refuse_hidden_state(methods: Sequence[Rehearsal], state: Sequence[Tensor]) -> None:
+    paths = list(dict.fromkeys(_remembered(methods, state)))
+    changes = (change for method in methods for change in method.first.changes)
+    if generators := [c.path for c in changes if isinstance(c.new, GENERATORS) and c.path in paths]:
+        raise UnsupportedError(draws_refusal(f"{_listed(generators[:1])}, which is not PyTorch's"))
+    if paths:
+        raise UnsupportedError(
+            f"a call changes {_listed(paths)}, which later calls may depend on, but {STATE_ONLY}"
+        )
+
+
+def refuse_views_of_state(methods: Sequence[AtenMethod]) -> None:
+    """In eager a view that was made earlier follows the state; a library would keep it as it is."""
+    stored = [(path, x, bool(n.users)) for one in methods for n, (path, x) in one.stored.items()]
+    updated = {path for one in methods for path in one.updates}
+    state = {path: tensor for path, tensor, _ in stored if path in updated and tensor.numel()}
+    for path, tensor, is_read in stored if state else ():
+        for name, other in state.items():
+            if is_read and path != name and tensor is not other and _overlap(tensor, other):
+                raise UnsupportedError(
+                    f"{path} shares memory with {name}, which calls change; take the view in "
+                    "the method, or clone it"
+                )
+
+
+def _overlap(one: Tensor, other: Tensor) -> bool:
+    if not one.numel() or one.layout != torch.strided:
+        return False
+    (start, end), (other_start, other_end) = memory_span(one), memory_span(other)
+    return start < other_end and other_start < end
+
+
+def memory_span(tensor: Tensor) -> tuple[int, int]:
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size()
+
+
+def _listed(paths: Sequence[str]) -> str:
+    names = list(map(as_written, paths))
+    return ", ".join(names[:_MOST_NAMES]) + " and more" * (len(names) > _MOST_NAMES)
+
+
+def changed_paths(method: Rehearsal, state: Sequence[Tensor]) -> list[str]:
+    """Besides the state: caches, and attributes that are only written."""
+    kept = set(map(id, state))
+    return [as_written(one.path) for one in method.first.changes if id(one.old) not in kept]
+
+
+def registered(module: torch.nn.Module) -> list[Tensor]:
+    return [*module.parameters(), *module.buffers()]
+
+
+def attributes_to_keep(methods: Sequence[Rehearsal]) -> list[Attribute]:
+    """The plain tensor attributes that have to be state. Refuses whatever else would."""
+    module = methods[0].module
+    state = registered(module)
+    if not _remembered(methods, state):
+        return []
+    changes = [change for method in methods for change in method.first.changes]
+    changed = {id(one.old) for one in changes} - set(map(id, state))
+    changed -= {id(one.old) for one in changes if not _is_alike(one.old, one.new)}
+    found = [
+        (part, name, value)
+        for part in module.modules()
+        for name, value in vars(part).items()
+        if id(value) in changed
+    ]
+    holders = Counter(id(value) for _, _, value in found)
+    attributes = [(part, name) for part, name, value in found if holders[id(value)] == 1]
+    refuse_hidden_state(methods, state + [getattr(*one) for one in attributes])
+    return attributes
+
+
+def _is_alike(old: object, new: object) -> bool:
+    if not (isinstance(old, Tensor) and isinstance(new, Tensor)):
+        return False
+    return (old.dtype, old.shape) == (new.dtype, new.shape) and not old.requires_grad
