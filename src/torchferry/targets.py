@@ -256,18 +256,19 @@ _MATHS = (
 )
 _POSIX = (
     *("memcpy", "memmove", "memset", "mmap", "munmap", "open", "close", "lseek"),
-    *("getpid", "sched_yield"),
+    *("fcntl", "clock_gettime", "getpid", "sched_yield"),
 )
 _PTHREAD = (
     *("pthread_create", "pthread_join"),
     *(f"pthread_mutex_{verb}" for verb in ("init", "destroy", "lock", "unlock")),
-    *(f"pthread_cond_{verb}" for verb in ("init", "destroy", "wait", "broadcast")),
+    *(f"pthread_cond_{verb}" for verb in ("init", "destroy", "wait", "timedwait", "broadcast")),
 )
 _KERNEL32 = (
     *("VirtualAlloc", "VirtualFree", "AcquireSRWLockExclusive", "ReleaseSRWLockExclusive"),
     *("SleepConditionVariableSRW", "WakeAllConditionVariable", "CreateThread"),
     *("WaitForSingleObject", "SwitchToThread", "GetActiveProcessorCount", "GetCurrentProcessId"),
-    "IsProcessorFeaturePresent",
+    *("IsProcessorFeaturePresent", "GetSystemTimeAsFileTime"),
+    *("DuplicateHandle", "GetFileInformationByHandleEx"),
     *("MultiByteToWideChar", "CreateFileW", "CloseHandle", "GetFileSizeEx"),
     *("CreateFileMappingW", "MapViewOfFile", "UnmapViewOfFile"),
 )
@@ -284,9 +285,10 @@ def system_imports(target: Target) -> dict[str, tuple[str, ...]]:
     if target.format == "macho":
         # The compiler turns a memset of zeros into bzero, which it spells differently on x86-64.
         bzero = "bzero" if target.arch == "arm64" else "__bzero"
-        own = ("sysconf", "sysctlbyname", "arc4random_buf", bzero)
+        own = ("sysconf", "sysctlbyname", "arc4random_buf", "kqueue", "kevent", bzero)
         return {APPLE_SYSTEM_LIBRARY: (*_POSIX, *own, *_PTHREAD, *_MATHS)}
-    libc = (*_POSIX, "read", "sched_getaffinity", *["getauxval"] * (target.arch == "arm64"))
+    libc: tuple[str, ...] = (*_POSIX, "read", "syscall", "sched_getaffinity")
+    libc += ("getauxval",) * (target.arch == "arm64")
     if target.arch == "armv7":
         libc = tuple(f"{name}64" if name in ("mmap", "lseek") else name for name in libc)
     if target.os == "android":
@@ -352,7 +354,7 @@ def symbol_version(target: Target, function: str) -> str:
     """The version of a system function that an ELF library binds to."""
     if target.os == "android":
         return "LIBC"
-    if target.arch == "arm64":
+    if target.arch == "arm64" or function == "clock_gettime":
         return "GLIBC_2.17"
     if target.arch == "armv7":
         return "GLIBC_2.4"

@@ -167,7 +167,7 @@ def test_seeds(session):
     assert draw(seed=3) == draw(seed=3) != draw(seed=4)
     assert first != second
     assert len(set(first)) > 4
-    session.seed(0)
+    session.seed(session.initial_seed())
     assert [draw(), draw()] == [first, second]
 
 

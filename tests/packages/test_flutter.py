@@ -197,6 +197,7 @@ ERRORS = {
     "sent to an isolate": "Invalid argument(s): Illegal argument in isolate message",
     "missing weights": "WeightsException: weights of filed at é/missing.bin: the file is missing",
     "foreign weights": "WeightsException: weights of kit at ",
+    "overwritten weights": "WeightsException: weights of filed: the file has been cut short",
     "null in path": "InputException: weights: expected a path with no null character",
 }
 RESULTS = {
@@ -214,6 +215,7 @@ RESULTS = {
     "close frees": [False, True, False],
     "failed load frees": False,
     "dropping frees": [True, False],
+    "killing frees": [True, False],
     "dropped mid-call": [7],
     "isolate ends mid-call": [7, 7],
     "benchmark": [1, True, [1]],

@@ -325,12 +325,17 @@ def test_state_belongs_to_one_model_until_it_is_closed(run):
 @pytest.mark.skipif(platform.system() != "Linux", reason="counts threads in /proc")
 def test_only_a_model_that_draws_has_a_seed(run, kit_library):
     printed = run("""
-        emit(model$noise()); model$seed("9223372036854775807"); emit(model$noise())
+        unseeded <- model$noise(); seed <- model$initial_seed()
+        stopifnot(!identical(unseeded, { model$reset(); model$noise() }))
+        stopifnot(identical(unseeded, { model$seed(seed); model$noise() }))
+        model$seed(0); emit(model$noise()); model$seed("9223372036854775807"); emit(model$noise())
+        stopifnot(identical(model$initial_seed(), "9223372036854775807"))
         after <- function(seed) { set.seed(seed); model$seed(); model$noise() }
         stopifnot(identical(after(1), after(1)), !identical(after(1), after(2)))
         stopifnot(startsWith(refusal_of(plain$seed), "the model has no 'seed'"))
     """)
     session = kit_library.session()
+    session.seed(0)
     first = session.noise().tolist()
     session.seed(2**63 - 1)
     assert [one.tolist() for one in emitted(printed)] == [first, session.noise().tolist()]

@@ -110,12 +110,42 @@ static void threads(const double *in, double *out) {
     out[2] = tf_os_process_id();
 }
 
+static void seeds(const double *in, double *out) {
+    for (int i = 0; i < in[0]; i++) {
+        uint64_t bits;
+        out[i] = tf_os_entropy(&bits) ? -1 : (double)(bits >> 11);
+    }
+}
+
+/* Counts the times that the file is quiet and then changes, up to a number or for a minute. */
+static void watch(const double *in, double *out) {
+    tf_watch watched;
+    tf_mutex mutex;
+    tf_condition never;
+    if (tf_os_watch(weights_file, &watched)) return;
+    tf_os_mutex_init(&mutex);
+    tf_os_condition_init(&never);
+    tf_os_lock(&mutex);
+    const int64_t start = tf_os_now();
+    out[0] = out[1] = 0;
+    out[2] = (double)start / 1e9;
+    for (int was_quiet = 0; out[0] < in[0] && tf_os_now() - start < 60000000000;) {
+        const int has_changed = tf_os_may_have_changed(&watched);
+        out[0] += was_quiet && has_changed;
+        was_quiet = !has_changed;
+        out[1] += tf_os_wait_for(&never, &mutex, 2) != 0;
+    }
+    tf_os_unlock(&mutex);
+    tf_os_unwatch(&watched);
+}
+
 #define METHOD(name) "{\"name\": \"" #name "\", \"outputs\": [{}]}"
 
 static const char *describe(void) {
     // clang-format off
     return "{\"methods\": [" METHOD(deep) "," METHOD(crash) "," METHOD(embedded) ","
-           METHOD(mapped) "," METHOD(imports) "," METHOD(threads) "]}";
+           METHOD(mapped) "," METHOD(imports) "," METHOD(threads) "," METHOD(seeds) ","
+           METHOD(watch) "]}";
     // clang-format on
 }
 
@@ -138,8 +168,8 @@ static int32_t measure(const char *method, const tf_input *inputs, int32_t input
 static int32_t run(tf_session *session, const char *method, const tf_input *inputs,
                    int32_t input_count, tf_output *outputs, int32_t output_count, tf_error *error) {
     static void (*const by_initial[128])(const double *, double *) = {
-        ['d'] = deep,   ['c'] = crash,   ['e'] = embedded,
-        ['m'] = mapped, ['i'] = imports, ['t'] = threads};
+        ['d'] = deep,    ['c'] = crash,   ['e'] = embedded, ['m'] = mapped,
+        ['i'] = imports, ['t'] = threads, ['s'] = seeds,    ['w'] = watch};
     by_initial[(int)*method](inputs->data, outputs->data);
     return TF_OK;
 }

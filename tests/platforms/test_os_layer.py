@@ -2,6 +2,8 @@
 
 import math
 import os
+import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -46,16 +48,47 @@ def answers(target, library):
     calls = {
         "deep": call("deep", 0),
         "threads": call("threads", 5, 0, 0),
+        "seeds": call("seeds", 4, 0, 0, 0),
+        "watch": call("watch", 2, 0, 0),
         "imports": call("imports", *(argument for _, argument in IMPORTS)),
         **{("mapped", offset): call("mapped", offset, 0) for offset in OFFSETS},
         **{("embedded", offset): call("embedded", offset, 0) for offset in OFFSETS},
     }
-    result = runner_or_skip(target).run(library, "probe", list(calls.values()), weights)
+    runner, has_ended = runner_or_skip(target), threading.Event()
+
+    def keep_rewriting():
+        while not has_ended.wait(0.05):
+            with weights.open("r+b") as file:
+                file.write(PROBE_WEIGHTS[:1])
+
+    writer = threading.Thread(target=keep_rewriting)
+    if os.name == "nt":  # where nobody can write a file that is open
+        del calls["watch"]
+    else:
+        writer.start()
+    try:
+        result = runner.run(library, "probe", list(calls.values()), weights)
+    finally:
+        has_ended.set()
     return {key: output.tolist() for key, (output,) in zip(calls, result.outputs, strict=True)}
 
 
 def test_a_large_stack_frame_is_safe(answers):
     assert answers["deep"] == [42]
+
+
+def test_entropy_is_fresh_and_wide(answers):
+    assert len(set(answers["seeds"])) == 4
+    assert min(answers["seeds"]) >= 0
+    assert max(answers["seeds"]) > 2**40
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows lets nobody write the file")
+def test_a_watch_tells_writes_from_quiet(answers):
+    changes, timeouts, seconds = answers["watch"]
+    assert changes == 2
+    assert timeouts > 0
+    assert seconds == pytest.approx(time.time(), abs=3600)
 
 
 def test_threads_wait_wake_and_join(answers):

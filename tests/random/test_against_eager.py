@@ -84,7 +84,7 @@ def test_seeds(lib):
     def draw():
         return lib(torch.full((2, 5), 0.5))["twice"].tolist()
 
-    lib.reset()
+    lib.seed(2)
     first, second = draw(), draw()
     lib.seed(1)
     other = draw()
@@ -92,6 +92,8 @@ def test_seeds(lib):
     lib.seed(1)
     assert draw() == other
     lib.reset()
+    assert (draw(), lib.initial_seed()) == (other, 1)
+    lib.seed(2)
     assert draw() == first
     with pytest.raises(torchferry.InputError, match="standard deviation"):
         lib(torch.full((2, 5), math.nan))
@@ -99,7 +101,22 @@ def test_seeds(lib):
     for bad in (-1, 2**63, 1.5, None):
         with pytest.raises(torchferry.InputError, match="seed: expected an integer"):
             lib.seed(bad)
-    assert [one["name"] for one in lib.signature["procedures"]] == ["random.seed"]
+    assert [one["name"] for one in lib.signature["procedures"]] == [
+        "random.seed",
+        "random.initial_seed",
+    ]
+
+
+def test_without_a_seed_each_session_and_reset_draws_anew_and_says_how_to_repeat_it(lib):
+    p, first, second = torch.full((2, 5), 0.5), lib.session(), lib.session()
+    seeds = set()
+    for session in (first, second, first):
+        got = session(p)
+        seeds.add(session.initial_seed())
+        with drawing(session.initial_seed()):
+            assert_matches(got, everything(p))
+        session.reset()
+    assert len(seeds) == 3
 
 
 class Walk(nn.Module):
@@ -125,16 +142,15 @@ def walk():
 
 
 def test_branches_and_loops_draw_each_time_they_run(walk):
-    x = torch.randn(3)
-    with drawing():
+    x, session = torch.randn(3), walk.session()
+    with drawing(session.initial_seed()):
         expected = [Walk()(x, torch.tensor(steps)) for steps in (9, 0, 4)]
-    session = walk.session()
     assert_matches([session(x, torch.tensor(steps)) for steps in (9, 0, 4)], expected)
 
 
 def test_a_method_named_seed_comes_first(walk):
     walk.reset()
-    with drawing():
+    with drawing(walk.initial_seed()):
         for x in (torch.ones(0), torch.ones(8)):
             expected = Walk().seed(x)
             assert_matches(walk.seed(x), expected)
@@ -151,7 +167,7 @@ def test_seeding_in_wheels(walk, tmp_path, monkeypatch):
         assert_matches(torch.tensor(model(x).tolist()), x + torch.randn_like(x))
         with pytest.raises(package.Error, match="seed: expected an integer"):
             model.seed(-1)
-    with importlib.import_module("walk").load() as model, drawing():
+    with importlib.import_module("walk").load() as model, drawing(model.initial_seed()):
         assert_matches(tuple(torch.tensor(one.tolist()) for one in model.seed(x)), Walk().seed(x))
 
 

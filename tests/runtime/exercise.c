@@ -86,6 +86,33 @@ static void use_threads(tf_model *model) {
     api->session_close(portable);
 }
 
+static void *run_until_cancelled(void *session) {
+    call *c = new_call(MOST_TOKENS);
+    for (int32_t status = TF_OK; status != TF_CANCELLED;) {
+        tf_ticket ticket = {0};
+        do status = api->run_slice(session, "forward", c->inputs, 2, &c->output, 1, &ticket);
+        while (status == TF_UNFINISHED);
+        EXPECT(status == TF_OK || status == TF_CANCELLED);
+    }
+    free_call(c);
+    return NULL;
+}
+
+static void abandon_in_use(const char *path) {
+    tf_model *model;
+    tf_weights weights = {sizeof weights, TF_WEIGHTS_PATH, .path = path};
+    EXPECT(api->model_open(&weights, &model, NULL) == TF_OK);
+    tf_session *session = open_session(model, 2, 0);
+    api->model_close(model);
+    pthread_t threads[2];
+    for (int at = 0; at < 2; at++) pthread_create(&threads[at], NULL, run_until_cancelled, session);
+    usleep(400000);
+    api->session_abandon(session);
+    for (int at = 0; at < 2; at++) pthread_join(threads[at], NULL);
+    api->session_reset(session);
+    api->session_close(session);
+}
+
 #define REFUSED(change, status, text)                                                              \
     do {                                                                                           \
         call saved = *c;                                                                           \
@@ -153,6 +180,8 @@ int main(int count, char **arguments) {
     memcpy(shifted + 1, exact, length);
     tf_weights memory = {sizeof memory, TF_WEIGHTS_MEMORY, .memory = shifted + 1, .length = length};
     expect_weights(memory, "");
+    shifted[length]++;
+    expect_weights(memory, "damaged");
     shifted[30]++;
     expect_weights(memory, "another model");
     memory.length = 10;
@@ -165,6 +194,7 @@ int main(int count, char **arguments) {
     descriptor.offset = UINT64_MAX;
     expect_weights(descriptor, "truncated");
     close(file);
+    abandon_in_use(arguments[1]);
 
     tf_model *model;
     EXPECT(api->model_open(NULL, &model, NULL) == TF_BAD_WEIGHTS);

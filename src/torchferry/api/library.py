@@ -22,7 +22,7 @@ from torchferry.api.options import as_arguments
 from torchferry.api.oracle import Oracle
 from torchferry.api.quantization.judging import Judge, worst
 from torchferry.api.report import Checked, Report
-from torchferry.api.session import Session, translating
+from torchferry.api.session import CONTROLS, Session, seeded, translating
 from torchferry.api.translation import Progress, Translation
 from torchferry.backends import BACKENDS
 from torchferry.emulate.metal import Device
@@ -106,7 +106,7 @@ class Library(Generic[_Session]):
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name in ("use_backend", "backend_notice"):
             raise AttributeError(f"{name} belongs to a session, which lib.session() opens")
-        if "_structures" not in vars(self) or name not in (*self._structures, "seed"):
+        if "_structures" not in vars(self) or name not in (*self._structures, *CONTROLS):
             raise AttributeError(f"the library has no attribute or method {name!r}")
         method: Callable[..., Any] = getattr(self._default_session(), name)
         return method
@@ -291,7 +291,7 @@ class Library(Generic[_Session]):
         return Checked(max(errors, default=None), result, losses=worst(there))
 
     def _losses(self, judge: Judge, samples: Sequence[Sample]) -> list[loss.Loss]:
-        with self.session() as session:
+        with seeded(self.session()) as session:
             return judge.losses(samples, (session.run_flat(s.method, s.inputs) for s in samples))
 
     def _samples(self, inputs: Any, method: str | None, is_flat: bool) -> Sequence[Sample]:

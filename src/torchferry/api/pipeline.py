@@ -12,6 +12,7 @@ from torchferry.api.precision import check_widening
 from torchferry.api.probes import example_sizes
 from torchferry.api.quantization import fitting
 from torchferry.api.quantization.judging import Judge
+from torchferry.api.session import seeded
 from torchferry.api.training_mode import check_eval_mode
 from torchferry.api.translation import Progress, Settings, Translation, optimized, silence
 from torchferry.aten import AtenMethod
@@ -146,7 +147,7 @@ def assemble(
         for method, graph in zip(captured, program.methods, strict=True)
     )
     library = kind(translation, eager, sample_flops, progress)
-    with library.session() as session:
+    with seeded(library.session()) as session:
         say("Checking against eager")
         eager.check(session, program.methods)
     answers = sampling.checked(library, eager, samples or {})

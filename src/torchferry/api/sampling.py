@@ -10,6 +10,7 @@ from torchferry.api.library import Library
 from torchferry.api.matching import Sample
 from torchferry.api.oracle import Oracle
 from torchferry.api.quantization.pictures import natural_calls
+from torchferry.api.session import seeded
 from torchferry.errors import UsageError
 from torchferry.formats import input_files
 from torchferry.formats.input_files import InputFile
@@ -59,7 +60,7 @@ def checked(library: Library[Any], oracle: Oracle, given: Given) -> list[Sample]
     """Raise MismatchError unless the float32 library matches eager on them."""
     found: list[Sample] = []
     for samples in _runs(library, given):
-        with library.session() as session:
+        with seeded(library.session()) as session:
             outputs = (session.run_flat(one.method, one.inputs) for one in samples)
             oracle.compare(samples, outputs, "on the samples", emulate.runner(host()))
         found += samples

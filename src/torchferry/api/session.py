@@ -5,7 +5,7 @@ import functools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,10 @@ from torchferry.ir.dtype import DType
 from torchferry.ir.value import Array
 from torchferry.runtime import binding
 from torchferry.runtime.tensor import Tensor
+
+CONTROLS = ("seed", "initial_seed", "cancel")
+"""Not ordinary methods of a session, so that the model's own of these names come first."""
+_Session = TypeVar("_Session", bound="Session")
 
 
 def translated(error: binding.Error) -> Error:
@@ -48,8 +52,9 @@ class Session:
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name in vars(self).get("_structures", ()):
             return functools.partial(self.run, name)
-        if name == "seed":  # not an ordinary method, so that one of the model's own comes first
-            return self._seed
+        if name in CONTROLS:
+            control: Callable[..., Any] = getattr(self, f"_{name}")
+            return control
         raise AttributeError(f"the model has no method {name!r}")
 
     def run(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -67,14 +72,27 @@ class Session:
             raise translated(error) from None
 
     def reset(self) -> None:
-        """Put the state back as it was at compile time."""
+        """Put the state back as it was at compile time.
+
+        Random numbers start again from the last `seed` that was given, or else from a new one.
+        """
         with translating():
             self._native.reset()
 
     def _seed(self, seed: int) -> None:
-        """Restart the random numbers. In a new session, and after `reset`, the seed is 0."""
+        """Restart the random numbers. Until then, the seed comes from the system's entropy."""
         with translating():
             self._native.seed(seed)
+
+    def _initial_seed(self) -> int | None:
+        """The seed that repeats the random numbers, or None if the model draws none."""
+        with translating():
+            return self._native.initial_seed()
+
+    def _cancel(self) -> None:
+        """End the call that another thread is in. It raises an Error, and changes no state."""
+        with translating():
+            self._native.cancel()
 
     def close(self) -> None:
         self._native.close()
@@ -115,3 +133,9 @@ class Session:
         trace: TracebackType | None,
     ) -> None:
         self.close()
+
+
+def seeded(session: _Session) -> _Session:
+    """For a check against eager: now and after each reset, it draws as `drawing()` makes eager."""
+    session._seed(0)
+    return session

@@ -11,6 +11,7 @@ from torchferry.api import backend_choice, describing, options
 from torchferry.api.labels import as_labels, check_count
 from torchferry.api.oracle import Oracle
 from torchferry.api.probes import example_sizes, probes
+from torchferry.api.session import seeded
 from torchferry.api.training_checkpoints import VERSION, Layout
 from torchferry.api.training_library import TrainingLibrary
 from torchferry.api.training_oracle import StepOracle
@@ -31,7 +32,7 @@ from torchferry.runtime import checkpoints
 
 def _check_steps(library: TrainingLibrary, steps: StepOracle, oracle: Oracle, graph: Graph) -> None:
     def compare(calls: Sequence[emulate.Call], context: str) -> None:
-        with library.session() as session:
+        with seeded(library.session()) as session:
             outputs = (session.run_flat(call.method, call.inputs) for call in calls)
             steps.compare(calls, outputs, context)
 
@@ -86,7 +87,7 @@ def _assemble(
         for method, graph in zip((forward, step), program.methods, strict=False)
     )
     library = TrainingLibrary(translation, oracle, once + 2 * per_step, progress, steps, controls)
-    with library.session() as session:
+    with seeded(library.session()) as session:
         say("Checking against eager")
         _check_steps(library, steps, oracle, program.methods[1])
         Oracle([forward], settings, say).check(session, program.methods[:1])

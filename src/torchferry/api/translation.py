@@ -4,9 +4,11 @@ import json
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from torchferry import doctor, emulate, toolchain
 from torchferry.api import describing, options, step_facts
@@ -113,14 +115,18 @@ class Translation:
             return self._built[target.name]
 
     def run(self, runner: emulate.Runner, samples: Sequence[Sample], **how: Any) -> emulate.Result:
-        """In order, from the initial state. `how` goes to the runner."""
+        """In order, from the initial state and seed 0. `how` goes to the runner."""
         if self.settings.backend == "xnnpack" and runner.target == host():
             own = self.settings.backend_library or os.environ.get(XNNPACK_VARIABLE)
             how["backend_library"] = how.get("backend_library") or own or None
         calls = [emulate.Call(sample.method, sample.inputs) for sample in samples]
-        return runner.run(
-            self.build(runner.target), self.settings.name, calls, self.weights_file, **how
+        has_seed = any(one["name"] == seeding.SEED.name for one in self.signature["procedures"])
+        first = [emulate.Call(seeding.SEED.name, [np.array(0, np.int64)])] * has_seed
+        result = runner.run(
+            self.build(runner.target), self.settings.name, first + calls, self.weights_file, **how
         )
+        outputs, runners = result.outputs[len(first) :], result.runners_after[len(first) :]
+        return replace(result, outputs=outputs, runners_after=runners)
 
 
 def optimized(

@@ -11,6 +11,7 @@ from torchferry.ir.nodes import Check
 from torchferry.ir.value import Value
 from torchferry.kernels.microkernels import indented
 from torchferry.passes.plan import MethodPlan, Plan
+from torchferry.passes.weights import Segment
 from torchferry.runtime.extension import Procedure
 
 _PROLOGUE = """\
@@ -32,6 +33,10 @@ def _array(type_name: str, name: str, rows: Iterable[str]) -> list[str]:
     if not items:
         return [f"#define {name} NULL"]
     return [f"static const {type_name} {name}[] = {{", *items, "};"]
+
+
+def _segments(name: str, segments: Sequence[Segment]) -> list[str]:
+    return _array("tf_segment", name, (f"{{{one.start}, {one.size}}}" for one in segments))
 
 
 def _extent(extent: Index, symbols: Sequence[Symbol]) -> str:
@@ -105,8 +110,10 @@ def _method_tables(method: MethodPlan, steps: Sequence[Step], prefix: str) -> li
     ]
 
 
-def _method_row(graph: Graph, step_count: int, prefix: str) -> str:
-    counts = len(graph.inputs), len(graph.outputs), len(graph.sizes), step_count, graph.steady_count
+def _method_row(method: MethodPlan, step_count: int, prefix: str) -> str:
+    graph = method.graph
+    marks = graph.steady_count, step_count - len(method.commits)
+    counts = len(graph.inputs), len(graph.outputs), len(graph.sizes), step_count, *marks
     tables = "inputs", "outputs", "sizes", "objection", "output_shape", "steps", "operands"
     fields = [c_string(graph.name), *map(str, counts), *(f"{prefix}_{name}" for name in tables)]
     return f"{{{', '.join(fields)}}}"
@@ -126,7 +133,7 @@ def program_unit(
     for number, method in enumerate(plan.methods):
         own = steps[method.graph.name]
         lines += _method_tables(method, own, f"method{number}")
-        rows.append(_method_row(method.graph, len(own), f"method{number}"))
+        rows.append(_method_row(method, len(own), f"method{number}"))
     segments = plan.weights.segments
     fields = {
         "name": c_string(name),
@@ -147,6 +154,9 @@ def program_unit(
         "state_bytes": plan.weights.state_bytes,
         "initial_state": plan.weights.state_start,
         "weights_bytes": plan.weights.size,
+        "weights_sums": f"{{{', '.join(f'{total}u' for total in plan.weights.sums)}}}",
+        "table_count": len(plan.weights.tables),
+        "tables": "weight_tables",
         "embedded_weights": "tf_embedded_weights" if embeds_weights else "NULL",
         "weights_header": f"{{{', '.join(map(str, plan.weights.header))}}}",
     }
@@ -157,7 +167,8 @@ def program_unit(
         served = (f"{{{c_string(one.name)}, {one.function}}}" for one in procedures)
         lines += _array("tf_procedure", "procedures", served)
     lines += [
-        *_array("tf_segment", "segments", (f"{{{s.start}, {s.size}}}" for s in segments)),
+        *_segments("segments", segments),
+        *_segments("weight_tables", plan.weights.tables),
         *_array("uint64_t", "blanks", map(str, plan.blank_sizes)),
         *_array("tf_method", "methods", rows),
         "const tf_program tf_the_program = {",

@@ -137,7 +137,8 @@ def make_plan(
     for value in constants:
         _check_fits(f"a weight, {value.signature},", aligned(value.most_bytes), limit)
     _check_fits("the state", sum(aligned(data.nbytes) for data in stored.values()), limit)
-    weights = write_weights(weights_file, constants, stored, limit)
+    read_whole = {x for node in nodes if isinstance(node, Product | Chain) for x in node.reads()}
+    weights = write_weights(weights_file, constants, stored, limit, set(constants) - read_whole)
 
     extra = FIRST_ARGUMENT + max(len(g.inputs) + len(g.outputs) for g in program.methods)
     buffers = [WEIGHTS, *range(extra, extra + len(weights.segments) - 1)]

@@ -11,12 +11,14 @@ from typing import BinaryIO
 import numpy as np
 
 from torchferry.ir.value import Array, Value
+from torchferry.passes.checksum import checksum
 from torchferry.passes.memory import aligned
 
 MAGIC = b"TFERRYW\0"
 FORMAT = 1
 SEGMENT_ALIGNMENT = 1 << 16
 """A mapping starts at a multiple of this, as Windows demands."""
+_LEAST_TABLE_BYTES = 1 << 20
 _HEADER = struct.Struct("<8sQQ32s8x")
 
 
@@ -40,6 +42,10 @@ class Weights:
     """In the last segment."""
     state_offsets: Mapping[str, int]
     state_bytes: int
+    sums: tuple[int, int]
+    """Over the whole file."""
+    tables: Sequence[Segment]
+    """The large constants of which a call may read little, such as an embedding."""
 
 
 def bytes_of(data: Array) -> memoryview:
@@ -77,7 +83,11 @@ def state_offsets(state: Mapping[str, Array]) -> dict[str, int]:
 
 
 def write_weights(
-    path: Path, constants: Iterable[Value], state: Mapping[str, Array], limit: int | None = None
+    path: Path,
+    constants: Iterable[Value],
+    state: Mapping[str, Array],
+    limit: int | None = None,
+    tables: Iterable[Value] = (),
 ) -> Weights:
     """A new segment begins where the last would grow past `limit` bytes."""
     identity = hashlib.sha256()
@@ -106,4 +116,19 @@ def write_weights(
         header = _HEADER.pack(MAGIC, FORMAT, size, identity.digest())
         file.seek(0)
         file.write(header)
-    return Weights(header, size, segments, places, state_start, state_offsets(state), state_bytes)
+    large = {
+        segments[places[value][0]].start + places[value][1]: value.most_bytes
+        for value in tables
+        if value.most_bytes >= _LEAST_TABLE_BYTES
+    }
+    return Weights(
+        header,
+        size,
+        segments,
+        places,
+        state_start,
+        state_offsets(state),
+        state_bytes,
+        checksum(path),
+        [Segment(*one) for one in sorted(large.items())],
+    )

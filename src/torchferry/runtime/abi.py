@@ -5,6 +5,7 @@ This file ships in every wheel: it keeps to the standard library of Python 3.9.
 
 from __future__ import annotations
 
+import _ctypes
 import ctypes
 import operator
 import os
@@ -12,11 +13,12 @@ from collections.abc import Callable
 from ctypes import CFUNCTYPE, c_char_p, c_int32, c_int64, c_uint32, c_uint64, c_void_p
 from typing import Any
 
-from .tensor import MAX_RANK
+from .elements import MAX_RANK
 
 ABI_VERSION = 1
 MAX_THREADS = 256
 BAD_ARGUMENT, BAD_VALUE, BAD_WEIGHTS, NO_RESOURCES, CANCELLED, NO_BACKEND = 1, 2, 3, 4, 5, 6
+UNFINISHED = 7
 NOT_RUN, RAN_ON_CPU, RAN_ON_BACKEND = 0, 1, 2
 WEIGHTS_PATH = 1
 SESSION_PORTABLE, SESSION_CPU = 1, 2
@@ -75,6 +77,17 @@ class CSessionOptions(ctypes.Structure):
 
 
 Message = ctypes.c_char * 1024
+
+
+class Ticket(ctypes.Structure):
+    _fields_ = (
+        ("value", Message),  # as a Message names its text
+        ("is_unwanted", c_uint32),
+        ("is_patient", c_uint32),
+        ("private", c_uint32 * 3),
+    )
+
+
 _CALL = (c_char_p, c_void_p, c_int32, c_void_p, c_int32, c_void_p)
 # In the order of tf_api. A call through CFUNCTYPE releases the GIL.
 _FUNCTIONS = {
@@ -94,6 +107,7 @@ _FUNCTIONS = {
     "session_use_backend": CFUNCTYPE(c_int32, c_void_p, c_char_p, c_char_p, c_void_p),
     "session_backend": CFUNCTYPE(c_char_p, c_void_p, c_void_p),
     "session_runners": CFUNCTYPE(c_int32, c_void_p, c_char_p, c_void_p, c_int32),
+    "run_slice": CFUNCTYPE(c_int32, c_void_p, *_CALL),
 }
 
 
@@ -101,7 +115,7 @@ class Api(ctypes.Structure):
     _fields_ = (("version", c_uint32), ("size", c_uint32), *_FUNCTIONS.items())
 
 
-def failure(status: int, message: ctypes.Array[ctypes.c_char]) -> Error:
+def failure(status: int, message: ctypes.Array[ctypes.c_char] | Ticket) -> Error:
     kind = InputError if status in (BAD_ARGUMENT, BAD_VALUE) else Error
     return kind(message.value.decode(errors="replace"), status)
 
@@ -119,6 +133,30 @@ def c_path(name: str, path: Any) -> bytes:
     return os.fsencode(path)
 
 
+class Image:
+    """A library in memory. It is unloaded when the last of its users lets go.
+
+    They are counted here, because in a garbage cycle Python finalizes objects in any order.
+    """
+
+    def __init__(self, path: str) -> None:
+        self.library = ctypes.CDLL(path)
+        self._users: set[int] = set()
+        self._unloads = [getattr(_ctypes, "FreeLibrary" if os.name == "nt" else "dlclose")]
+
+    def retain(self, user: object) -> None:
+        self._users.add(id(user))
+
+    def release(self, user: object) -> None:
+        self._users.discard(id(user))
+        try:
+            unload = None if self._users else self._unloads.pop()
+        except IndexError:  # another thread was as quick
+            return
+        if unload:
+            unload(self.library._handle)
+
+
 class Handle(c_void_p):
     """A C object that is closed with its last reference.
 
@@ -126,9 +164,12 @@ class Handle(c_void_p):
     handler or finalizer, and needs no lock.
     """
 
-    def __init__(self, close: Callable[[int], None], parent: object = None) -> None:
-        self._close, self._parent = close, parent
+    def __init__(self, image: Image, close: Callable[[int], None], parent: object = None) -> None:
+        self._image, self._close, self._parent = image, close, parent
+        image.retain(self)
 
     def __del__(self) -> None:
-        if self.value:
-            self._close(self.value)
+        address, self.value = self.value, None  # another finalizer may still come across it
+        if address:
+            self._close(address)
+        self._image.release(self)

@@ -34,6 +34,7 @@ from .abi import (
     CWeights,
     Error,
     Handle,
+    Image,
     InputError,
     Message,
     c_path,
@@ -74,12 +75,16 @@ class _SessionHandle(Handle):
 
 
 class NativeLibrary:
-    """A loaded library. Raises OSError if the system cannot load `path`."""
+    """A loaded library. Raises OSError if the system cannot load `path`.
+
+    It is unloaded once this object, its models and their sessions are all gone.
+    """
 
     def __init__(self, path: str, name: str) -> None:
-        self._library = ctypes.CDLL(os.fspath(path))
+        self._image = Image(os.fspath(path))
+        self._hold = Handle(self._image, lambda _: None)
         try:
-            entry = self._library[f"{name}_api"]
+            entry = self._image.library[f"{name}_api"]
         except AttributeError:
             raise Error(f"{path} is not the model '{name}': it has no {name}_api") from None
         entry.argtypes, entry.restype = (), c_void_p
@@ -105,7 +110,7 @@ class NativeLibrary:
                     length=whole_number("length", length, 2**63 - 1),
                 )
             )
-        handle, message = Handle(self._api.model_close), Message()
+        handle, message = Handle(self._image, self._api.model_close), Message()
         status = self._api.model_open(weights, byref(handle), message)
         if status:
             raise failure(status, message)
@@ -133,6 +138,8 @@ class NativeModel:
         A back end that is named has to open. The library's own may fall back, with a warning.
         """
         api = self._library._api
+        if not self._handle:
+            raise Error("the model is closed")
         if backend is None and backend_library is not None:
             backend = self._library.description["backend"]
         options = CSessionOptions(
@@ -140,7 +147,7 @@ class NativeModel:
             threads=whole_number("threads", threads, MAX_THREADS),
             flags=SESSION_PORTABLE * bool(portable) | SESSION_CPU * (backend is not None),
         )
-        handle, message = _SessionHandle(api.session_close, self), Message()
+        handle, message = _SessionHandle(self._library._image, api.session_close, self), Message()
         status = api.session_open(self._handle, byref(options), byref(handle), message)
         if status:
             raise failure(status, message)
@@ -168,7 +175,7 @@ class NativeSession:
         return self._methods[method].run(self, inputs)
 
     def reset(self) -> None:
-        """Put the state back as it was at compile time."""
+        """Put the state back as it was at compile time, and restart the random numbers."""
         self._api.session_reset(self._live())
 
     def seed(self, seed: int) -> None:
@@ -176,6 +183,12 @@ class NativeSession:
         number = Tensor([whole_number("seed", seed, 2**63 - 1)], [], "int64")
         if "random.seed" in self._methods:
             self.run("random.seed", [number])
+
+    def initial_seed(self) -> int | None:
+        """The seed that repeats the random numbers, or None if the model draws none."""
+        if "random.initial_seed" not in self._methods:
+            return None
+        return int(self.run("random.initial_seed", [])[0].tolist())
 
     @property
     def backend(self) -> str:
@@ -255,6 +268,6 @@ class NativeSession:
 
     def _live(self) -> _SessionHandle:
         handle = self._handle
-        if handle is None:
+        if not handle:
             raise Error("the model is closed")
         return handle

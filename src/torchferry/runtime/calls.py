@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
-from ctypes import c_int64
+from ctypes import byref, c_int64
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .abi import (
     NO_RESOURCES,
+    UNFINISHED,
     Api,
     ArgumentsError,
     CInput,
@@ -20,6 +21,7 @@ from .abi import (
     Error,
     InputError,
     Message,
+    Ticket,
     failure,
 )
 from .elements import DTYPES, MAX_RANK
@@ -49,13 +51,13 @@ class NativeMethod:
         self._output_dtypes = [output["dtype"] for output in description["outputs"]]
         self._input_array = CInput * len(self._inputs)
         self._output_array = COutput * len(self._output_dtypes)
-        self._measure, self._run = api.measure, api.run
+        self._measure, self._run = api.measure, api.run_slice
         self._layouts: dict[object, _Layout] = {}
 
     def run(self, session: NativeSession, values: Sequence[object]) -> list[Tensor]:
         views = self._views(values)
         key = tuple([view[2:4] for view in views])
-        layout = self._layouts.get(key) or self._new_layout(key, views)
+        layout = self._layouts.get(key) or self._new_layout(session, key, views)
 
         # Each call fills in its own copies, so that threads share nothing that changes.
         inputs = self._input_array.from_buffer_copy(layout.inputs)
@@ -73,14 +75,22 @@ class NativeMethod:
             output.data = address = writable_address(memory)
             results.append((output, memory, address, dtype))
 
-        message = Message()
+        ticket = Ticket()
         # Not before, or a kept traceback of bad arguments would hold the session open.
-        handle = session._live()
-        status = self._run(handle, self._c_name, inputs, len(views), outputs, len(results), message)
+        handle, place = session._live(), byref(ticket)
+        arguments = handle, self._c_name, inputs, len(views), outputs, len(results), place
+        try:
+            # Python acts on Ctrl-C only between C calls, so a long call comes in slices.
+            while (status := self._run(*arguments)) == UNFINISHED:
+                ticket.is_patient = not _handles_signals()
+        except BaseException:
+            ticket.is_unwanted = True
+            self._run(*arguments)
+            raise
         if handle.may_fall_back:
             session._report_fallback(handle)
         if status:
-            raise failure(status, message)
+            raise failure(status, ticket)
         return [
             adopt(memory, address, tuple(output.shape[: output.rank]), dtype)
             for output, memory, address, dtype in results
@@ -102,7 +112,8 @@ class NativeMethod:
             views.append(view)
         return views
 
-    def _new_layout(self, key: object, views: list[View]) -> _Layout:
+    def _new_layout(self, session: NativeSession, key: object, views: list[View]) -> _Layout:
+        session._live()  # or the library may be unloaded
         layout = _Layout(self._input_array(), self._output_array(), [])
         for entry, (address, dtype, shape, strides, _) in zip(layout.inputs, views):
             sizes = (c_int64 * (2 * MAX_RANK))(*shape, *(strides or ()))
@@ -122,6 +133,12 @@ class NativeMethod:
         if "." not in self._name:  # a procedure's outputs depend on its inputs' values
             self._layouts[key] = layout
         return layout
+
+
+def _handles_signals() -> bool:
+    import threading  # only long calls pay for the import
+
+    return threading.current_thread() is threading.main_thread()
 
 
 def _mismatch(view: View, dtype: str, shape: Sequence[int | str]) -> str:

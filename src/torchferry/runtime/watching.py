@@ -5,6 +5,7 @@ This file ships in wheels: it keeps to the standard library of Python 3.9.
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Sequence
 
@@ -36,6 +37,10 @@ class Watcher:
 
     def __init__(self, session: NativeSession) -> None:
         self._session = session
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._process = os.getpid()
         self._turn = threading.Lock()  # so that progress and cancelling concern the right call
         self._call: _Call | None = None
         self._caller: int | None = None
@@ -45,6 +50,8 @@ class Watcher:
     ) -> list[Tensor]:
         if progress is not None and not callable(progress):
             raise InputError(f"progress: expected a function, got {type(progress).__name__}")
+        if self._process != os.getpid():  # a fork has left any call behind, with its lock
+            self._start_afresh()
         if self._caller == threading.get_ident():
             raise InputError(f"{name}: this thread is already waiting for the session")
         with self._turn:

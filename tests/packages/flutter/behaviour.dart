@@ -55,6 +55,16 @@ Future<void> endMidCall(void _) async {
   Isolate.exit();
 }
 
+/// Keeps a model busy until the isolate is killed.
+Future<void> workUntilKilled((String, SendPort) given) async {
+  final (path, ready) = given;
+  final model = filed.Model.load(threads: 3, weights: path);
+  model.benchmark(duration: const Duration(minutes: 1)).ignore();
+  runFiled(model).ignore();
+  await Future<void>.delayed(const Duration(milliseconds: 500));
+  ready.send(null);
+}
+
 final scenarios = <String, Object? Function()>{
   'wrong shape': () => model.run([
     ones([2, 5]),
@@ -189,6 +199,25 @@ final scenarios = <String, Object? Function()>{
     await Isolate.spawn(endMidCall, null, onExit: exit.sendPort);
     await exit.first;
     return firsts([slow(model), slow(model)]);
+  },
+  // As in a hot restart. The sessions hold the mapping, and end their threads
+  // before they let go of it.
+  'killing frees': () async {
+    final (path, ready) = (copyOfWeights('killed.bin'), ReceivePort());
+    final owner = await Isolate.spawn(workUntilKilled, (path, ready.sendPort));
+    await ready.first;
+    final before = isMapped(path);
+    owner.kill(priority: Isolate.immediate);
+    for (var round = 0; round < 1000 && isMapped(path); round++) {
+      await Future<void>.delayed(const Duration(milliseconds: 10));
+    }
+    return [before, isMapped(path)];
+  },
+  'overwritten weights': () {
+    final path = copyOfWeights('overwritten.bin');
+    final model = filed.Model.load(weights: path);
+    File(path).writeAsBytesSync([]);
+    return runFiled(model);
   },
   'sent to an isolate': () {
     final model = Model.load();

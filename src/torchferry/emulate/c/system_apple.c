@@ -3,6 +3,7 @@
 #include "foreign.h"
 
 int open(const char *path, int flags, ...);
+int fcntl(int file, int command, ...);
 int munmap(void *address, size_t bytes);
 
 /* Mappings start on an Arm Mac's page on x86-64 too, so that a run does not depend on luck. */
@@ -68,6 +69,40 @@ static void apple_arc4random_buf(uint64_t *to, size_t bytes) {
     if (bytes != sizeof *to || tf_os_entropy(to)) __builtin_trap();
 }
 
+/* The last argument is on the stack on Apple's arm64, and is always 0. */
+static int apple_fcntl(int file, int command) {
+    enum { APPLE_F_DUPFD_CLOEXEC = 67, F_DUPFD_CLOEXEC = 1030 };
+    return command == APPLE_F_DUPFD_CLOEXEC ? fcntl(file, F_DUPFD_CLOEXEC, 0) : -1;
+}
+
+/* A queue serves one file, whose stamps stand in for its events. */
+enum { MOST_QUEUES = 64 };
+static tf_watch queues[MOST_QUEUES];
+
+typedef struct apple_event {
+    uintptr_t file;
+    int16_t filter;
+    uint16_t flags;
+    uint32_t kinds;
+} apple_event;
+
+static int apple_kqueue(void) {
+    int queue = open("/dev/null", 0);
+    return queue < MOST_QUEUES ? queue : -1;
+}
+
+static int apple_kevent(int queue, const apple_event *change, int change_count, void *events,
+                        int room) {
+    enum { EVFILT_VNODE = -4, ADD_AND_CLEAR = 0x21, WRITE_EXTEND_AND_ATTRIB = 0xe };
+    if (!change_count) return room == 1 ? tf_os_may_have_changed(&queues[queue]) : -1;
+    if (change_count != 1 || room || change->filter != EVFILT_VNODE ||
+        change->flags != ADD_AND_CLEAR || change->kinds != WRITE_EXTEND_AND_ATTRIB)
+        return -1;
+    queues[queue] = (tf_watch){.file = (int64_t)change->file};
+    tf_os_may_have_changed(&queues[queue]);
+    return 0;
+}
+
 static void zero(void *memory, size_t bytes) {
     memset(memory, 0, bytes);
 }
@@ -84,6 +119,9 @@ const stand_in stand_ins[] = {
     {"sysconf", apple_sysconf},
     {"sysctlbyname", apple_sysctlbyname},
     {"arc4random_buf", apple_arc4random_buf},
+    {"fcntl", apple_fcntl},
+    {"kqueue", apple_kqueue},
+    {"kevent", apple_kevent},
     {"__bzero", zero},
     {"dyld_stub_binder", stub_binder},
     {NULL, NULL},

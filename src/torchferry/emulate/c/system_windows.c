@@ -16,9 +16,18 @@ static int succeed(void) {
 }
 
 /* Zeros are a valid glibc mutex and condition too, and the runtime leaves room for either. */
-static int wait_for_condition(tf_condition *condition, tf_mutex *mutex) {
+static int wait_for_condition(tf_condition *condition, tf_mutex *mutex, uint32_t milliseconds) {
+    if (milliseconds != UINT32_MAX) return !tf_os_wait_for(condition, mutex, (int)milliseconds);
     tf_os_wait(condition, mutex);
     return 1;
+}
+
+static uint64_t file_time(int64_t nanoseconds) {
+    return (uint64_t)nanoseconds / 100 + 116444736000000000u;
+}
+
+static void system_time(uint64_t *time) {
+    *time = file_time(tf_os_now());
 }
 
 static object *create_thread(void *security, size_t stack_bytes, void (*entry)(void *),
@@ -49,6 +58,19 @@ static object *open_file(const char *path) {
 
 static int file_length(object *handle, uint64_t *length) {
     return tf_os_file_length(handle->file, length) == 0;
+}
+
+static int duplicate(void *process, object *handle, void *to_process, object **copy) {
+    *copy = handle;
+    return 1;
+}
+
+static int file_times(object *handle, int kind, uint64_t *times) {
+    tf_watch watch = {.file = handle->file};
+    tf_os_may_have_changed(&watch);
+    times[2] = file_time(watch.seen[1]);
+    times[3] = file_time(watch.seen[2]);
+    return kind == 0;
 }
 
 static object *create_mapping(object *file) {
@@ -105,6 +127,9 @@ const stand_in stand_ins[] = {
     {"CreateFileMappingW", create_mapping},
     {"MapViewOfFile", map_view},
     {"UnmapViewOfFile", succeed},
+    {"GetSystemTimeAsFileTime", system_time},
+    {"DuplicateHandle", duplicate},
+    {"GetFileInformationByHandleEx", file_times},
     {"rand_s", draw},
     {"LoadLibraryExW", find_nothing},
     {"GetProcAddress", find_nothing},

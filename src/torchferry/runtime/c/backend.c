@@ -3,7 +3,7 @@
 
 /* With a `why`, the session has fallen back. */
 static void publish(tf_session *session, int is_offloading, const tf_error *why) {
-    tf_os_lock(&session->notice_mutex);
+    tf_turn_lock(&session->turn);
     session->is_offloading = is_offloading;
     tf_clear(&session->notice);
     if (why) {
@@ -12,7 +12,7 @@ static void publish(tf_session *session, int is_offloading, const tf_error *why)
         tf_say(&session->notice, ": ");
         tf_say(&session->notice, why->message);
     }
-    tf_os_unlock(&session->notice_mutex);
+    tf_turn_unlock(&session->turn);
 }
 
 static int32_t open_backend(tf_session *session, const char *library, tf_error *why) {
@@ -39,6 +39,15 @@ int32_t tf_backend_start(tf_session *session, tf_error *error) {
 
 void tf_backend_stop(tf_session *session) {
     close_backend(session, NULL);
+}
+
+void tf_backend_forsake(tf_session *session) {
+    if (!session->is_offloading) return;
+    session->backend_state = NULL;
+    tf_error why;
+    tf_clear(&why);
+    tf_say(&why, "this process was forked in the middle of a call");
+    publish(session, 0, &why);
 }
 
 uint8_t *tf_runners_of(const tf_session *session, const tf_method *method) {
@@ -81,29 +90,30 @@ int32_t tf_session_use_backend(tf_session *session, const char *name, const char
         return refuse_name(error);
 
     tf_error why;
-    tf_os_lock(&session->mutex);
-    tf_backend_stop(session);
-    int32_t status = wants_own ? TF_OK : open_backend(session, library, &why);
-    tf_os_unlock(&session->mutex);
+    tf_clear(&why);
+    if (!tf_session_enter(session)) return tf_fail(error, TF_CANCELLED, "the session is abandoned");
+    int32_t status = wants_own ? TF_OK : tf_model_check(session->model, &why);
+    if (!status) tf_backend_stop(session);
+    if (!status && !wants_own) status = open_backend(session, library, &why);
+    tf_session_leave(session);
     return status ? tf_fail(error, status, why.message) : TF_OK;
 }
 
 const char *tf_session_backend(tf_session *session, tf_error *notice) {
     tf_clear(notice);
     if (!session) return "";
-    tf_os_lock(&session->notice_mutex);
+    tf_turn_lock(&session->turn);
     int is_offloading = session->is_offloading;
     tf_say(notice, session->notice.message);
-    tf_os_unlock(&session->notice_mutex);
+    tf_turn_unlock(&session->turn);
     return is_offloading ? tf_the_program.backend->name : tf_the_program.own_kernels;
 }
 
 int32_t tf_session_runners(tf_session *session, const char *name, uint8_t *runners, int32_t room) {
     const tf_method *method = session && name ? tf_find_method(name) : NULL;
-    if (!method) return -1;
-    tf_os_lock(&session->mutex);
+    if (!method || !tf_session_enter(session)) return -1;
     for (int32_t at = 0; runners && at < room && at < method->step_count; at++)
         runners[at] = tf_runners_of(session, method)[at];
-    tf_os_unlock(&session->mutex);
+    tf_session_leave(session);
     return method->step_count;
 }

@@ -39,6 +39,8 @@ typedef struct tf_backend {
 /* Opens the library's back end, if it has one. Only a required one can fail. */
 int32_t tf_backend_start(tf_session *session, tf_error *error);
 void tf_backend_stop(tf_session *session);
+/* Falls back to the CPU without touching the back end, which a fork has caught at work. */
+void tf_backend_forsake(tf_session *session);
 /* As `run`, for a session that is offloading. It records what happened. */
 int32_t tf_backend_run(const tf_offer *offer);
 /* The method's part of the session's `runners`. */

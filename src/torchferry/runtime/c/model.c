@@ -1,4 +1,4 @@
-#include "model.h"
+#include "checksum.h"
 #include "message.h"
 
 /* The header's first bytes name the format; the rest holds the length and a hash. */
@@ -9,7 +9,7 @@ static int32_t bad_weights(const tf_weights *weights, const char *why, int64_t f
                            int64_t second, tf_error *error) {
     tf_say(error, "weights of ");
     tf_say(error, tf_the_program.name);
-    if (weights->kind == TF_WEIGHTS_PATH && weights->path) {
+    if (weights && weights->kind == TF_WEIGHTS_PATH && weights->path) {
         tf_say(error, " at ");
         tf_say(error, weights->path);
     }
@@ -37,6 +37,50 @@ static int32_t check_contents(const tf_weights *weights, const unsigned char *da
                        (int64_t)program->weights_bytes, (int64_t)length, error);
 }
 
+/* `weights` is null once the model is open. */
+static int32_t check_sums(const tf_model *model, const tf_weights *weights,
+                          const unsigned char *whole, tf_error *error) {
+    const enum tf_verdict verdict = tf_check_sums(model, whole);
+    if (verdict == TF_INTACT) return TF_OK;
+    if (verdict == TF_UNREADABLE)
+        return tf_fail(error, TF_NO_RESOURCES, "the system refused to map the weights for a check");
+    return bad_weights(weights,
+                       weights ? "damaged: the contents do not match their checksum"
+                               : "the file has been overwritten since it was loaded",
+                       0, 0, error);
+}
+
+static int32_t check_file(tf_model *model, const tf_weights *weights, tf_error *error) {
+    /* A thread that a fork left behind may have taken the news of a change with it. */
+    if (model->turn.inheritance & TF_FORKED_IN_A_TURN) model->is_suspect = 1;
+    model->turn.inheritance = 0;
+    model->is_suspect |= tf_os_may_have_changed(&model->watch);
+    if (!model->is_suspect) return TF_OK;
+    uint64_t length, end = model->offset + tf_the_program.weights_bytes;
+    if (tf_os_file_length(model->watch.file, &length))
+        return bad_weights(weights, "the file can no longer be read", 0, 0, error);
+    if (length < end)
+        return bad_weights(weights, "the file has been cut short since it was loaded", 0, 0, error);
+    int32_t status = check_sums(model, weights, NULL, error);
+    model->is_suspect = status != TF_OK;
+    return status;
+}
+
+int32_t tf_model_check(tf_model *model, tf_error *error) {
+    if (!model->is_watching) return TF_OK;
+    tf_turn_take(&model->turn, NULL, NULL);
+    int32_t status = check_file(model, NULL, error);
+    tf_turn_give(&model->turn);
+    return status;
+}
+
+static void stop_watching(tf_model *model) {
+    if (!model->is_watching) return;
+    model->is_watching = 0;
+    tf_os_unwatch(&model->watch);
+    tf_turn_destroy(&model->turn);
+}
+
 static int32_t map_file(tf_model *model, const tf_weights *weights, int64_t file, tf_error *error) {
     uint64_t file_length, expected = tf_the_program.weights_bytes;
     if (tf_os_file_length(file, &file_length))
@@ -59,7 +103,12 @@ static int32_t map_file(tf_model *model, const tf_weights *weights, int64_t file
         int32_t status = index ? TF_OK : check_contents(weights, part->data, length, error);
         if (status) return status;
     }
-    return TF_OK;
+    if (tf_os_watch(file, &model->watch))
+        return tf_fail(error, TF_NO_RESOURCES, "the system refused a descriptor for the weights");
+    tf_turn_init(&model->turn);
+    model->is_watching = 1;
+    model->offset = weights->offset;
+    return check_file(model, weights, error);
 }
 
 static int32_t point_into(tf_model *model, const unsigned char *whole) {
@@ -81,6 +130,7 @@ static int32_t locate(tf_model *model, const tf_weights *weights, tf_error *erro
         const unsigned char *whole = weights->memory;
         model->is_borrowed = 1;
         int32_t status = check_contents(weights, whole, whole ? weights->length : 0, error);
+        if (!status) status = check_sums(model, weights, whole, error);
         return status ? status : point_into(model, whole);
     }
     if (weights->kind == TF_WEIGHTS_DESCRIPTOR)
@@ -120,6 +170,11 @@ int32_t tf_model_open(const tf_weights *weights, tf_model **opened, tf_error *er
     int32_t status = locate(model, weights, error);
     for (int32_t index = 0; !status && index < tf_the_program.segment_count; index++)
         status = align(&model->parts[index], (size_t)tf_the_program.segments[index].bytes, error);
+    if (!status && model->is_watching && model->parts[0].copy) {
+        /* The file no longer matters, unless it changed while it was copied. */
+        if (tf_os_may_have_changed(&model->watch)) status = check_sums(model, weights, NULL, error);
+        stop_watching(model);
+    }
     if (status)
         tf_model_release(model);
     else
@@ -138,5 +193,6 @@ void tf_model_release(tf_model *model) {
         if (part->mapping.base) tf_os_unmap(&part->mapping);
         if (part->copy) tf_os_release(part->copy, (size_t)tf_the_program.segments[index].bytes);
     }
+    stop_watching(model);
     tf_os_release(model, model_bytes());
 }

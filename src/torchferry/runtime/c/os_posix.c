@@ -9,12 +9,17 @@
 
 /* A multiple of every page size in use: 4, 16 and 64 KB. */
 #define MAPPING_GRANULE 65536
+#define SECOND 1000000000L
 /* Metal wires the pages that it wraps, and private ones may then be copied. */
 #ifdef __APPLE__
 #define FILE_MAPPING MAP_SHARED
 #else
 #define FILE_MAPPING MAP_PRIVATE
 #endif
+
+static int64_t nanoseconds(struct timespec time) {
+    return (int64_t)((uint64_t)time.tv_sec * SECOND + (uint64_t)time.tv_nsec);
+}
 
 void *tf_os_allocate(size_t bytes) {
     void *memory = mmap(NULL, bytes ? bytes : 1, PROT_READ | PROT_WRITE,
@@ -47,6 +52,16 @@ void tf_os_condition_destroy(tf_condition *condition) {
 void tf_os_wait(tf_condition *condition, tf_mutex *mutex) {
     pthread_cond_wait((void *)condition, (void *)mutex);
 }
+
+int tf_os_wait_for(tf_condition *condition, tf_mutex *mutex, int milliseconds) {
+    struct timespec end;
+    clock_gettime(CLOCK_REALTIME, &end);
+    end.tv_nsec += milliseconds % 1000 * 1000000L;
+    end.tv_sec += milliseconds / 1000 + end.tv_nsec / SECOND;
+    end.tv_nsec %= SECOND;
+    return pthread_cond_timedwait((void *)condition, (void *)mutex, &end);
+}
+
 void tf_os_wake_all(tf_condition *condition) {
     pthread_cond_broadcast((void *)condition);
 }
@@ -71,6 +86,16 @@ void tf_os_yield(void) {
 }
 int64_t tf_os_process_id(void) {
     return getpid();
+}
+
+int64_t tf_os_now(void) {
+    struct timespec time = {0};
+#ifdef __linux__
+    clock_gettime(CLOCK_REALTIME_COARSE, &time); /* which also stamps files */
+#else
+    clock_gettime(CLOCK_REALTIME, &time);
+#endif
+    return nanoseconds(time);
 }
 
 /* getentropy is not in Android 7 or glibc 2.17, and was not public on iOS. */
@@ -187,6 +212,59 @@ int tf_os_file_length(int64_t file, uint64_t *length) {
     *length = (uint64_t)end;
     return 0;
 }
+
+int tf_os_watch(int64_t file, tf_watch *watch) {
+    *watch = (tf_watch){.file = -1, .is_unsure = 1};
+    if (file == (int)file) watch->file = fcntl((int)file, F_DUPFD_CLOEXEC, 0);
+    return watch->file < 0;
+}
+
+#ifdef __APPLE__
+/* Without fstat, the kernel's events tell. Their queue does not pass to a forked child. */
+enum { QUEUE, QUEUE_OWNER };
+
+static int open_queue(tf_watch *watch) {
+    const struct kevent wanted = {.ident = (uintptr_t)watch->file,
+                                  .filter = EVFILT_VNODE,
+                                  .flags = EV_ADD | EV_CLEAR,
+                                  .fflags = NOTE_WRITE | NOTE_EXTEND | NOTE_ATTRIB};
+    int queue = kqueue();
+    if (queue < 0) return 1;
+    if (kevent(queue, &wanted, 1, NULL, 0, NULL)) {
+        close(queue);
+        return 1;
+    }
+    watch->seen[QUEUE] = queue;
+    watch->seen[QUEUE_OWNER] = getpid();
+    return 0;
+}
+
+int tf_os_may_have_changed(tf_watch *watch) {
+    if (watch->seen[QUEUE_OWNER] != getpid()) {
+        open_queue(watch);
+        return 1;
+    }
+    struct kevent event;
+    return kevent((int)watch->seen[QUEUE], NULL, 0, &event, 1, &(struct timespec){0}) != 0;
+}
+
+void tf_os_unwatch(tf_watch *watch) {
+    if (watch->seen[QUEUE_OWNER] == getpid()) close((int)watch->seen[QUEUE]);
+    close((int)watch->file);
+}
+#else
+int tf_os_may_have_changed(tf_watch *watch) {
+    const int64_t now = tf_os_now();
+    struct stat facts;
+    if (fstat((int)watch->file, &facts)) return 1;
+    const int64_t stamp[] = {facts.st_size, nanoseconds(facts.st_mtim), nanoseconds(facts.st_ctim)};
+    return tf_is_stamp_new(watch, stamp, now);
+}
+
+void tf_os_unwatch(tf_watch *watch) {
+    close((int)watch->file);
+}
+#endif
 
 int tf_os_map(int64_t file, uint64_t offset, size_t bytes, tf_mapping *mapping) {
     size_t lead = offset % MAPPING_GRANULE;

@@ -41,6 +41,10 @@ IMPORT void *CreateFileMappingW(void *file, void *security, uint32_t protection,
 IMPORT void *MapViewOfFile(void *mapping, uint32_t access, uint32_t offset_high,
                            uint32_t offset_low, size_t bytes);
 IMPORT int UnmapViewOfFile(const void *base);
+IMPORT void GetSystemTimeAsFileTime(uint64_t *time);
+IMPORT int DuplicateHandle(void *process, void *handle, void *to_process, void **copy,
+                           uint32_t access, int is_inherited, uint32_t options);
+IMPORT int GetFileInformationByHandleEx(void *file, int kind, void *facts, uint32_t bytes);
 IMPORT int rand_s(unsigned *bits);
 
 /* Windows grows a stack one guard page at a time, so a function with a large frame first calls
@@ -116,6 +120,21 @@ void tf_os_wait(tf_condition *condition, tf_mutex *mutex) {
     SleepConditionVariableSRW(condition, mutex, INFINITE, 0);
 }
 
+int tf_os_wait_for(tf_condition *condition, tf_mutex *mutex, int milliseconds) {
+    return !SleepConditionVariableSRW(condition, mutex, (uint32_t)milliseconds, 0);
+}
+
+/* Windows counts tenths of a microsecond from 1601. */
+static int64_t nanoseconds(uint64_t time) {
+    return (int64_t)((time - 116444736000000000u) * 100);
+}
+
+int64_t tf_os_now(void) {
+    uint64_t time;
+    GetSystemTimeAsFileTime(&time);
+    return nanoseconds(time);
+}
+
 static uint32_t enter_thread(void *argument) {
     tf_thread *thread = argument;
     thread->entry(thread->argument);
@@ -182,6 +201,36 @@ void tf_os_close(int64_t file) {
 
 int tf_os_file_length(int64_t file, uint64_t *length) {
     return !GetFileSizeEx((void *)file, length);
+}
+
+/* While a file from `tf_os_open` is watched, Windows lets nobody write it. A caller's handle may
+ * allow that. */
+int tf_os_watch(int64_t file, tf_watch *watch) {
+    enum { DUPLICATE_SAME_ACCESS = 2 };
+    void *this_process = (void *)-1, *copy = NULL;
+    int is_copied = DuplicateHandle(this_process, (void *)file, this_process, &copy, 0, 0,
+                                    DUPLICATE_SAME_ACCESS);
+    *watch = (tf_watch){.file = (int64_t)copy, .is_unsure = 1};
+    return !is_copied;
+}
+
+int tf_os_may_have_changed(tf_watch *watch) {
+    enum { FILE_BASIC_INFO = 0 };
+    struct {
+        uint64_t made, read, written, changed, attributes;
+    } facts;
+    const int64_t now = tf_os_now();
+    uint64_t length;
+    if (!GetFileInformationByHandleEx((void *)watch->file, FILE_BASIC_INFO, &facts, sizeof facts) ||
+        tf_os_file_length(watch->file, &length))
+        return 1;
+    const int64_t stamp[] = {(int64_t)length, nanoseconds(facts.written),
+                             nanoseconds(facts.changed ? facts.changed : facts.written)};
+    return tf_is_stamp_new(watch, stamp, now);
+}
+
+void tf_os_unwatch(tf_watch *watch) {
+    tf_os_close(watch->file);
 }
 
 int tf_os_map(int64_t file, uint64_t offset, size_t bytes, tf_mapping *mapping) {

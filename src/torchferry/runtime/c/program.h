@@ -74,6 +74,7 @@ typedef struct tf_method {
     const char *name;
     int32_t input_count, output_count, size_count, step_count;
     int32_t first_varying_step; /* those before it do not depend on the first input */
+    int32_t first_commit;       /* it and the rest copy the new state over the old */
     const tf_argument *inputs, *outputs;
     const tf_size *sizes;
     /* Null if the method is valid for these sizes, else a message that says why not. */
@@ -83,6 +84,12 @@ typedef struct tf_method {
     const tf_step *steps;
     const uint64_t *operands;
 } tf_method;
+
+static inline uint32_t tf_operand_count(const tf_method *method) {
+    if (!method->step_count) return 0;
+    const tf_step *last = &method->steps[method->step_count - 1];
+    return last->first_operand + last->operand_count;
+}
 
 #define TF_MAX_SIZES 64
 
@@ -105,7 +112,9 @@ typedef struct tf_program {
     const uint64_t *blank_bytes; /* state that starts as zeros, each in an allocation of its own */
     uint64_t arena_bytes, scratch_bytes;
     uint64_t state_bytes, initial_state; /* the second is an offset into the last segment */
-    uint64_t weights_bytes;
+    uint64_t weights_bytes, weights_sums[2];
+    int32_t table_count;
+    const tf_segment *tables;              /* large weights of which a call may read little */
     const unsigned char *embedded_weights; /* null if they are a file */
     unsigned char weights_header[TF_WEIGHTS_HEADER_BYTES];
 } tf_program;

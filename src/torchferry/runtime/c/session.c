@@ -1,4 +1,4 @@
-/* Sessions, the loop that runs a launch plan, and the function table. */
+/* Opening, resetting and closing sessions, and the function table. */
 #include "backend.h"
 #include "cpu.h"
 #include "procedure.h"
@@ -22,19 +22,14 @@ static char **blanks_of(const tf_session *session) {
     return session->buffers + tf_first_blank();
 }
 
-static void release_session(tf_session *session) {
+static void release_memory(tf_session *session) {
     const tf_program *program = &tf_the_program;
     char *arena = session->buffers[TF_BUFFER_ARENA], **blanks = blanks_of(session);
     if (arena) tf_os_release(arena, (size_t)program->arena_bytes);
     for (int32_t at = 0; at < program->blank_count && blanks[at]; at++)
         tf_os_release(blanks[at], (size_t)program->blank_bytes[at]);
-    tf_os_release(session, session->bytes);
-}
-
-static uint32_t operand_count(const tf_method *method) {
-    if (!method->step_count) return 0;
-    const tf_step *last = &method->steps[method->step_count - 1];
-    return last->first_operand + last->operand_count;
+    tf_os_release(session->buffers, session->bytes);
+    session->buffers = NULL;
 }
 
 static tf_session *allocate_session(int threads, tf_error *error) {
@@ -42,23 +37,26 @@ static tf_session *allocate_session(int threads, tf_error *error) {
     int32_t buffer_count = tf_first_blank() + program->blank_count;
     uint64_t bytes = 0, most_operands = 0, step_count = 0;
     for (int32_t index = 0; index < program->method_count; index++) {
-        uint32_t count = operand_count(&program->methods[index]);
+        uint32_t count = tf_operand_count(&program->methods[index]);
         if (count > most_operands) most_operands = count;
         step_count += program->methods[index].step_count;
     }
-    reserve(&bytes, sizeof(tf_session));
-    uint64_t buffers = reserve(&bytes, buffer_count * sizeof(char *));
+    reserve(&bytes, buffer_count * sizeof(char *));
     uint64_t operands = reserve(&bytes, most_operands * sizeof(void *));
     uint64_t runners = reserve(&bytes, step_count);
     uint64_t state = reserve(&bytes, program->state_bytes);
     uint64_t scratch = reserve(&bytes, program->scratch_bytes * threads);
-    char *memory = allocate(bytes, error);
-    if (!memory) return NULL;
-    tf_session *session = (tf_session *)memory;
+    tf_session *session = (tf_session *)allocate(sizeof *session, error);
+    char *memory = session ? allocate(bytes, error) : NULL;
+    if (!memory) {
+        tf_os_release(session, sizeof *session);
+        return NULL;
+    }
+    session->given_seed = -1;
     session->bytes = (size_t)bytes;
     session->threads = threads;
     session->stop = &session->is_cancelled;
-    session->buffers = (char **)(memory + buffers);
+    session->buffers = (char **)memory;
     session->operands = (void **)(memory + operands);
     session->runners = (uint8_t *)memory + runners;
     session->scratch = memory + scratch;
@@ -67,7 +65,8 @@ static tf_session *allocate_session(int threads, tf_error *error) {
     for (int32_t at = 0; memory && at < program->blank_count; at++)
         memory = blanks_of(session)[at] = allocate(program->blank_bytes[at], error);
     if (memory) return session;
-    release_session(session);
+    release_memory(session);
+    tf_os_release(session, sizeof *session);
     return NULL;
 }
 
@@ -75,44 +74,96 @@ int32_t tf_fresh_seed(int64_t *seed, tf_error *error) {
     uint64_t bits;
     if (tf_os_entropy(&bits))
         return tf_fail(error, TF_NO_RESOURCES, "the system gave no random seed; give one yourself");
-    *seed = (int64_t)(bits >> 1);
+    *seed = (int64_t)(bits >> 11);
     return TF_OK;
 }
 
 /* Fresh pages in place of the old ones give the memory back to the system. */
 static void clear_blank(char **blank, size_t bytes) {
-    char *fresh = tf_os_allocate(bytes);
-    if (fresh) tf_os_release(*blank, bytes);
-    *blank = fresh ? fresh : memset(*blank, 0, bytes);
+    char *old = *blank, *fresh = tf_os_allocate(bytes);
+    *blank = fresh ? fresh : memset(old, 0, bytes);
+    if (fresh) tf_os_release(old, bytes);
+}
+
+static int32_t restart(tf_session *session, tf_error *error) {
+    const tf_program *program = &tf_the_program;
+    if (session->is_offloading && program->backend->forget_state)
+        program->backend->forget_state(session);
+    for (int32_t at = 0; at < program->blank_count; at++)
+        clear_blank(&blanks_of(session)[at], (size_t)program->blank_bytes[at]);
+    session->seeding = session->given_seed < 0 ? TF_UNSEEDED : TF_SEEDED_BY_CALLER;
+    session->random = session->random_before = (tf_random){(uint64_t)session->given_seed, 0};
+    session->state_loss = NULL;
+    session->loss_status = TF_NO_BACKEND;
+    tf_release_loans(&session->kept);
+    session->epoch++;
+    if (!program->state_bytes) return TF_OK;
+
+    int32_t status = tf_model_check(session->model, error);
+    if (!status) {
+        memcpy(session->buffers[TF_BUFFER_STATE],
+               session->model->parts[program->segment_count - 1].data + program->initial_state,
+               (size_t)program->state_bytes);
+        status = tf_model_check(session->model, error);
+    }
+    if (status)
+        tf_session_lose_state(session, TF_BAD_WEIGHTS,
+                              "the weights file could not be used for the last reset: reset again");
+    return status;
 }
 
 static void session_reset(tf_session *session) {
-    if (!session) return;
+    if (!tf_session_enter(session)) return;
+    restart(session, NULL);
+    tf_session_leave(session);
+}
+
+void tf_session_settle_fork(tf_session *session) {
     const tf_program *program = &tf_the_program;
-    tf_os_lock(&session->mutex);
-    if (session->is_offloading && program->backend->forget_state)
-        program->backend->forget_state(session);
-    memcpy(session->buffers[TF_BUFFER_STATE],
-           session->model->parts[program->segment_count - 1].data + program->initial_state,
-           (size_t)program->state_bytes);
-    for (int32_t at = 0; at < program->blank_count; at++)
-        clear_blank(&blanks_of(session)[at], (size_t)program->blank_bytes[at]);
-    session->random = (tf_random){0, 0};
-    session->state_loss = NULL;
-    tf_release_loans(&session->kept);
-    session->epoch++;
-    tf_os_unlock(&session->mutex);
+    const int was_in_use = session->turn.inheritance & TF_FORKED_IN_A_TURN;
+    session->is_forked = session->pool != NULL;
+    if (was_in_use || session->current.ticket) session->random = session->random_before;
+    session->current.ticket = NULL;
+    if (session->seeding == TF_SEEDED_BY_SYSTEM) session->seeding = TF_UNSEEDED;
+    if (was_in_use) {
+        /* A thread that is gone may have been halfway through changing any of these. */
+        session->kept = NULL;
+        tf_backend_forsake(session);
+        if (program->state_bytes || program->blank_count)
+            tf_session_lose_state(session, TF_BAD_VALUE,
+                                  "this process was forked in the middle of a call, which may "
+                                  "have left the state half written: reset the session");
+    }
+    session->turn.inheritance = 0;
+}
+
+/* A method that is paused is dropped. */
+static void release_parts(tf_session *session) {
+    tf_turn_take(&session->turn, NULL, NULL);
+    if (session->buffers) {
+        if (session->turn.inheritance) tf_session_settle_fork(session);
+        session->current.ticket = NULL;
+        tf_backend_stop(session);
+        tf_release_loans(&session->kept);
+        if (session->pool) tf_pool_close(session->pool);
+        tf_model_release(session->model);
+        release_memory(session);
+    }
+    tf_session_leave(session);
 }
 
 void tf_session_close(tf_session *session) {
     if (!session) return;
-    tf_backend_stop(session);
-    tf_release_loans(&session->kept);
-    if (session->pool) tf_pool_close(session->pool);
-    tf_model_release(session->model);
-    tf_os_mutex_destroy(&session->mutex);
-    tf_os_mutex_destroy(&session->notice_mutex);
-    release_session(session);
+    release_parts(session);
+    tf_turn_destroy(&session->turn);
+    tf_os_release(session, sizeof *session);
+}
+
+static void session_abandon(tf_session *session) {
+    if (!session) return;
+    __atomic_store_n(&session->is_abandoned, 1, __ATOMIC_SEQ_CST);
+    tf_session_cancel(session);
+    release_parts(session);
 }
 
 static int32_t session_open(tf_model *model, const tf_session_options *options, tf_session **opened,
@@ -134,10 +185,11 @@ static int32_t session_open(tf_model *model, const tf_session_options *options, 
         if (threads < 1) threads = 1;
     }
 
+    int32_t status = tf_model_check(model, error);
+    if (status) return status;
     tf_session *session = allocate_session(threads, error);
     if (!session) return TF_NO_RESOURCES;
-    tf_os_mutex_init(&session->mutex);
-    tf_os_mutex_init(&session->notice_mutex);
+    tf_turn_init(&session->turn);
     tf_model_retain(model);
     session->model = model;
     for (int32_t at = 0; at < tf_the_program.segment_count; at++)
@@ -149,9 +201,9 @@ static int32_t session_open(tf_model *model, const tf_session_options *options, 
         tf_say_with(error, "the system refused to start \1 threads", threads, 0);
         return TF_NO_RESOURCES;
     }
-    session_reset(session);
+    status = restart(session, error);
     int starts_on_cpu = options && options->flags & TF_SESSION_CPU;
-    int32_t status = starts_on_cpu ? TF_OK : tf_backend_start(session, error);
+    if (!status && !starts_on_cpu) status = tf_backend_start(session, error);
     if (status)
         tf_session_close(session);
     else
@@ -173,31 +225,21 @@ static const char *session_isa(const tf_session *session) {
 }
 
 static void session_observe(tf_session *session, tf_observer observer, void *context) {
-    if (!session) return;
-    tf_os_lock(&session->mutex);
+    if (!tf_session_enter(session)) return;
     session->observer = observer;
     session->observer_context = context;
-    tf_os_unlock(&session->mutex);
+    tf_session_leave(session);
 }
 
 static void session_cancel_when(tf_session *session, tf_canceller canceller, void *context) {
-    if (!session) return;
-    tf_os_lock(&session->mutex);
+    if (!tf_session_enter(session)) return;
     session->canceller = canceller;
     session->canceller_context = context;
-    tf_os_unlock(&session->mutex);
+    tf_session_leave(session);
 }
 
-static void session_cancel(tf_session *session) {
-    if (session) __atomic_store_n(&session->is_cancelled, 1, __ATOMIC_RELAXED);
-}
-
-int tf_session_should_stop(tf_session *session, int may_ask_canceller) {
-    if (__atomic_load_n(session->stop, __ATOMIC_RELAXED)) return 1;
-    if (!may_ask_canceller || !session->canceller) return 0;
-    if (!session->canceller(session->canceller_context)) return 0;
-    session_cancel(session);
-    return 1;
+void tf_session_cancel(tf_session *session) {
+    if (session) __atomic_store_n(&session->is_cancelled, 1, __ATOMIC_SEQ_CST);
 }
 
 static double session_progress(const tf_session *session) {
@@ -216,136 +258,6 @@ tf_pool *tf_session_pool(const tf_session *session) {
     return session->is_forked ? NULL : session->pool;
 }
 
-static void find_operands(tf_session *session, const tf_method *method) {
-    for (uint32_t at = 0, count = operand_count(method); at < count; at++)
-        session->operands[at] = tf_operand_address(session, method->operands[at]);
-}
-
-static int touches_state(const tf_method *method, const tf_step *step) {
-    for (uint32_t at = 0; at < step->operand_count; at++) {
-        int32_t buffer = (int32_t)(method->operands[step->first_operand + at] >> 48);
-        if (tf_is_state(buffer)) return 1;
-    }
-    return 0;
-}
-
-static int32_t run_steps(tf_session *session, tf_call *call, int is_repeat, tf_error *error) {
-    if (session->state_loss) return tf_fail(error, TF_NO_BACKEND, session->state_loss);
-    const tf_method *method = call->method;
-    int asks = session->canceller && !is_repeat;
-    tf_launch launch = tf_session_launch(session, tf_session_pool(session), call->sizes);
-    uint8_t *runners = tf_runners_of(session, method);
-    const tf_random random = session->random;
-    for (int32_t index = is_repeat ? method->first_varying_step : 0; index < method->step_count;) {
-        const tf_step *step = &method->steps[index];
-        launch.operands = session->operands + step->first_operand;
-        /* A method's last steps write the new state: either all of them run, or none. */
-        if ((asks || __atomic_load_n(session->stop, __ATOMIC_RELAXED)) &&
-            !touches_state(method, step) && tf_session_should_stop(session, asks))
-            return tf_fail(error, TF_CANCELLED, "the run was cancelled");
-        if (session->observer) session->observer(session->observer_context, index);
-        int32_t offloaded = 0;
-        if (session->is_offloading) {
-            int32_t end = session->observer ? index + 1 : method->step_count;
-            offloaded = tf_backend_run(&(tf_offer){session, method, index, end, &launch});
-        }
-        int is_diverted = !offloaded && session->variant->kernels[step->kernel](&launch);
-        if (session->observer) session->observer(session->observer_context, -1);
-        if (offloaded == TF_BACKEND_FAILED) {
-            if (session->state_loss) return tf_fail(error, TF_NO_BACKEND, session->state_loss);
-            /* It may have spoilt any of the arena, but for the inputs. */
-            session->random = random;
-            index = 0;
-            continue;
-        }
-        if (!offloaded) runners[index] = TF_RAN_ON_CPU;
-        index += offloaded ? offloaded : 1;
-        if (!is_diverted) continue;
-        if (step->failure) {
-            tf_say_with(error, step->failure, launch.evidence[0], launch.evidence[1]);
-            return TF_BAD_VALUE;
-        }
-        index = step->target;
-    }
-    return TF_OK;
-}
-
-int32_t tf_session_run(tf_session *session, tf_call *call, void *const *arguments, int is_repeat,
-                       tf_error *error) {
-    const tf_method *method = call->method;
-    char **buffers = session->buffers + TF_FIRST_ARGUMENT;
-    if (!is_repeat || (method->input_count && buffers[0] != arguments[0])) {
-        for (int32_t at = 0; at < method->input_count + method->output_count; at++)
-            buffers[at] = arguments[at];
-        find_operands(session, method);
-    }
-    return run_steps(session, call, is_repeat, error);
-}
-
-static const tf_procedure *find_procedure(const char *name) {
-    const tf_program *program = &tf_the_program;
-    for (int32_t index = 0; name && index < program->procedure_count; index++)
-        if (tf_same_text(name, program->procedures[index].name)) return &program->procedures[index];
-    return NULL;
-}
-
-static int32_t run_method(const tf_request *request) {
-    tf_session *session = request->session;
-    const tf_input *inputs = request->inputs;
-    tf_output *outputs = request->outputs;
-    tf_call call;
-    int32_t status = tf_check_call(&call, request->name, inputs, request->input_count, outputs,
-                                   request->output_count, request->error);
-    if (!status) status = tf_check_outputs(&call, outputs, request->error);
-    if (status) return status;
-
-    char *arena = session->buffers[TF_BUFFER_ARENA];
-    char **buffer = session->buffers + TF_FIRST_ARGUMENT;
-    for (int32_t at = 0; at < call.method->input_count; at++)
-        *buffer++ = (char *)tf_dense_input(&inputs[at], arena + call.method->inputs[at].staging);
-    for (int32_t at = 0; at < call.method->output_count; at++)
-        *buffer++ = outputs[at].data ? outputs[at].data : arena; /* null only when empty */
-    session->epoch++;
-    find_operands(session, call.method);
-    status = run_steps(session, &call, 0, request->error);
-    for (int32_t at = 0; !status && at < call.method->output_count; at++)
-        call.method->output_shape(call.sizes, 1, at, outputs[at].shape);
-    return status;
-}
-
-static int32_t run(tf_session *session, const char *method, const tf_input *inputs,
-                   int32_t input_count, tf_output *outputs, int32_t output_count, tf_error *error) {
-    tf_clear(error);
-    if (!session) return tf_fail(error, TF_BAD_ARGUMENT, "session: expected an open session");
-    tf_request request = {method, session, inputs, input_count, outputs, output_count, error, NULL};
-    const tf_procedure *procedure = find_procedure(method);
-    tf_os_lock(&session->mutex);
-    __atomic_store_n(&session->is_cancelled, 0, __ATOMIC_RELAXED);
-    if (procedure) __atomic_store_n(&session->millionths_done, 0, __ATOMIC_RELAXED);
-    session->is_forked = session->pool && tf_pool_is_orphaned(session->pool);
-    tf_random before = session->random;
-    int32_t status = procedure ? tf_serve(procedure, &request) : run_method(&request);
-    if (status) session->random = before;
-    if (procedure)
-        __atomic_store_n(&session->millionths_done, status ? 0 : 1000000, __ATOMIC_RELAXED);
-    tf_os_unlock(&session->mutex);
-    return status;
-}
-
-static int32_t measure(const char *method, const tf_input *inputs, int32_t input_count,
-                       tf_output *outputs, int32_t output_count, tf_error *error) {
-    tf_clear(error);
-    tf_request request = {method, NULL, inputs, input_count, outputs, output_count, error, NULL};
-    const tf_procedure *procedure = find_procedure(method);
-    if (procedure) return tf_serve(procedure, &request);
-    tf_call call;
-    int32_t status =
-        tf_check_call(&call, method, inputs, input_count, outputs, output_count, error);
-    for (int32_t at = 0; !status && at < call.method->output_count; at++)
-        outputs[at].bytes = tf_shape_output(&call, at, &outputs[at]);
-    return status;
-}
-
 static const char *describe(void) {
     return tf_the_program.description;
 }
@@ -360,13 +272,15 @@ const tf_api tf_function_table = {
     .session_close = tf_session_close,
     .session_reset = session_reset,
     .session_isa = session_isa,
-    .measure = measure,
-    .run = run,
+    .measure = tf_measure,
+    .run = tf_run,
     .session_observe = session_observe,
     .session_cancel_when = session_cancel_when,
-    .session_cancel = session_cancel,
+    .session_cancel = tf_session_cancel,
     .session_progress = session_progress,
     .session_use_backend = tf_session_use_backend,
     .session_backend = tf_session_backend,
     .session_runners = tf_session_runners,
+    .run_slice = tf_run_slice,
+    .session_abandon = session_abandon,
 };

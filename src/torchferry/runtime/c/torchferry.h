@@ -33,10 +33,11 @@ enum tf_status {
     TF_OK = 0,
     TF_BAD_ARGUMENT = 1, /* wrong count, type, shape or size */
     TF_BAD_VALUE = 2,    /* an index out of range, or a failed assertion of the model */
-    TF_BAD_WEIGHTS = 3,  /* a missing, truncated or foreign weights file */
+    TF_BAD_WEIGHTS = 3,  /* a missing, damaged, foreign or overwritten weights file */
     TF_NO_RESOURCES = 4, /* the system refused memory or a thread */
     TF_CANCELLED = 5,    /* a tf_canceller or `session_cancel` asked for it */
-    TF_NO_BACKEND = 6    /* the back end is missing, incompatible or wrong in its self-test */
+    TF_NO_BACKEND = 6,   /* the back end is missing, incompatible or wrong in its self-test */
+    TF_UNFINISHED = 7    /* only from `run_slice` */
 };
 
 /* Every call that can fail returns a tf_status and, unless `error` is null, explains it here. */
@@ -96,6 +97,15 @@ typedef void (*tf_observer)(void *context, int32_t step);
  * and must not use the session. */
 typedef int32_t (*tf_canceller)(void *context);
 
+/* One call of `run_slice`, over all its slices. It starts as zeros. */
+typedef struct tf_ticket {
+    tf_error error;
+    uint32_t is_unwanted;          /* set it, and the next slice cancels the call */
+    uint32_t is_patient;           /* set it, and the next slice lasts until the call has ended */
+    uint32_t has_begun, has_ended; /* these three are the library's */
+    int32_t status;
+} tf_ticket;
+
 typedef struct tf_api {
     uint32_t version; /* TF_ABI_VERSION */
     uint32_t size;    /* sizeof(tf_api) */
@@ -113,7 +123,8 @@ typedef struct tf_api {
                             tf_session **session, tf_error *error);
     /* No other call on the session may be running or come later. */
     void (*session_close)(tf_session *session);
-    /* Puts the state back as it was at compile time. */
+    /* Puts the state back as it was at compile time. Random numbers start again from the last
+     * seed that was given, or else from a new one. */
     void (*session_reset)(tf_session *session);
     /* The instruction set in use: "avx512", "avx2", "neon" or "portable". With int8 weights
      * there are also "vnni", "dotprod" and "i8mm". */
@@ -151,6 +162,17 @@ typedef struct tf_api {
      * how many steps there are, or -1 if there is no such method. */
     int32_t (*session_runners)(tf_session *session, const char *method, uint8_t *runners,
                                int32_t room);
+
+    /* As `run`, for a caller that has to handle signals. After a tenth of a second of waiting for
+     * its turn or of running a method, it returns TF_UNFINISHED. Call it again with the same
+     * arguments, which must stay in place, until it returns another status. Whoever uses the
+     * session in between first finishes the method. */
+    int32_t (*run_slice)(tf_session *session, const char *method, const tf_input *inputs,
+                         int32_t input_count, tf_output *outputs, int32_t output_count,
+                         tf_ticket *ticket);
+    /* In place of `session_close`, for an owner that cannot wait for the session's other users.
+     * Cancels the run in progress and all later ones, and frees all but one page. */
+    void (*session_abandon)(tf_session *session);
 } tf_api;
 
 #ifdef __cplusplus

@@ -100,6 +100,7 @@ int32_t tf_serve_state_save(tf_request *request) {
     int32_t status = tf_expect_counts(request, 0, 1);
     if (!status) status = tf_declare_output(request, 0, "checkpoint", TF_UINT8, 1, &bytes);
     if (status || !request->session) return status;
+    if (request->session->state_loss) return tf_session_refuse(request->session, request->error);
     const tables *known = make_tables(request);
     if (!known) return TF_NO_RESOURCES;
 
@@ -157,6 +158,7 @@ int32_t tf_serve_state_restore(tf_request *request) {
     int32_t status = tf_expect_counts(request, 1, 0);
     if (!status) status = tf_expect_input(request, 0, "checkpoint", TF_UINT8, 1, &any);
     if (status || !request->session) return status;
+    if (request->session->state_loss) return tf_session_refuse(request->session, request->error);
     const tables *known = make_tables(request);
     const uint8_t *file = known ? tf_elements(request, 0) : NULL;
     if (!file) return TF_NO_RESOURCES;
@@ -179,5 +181,6 @@ int32_t tf_serve_state_restore(tf_request *request) {
             memcpy(contents, from, (size_t)piece->bytes);
         from += stored_bytes(piece);
     }
+    request->session->seeding = TF_SEEDED_BY_CALLER;
     return TF_OK;
 }

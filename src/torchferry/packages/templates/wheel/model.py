@@ -151,12 +151,23 @@ class Model:
         self._session.use_backend(name, library)
 
     def reset(self) -> None:
-        """Put the state back as it was at compile time."""
+        """Put the state back as it was at compile time.
+
+        Random numbers start again from the last `seed` that was given, or else from a new one.
+        """
         self._session.reset()
 
     def seed(self, seed: int) -> None:
-        """Restart the random numbers. After `load` or `reset`, the seed is 0."""
+        """Restart the random numbers. Until then, the seed comes from the system's entropy."""
         self._session.seed(seed)
+
+    def initial_seed(self) -> int | None:
+        """The seed that repeats the random numbers, or None if the model draws none."""
+        return self._session.initial_seed()
+
+    def cancel(self) -> None:
+        """End the call that another thread is in. It raises an Error, and changes no state."""
+        self._session.cancel()
 
     def close(self) -> None:
         """Free memory and threads: now, or when the calls that have already begun return."""

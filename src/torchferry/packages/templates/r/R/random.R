@@ -1,7 +1,7 @@
-# For a model that draws random numbers. A compiled method named seed keeps the name.
+# For a model that draws random numbers. A compiled method of the same name keeps the name.
 
-random_members <- if (!"seed" %in% names(model_signature$methods)) {
-  list(seed = function(handle) {
+random_members <- list(
+  seed = function(handle) {
     function(seed = NULL) {
       if (is.null(seed)) seed <- seed_from_r()
       needs_state <- model_signature$state_bytes > 0 && !"llm" %in% specialities
@@ -9,5 +9,12 @@ random_members <- if (!"seed" %in% names(model_signature$methods)) {
       handle$is_seeded <- TRUE
       invisible()
     }
-  })
-}
+  },
+  initial_seed = function(handle) {
+    function() {
+      digits <- as.vector(run_procedure(handle, "random.initial_seed", list(), "character")$seed)
+      if (as.numeric(digits) < 2^53) as.numeric(digits) else digits
+    }
+  }
+)
+random_members <- random_members[setdiff(names(random_members), names(model_signature$methods))]

@@ -80,7 +80,6 @@ live_session <- function(handle, needs_state = TRUE) {
 
 reset_session <- function(handle) {
   .Call(C_reset_session, live_session(handle, needs_state = FALSE))
-  handle$is_seeded <- FALSE
   invisible()
 }
 

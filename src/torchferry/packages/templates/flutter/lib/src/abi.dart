@@ -98,6 +98,9 @@ final class TfApi extends Struct {
   external Pointer<NativeFunction<Double Function(TfHandle)>> sessionProgress;
   external Pointer<NativeFunction<_UseBackend<Int32>>> sessionUseBackend;
   external Pointer<NativeFunction<_Backend>> sessionBackend;
+  external Pointer<Void> sessionRunners;
+  external Pointer<Void> runSlice;
+  external Pointer<NativeFinalizerFunction> sessionAbandon;
 }
 
 // The build hook gives the library this file's address as its asset id.

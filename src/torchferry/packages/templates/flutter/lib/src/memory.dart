@@ -16,13 +16,21 @@ final libc = Platform.isWindows
 final _calloc = libc
     .lookup<NativeFunction<Pointer<Void> Function(Size, Size)>>('calloc')
     .asFunction<Pointer<Void> Function(int, int)>();
-final _free = libc
-    .lookup<NativeFunction<Void Function(Pointer<Void>)>>('free')
-    .asFunction<void Function(Pointer<Void>)>();
+final _nativeFree = libc.lookup<NativeFinalizerFunction>('free');
+final _free = _nativeFree.asFunction<void Function(Pointer<Void>)>();
+
+/// An arena's memory, on its way to another isolate.
+typedef Blocks = List<({Pointer<Void> address, int bytes})>;
 
 /// Hands out zeroed memory, and frees it all at once.
-final class Arena implements Allocator {
-  final _blocks = <Pointer<Void>>[];
+final class Arena implements Allocator, Finalizable {
+  // An isolate that is killed, as in a hot restart, runs no `finally`, but it
+  // does run finalizers. For a small block, one would cost more than it saves.
+  static final _finalizer = NativeFinalizer(_nativeFree);
+  static const _leastFinalizedBytes = 4096;
+
+  Blocks _blocks = [];
+  var _hasFinalizers = false;
 
   @override
   Pointer<T> allocate<T extends NativeType>(int byteCount, {int? alignment}) {
@@ -32,7 +40,7 @@ final class Arena implements Allocator {
     if (block == nullptr) {
       throw ResourceException('the system refused $byteCount bytes');
     }
-    _blocks.add(block.cast());
+    _own(block.cast(), byteCount);
     return block.cast();
   }
 
@@ -47,10 +55,31 @@ final class Arena implements Allocator {
     return copy;
   }
 
+  /// Gives up every block, for another arena to [adopt].
+  Blocks handOver() {
+    if (_hasFinalizers) _finalizer.detach(this);
+    final blocks = _blocks;
+    _blocks = [];
+    return blocks;
+  }
+
+  void adopt(Blocks blocks) {
+    for (final (:address, :bytes) in blocks) {
+      _own(address, bytes);
+    }
+  }
+
   void release() {
-    _blocks
-      ..forEach(_free)
-      ..clear();
+    for (final block in handOver()) {
+      _free(block.address);
+    }
+  }
+
+  void _own(Pointer<Void> address, int bytes) {
+    _blocks.add((address: address, bytes: bytes));
+    if (bytes < _leastFinalizedBytes) return;
+    _finalizer.attach(this, address, detach: this);
+    _hasFinalizers = true;
   }
 }
 

@@ -127,13 +127,15 @@ final class Model {
     final arena = Arena();
     try {
       final call = Call(arena, chosen, inputs ?? chosen.exampleInputs());
-      return await _session.queue(timer(call, duration), isApart: true);
+      final work = timer(call, duration);
+      return await _session.queue(work, isApart: true, arena: arena);
     } finally {
       arena.release();
     }
   }
 
-  /// Puts the state back as it was at compile time.
+  /// Puts the state back as it was at compile time. Random numbers start again
+  /// from the last seed that was given, or else from a new one.
   void reset() {
     _checkOrder('reset');
     _session.use(abi.sessionReset);
@@ -196,7 +198,12 @@ extension ModelInternals on Model {
       final work = Call(arena, method, inputs).run;
       return Outputs(
         method,
-        await _session.queue(work, cancel: cancel, onProgress: onProgress),
+        await _session.queue(
+          work,
+          arena: arena,
+          cancel: cancel,
+          onProgress: onProgress,
+        ),
       );
     } finally {
       arena.release();

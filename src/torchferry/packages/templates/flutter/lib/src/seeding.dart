@@ -5,7 +5,12 @@ import 'model.dart';
 extension Seeding on Model {
   /// Restarts them from [seed], which is 0 or more.
   ///
-  /// After [Model.load] and [Model.reset] the seed is 0, so an app that wants
-  /// other numbers at each launch has to give one.
+  /// Until then, the seed comes from the system's entropy.
   void seed(int seed) => runHere('seed', entry('random.seed'), [integer(seed)]);
+
+  /// The seed that repeats them.
+  int get initialSeed {
+    final outputs = runHere('initialSeed', entry('random.initial_seed'), []);
+    return outputs.single.ints.single;
+  }
 }

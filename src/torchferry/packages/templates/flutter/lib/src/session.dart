@@ -32,12 +32,16 @@ final class Session implements Finalizable {
       modelClose(_model);
       rethrow;
     }
-    _attach();
+    _modelFinalizer.attach(this, _model, detach: this);
+    _attach(_sessionFinalizer);
     _reportFallback();
   }
 
   static final _modelFinalizer = NativeFinalizer(api.modelClose);
   static final _sessionFinalizer = NativeFinalizer(api.sessionClose);
+  // Finalizers also run when this isolate ends, as in a hot restart. Another
+  // one may then be at work on the session, or about to be.
+  static final _busyFinalizer = NativeFinalizer(api.sessionAbandon);
 
   final TfHandle _model;
   late final TfHandle _session;
@@ -96,34 +100,40 @@ final class Session implements Finalizable {
 
   /// Runs [work] on another isolate, after all that was queued before it.
   ///
-  /// With [isApart], it gets a session of its own.
+  /// With [isApart], it gets a session of its own. The other isolate takes
+  /// over what is in [arena], and frees it.
   Future<T> queue<T>(
     T Function(TfHandle session) work, {
     bool isApart = false,
+    Arena? arena,
     CancelToken? cancel,
     OnProgress? onProgress,
   }) async {
     checkOpen();
-    // Finalizers also run when this isolate ends, as in a hot restart. A leak
-    // then is better than freeing what the other isolate is working on.
-    if (_pending++ == 0) _detach();
+    if (_pending++ == 0) _attach(_busyFinalizer);
     final (earlier, turn) = (_last, Completer<void>());
     _last = turn.future;
     TfHandle? apart;
     try {
       if (earlier != null) await Future.any([earlier, ?cancel?.whenCancelled]);
       if (cancel?.isCancelled ?? false) throw const CancelledException();
-      if (isApart) apart = _open(_threads, backendOf(_session).name);
+      if (isApart) {
+        apart = _open(_threads, backendOf(_session).name);
+        _busyFinalizer.attach(this, apart, detach: turn);
+      }
       final session = apart ?? _session;
-      final running = _onAnotherIsolate(work, session);
+      final running = _onAnotherIsolate(work, session, arena?.handOver());
       if (cancel == null && onProgress == null) return await running;
       return await watch(running, session, cancel, onProgress);
     } finally {
-      if (apart != null) sessionClose(apart);
+      if (apart != null) {
+        _busyFinalizer.detach(turn);
+        sessionClose(apart);
+      }
       turn.complete(earlier); // which a cancelled call may not have awaited
       if (--_pending == 0) {
         _last = null;
-        _isClosed ? _free() : _attach();
+        _isClosed ? _free() : _attach(_sessionFinalizer);
       }
       if (!_isClosed) _reportFallback();
     }
@@ -132,7 +142,6 @@ final class Session implements Finalizable {
   void close() {
     if (_isClosed) return;
     _isClosed = true;
-    _detach();
     if (!isBusy) _free();
   }
 
@@ -172,24 +181,34 @@ final class Session implements Finalizable {
     return opened.value;
   });
 
-  // The order of the two does not matter: a session keeps its model alive.
-  void _attach() {
+  void _attach(NativeFinalizer finalizer) {
+    _detach();
     final size = min(_bytes, 1 << 28); // a hint, which must fit 32-bit Dart
-    _modelFinalizer.attach(this, _model, detach: this);
-    _sessionFinalizer.attach(this, _session, detach: this, externalSize: size);
+    finalizer.attach(this, _session, detach: this, externalSize: size);
   }
 
   void _detach() {
-    _modelFinalizer.detach(this);
     _sessionFinalizer.detach(this);
+    _busyFinalizer.detach(this);
   }
 
+  // The order of the two does not matter: a session keeps its model alive.
   void _free() {
+    _detach();
+    _modelFinalizer.detach(this);
     sessionClose(_session);
     modelClose(_model);
   }
 }
 
 // Not a method, whose closure would take the Session along.
-Future<T> _onAnotherIsolate<T>(T Function(TfHandle) work, TfHandle session) =>
-    Isolate.run(() => work(session));
+Future<T> _onAnotherIsolate<T>(
+  T Function(TfHandle) work,
+  TfHandle session,
+  Blocks? blocks,
+) => Isolate.run(
+  () => withArena((arena) {
+    arena.adopt(blocks ?? []);
+    return work(session);
+  }),
+);
