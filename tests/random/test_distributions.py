@@ -65,6 +65,7 @@ def lib():
 @pytest.fixture
 def session(lib):
     with lib.session() as opened:
+        opened.seed(0)
         yield opened
 
 

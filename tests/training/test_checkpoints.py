@@ -40,6 +40,7 @@ def lib():
 @pytest.fixture
 def session(lib):
     with lib.session() as opened:
+        opened.seed(0)
         steps(opened, range(2))
         yield opened
 

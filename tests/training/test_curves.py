@@ -21,6 +21,7 @@ STEPS = 50
 def assert_follows(session, model, loss_fn, optimizer, batch):
     """Halfway, each group gets another learning rate."""
     ours, theirs, batches = [], [], [batch(number) for number in range(STEPS)]
+    session.seed(0)
     with drawing():
         for number, (inputs, targets) in enumerate(batches):
             if number == STEPS // 2:

@@ -19,6 +19,7 @@ from torchferry.api.drawing import drawing
 def assert_trains_like(session, model, loss_fn, optimizer, batches):
     """Compares how far each parameter has moved, which is stricter than where it is."""
     start = {key: one.clone() for key, one in model.state_dict().items()}
+    session.seed(0)
     with drawing():
         for batch in batches:
             assert_matches(session.step(*batch), eager_step(model, loss_fn, optimizer, *batch))
