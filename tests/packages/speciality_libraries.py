@@ -69,6 +69,8 @@ def language_library(quantize=None):
     tokenizer = wrapped(byte_level(), _TEMPLATE)
     sizes = {"vocab_size": len(tokenizer), "num_hidden_layers": 1}
     model = llm_models.tiny("llama", eos_token_id=tokenizer.eos_token_id, **sizes)
+    defaults = {"top_k": 2000, "top_p": 0.98, "repetition_penalty": 1.1, "max_new_tokens": 40}
+    vars(model.generation_config).update(defaults, stop_strings=["never"])
     return torchferry.compile_llm(
         model, CONTEXT, quantize, name="talker", tokenizer=tokenizer, chunk=CHUNK
     )

@@ -212,7 +212,8 @@ def test_saving_keeps_links_and_permissions_and_leaves_nothing_behind(app):
 def _whole(answer, events, text, ids):
     reason = answer.finish_reason.replace("max_tokens", "maxTokens")
     counts = [answer.prompt_tokens, answer.reused_tokens]
-    return {"events": events, "text": text, "ids": ids, "reason": reason, "counts": counts}
+    found = {"events": events, "text": text, "ids": ids, "reason": reason, "counts": counts}
+    return {**found, "seed": answer.seed}
 
 
 def _sampling(*values):
@@ -229,6 +230,7 @@ def test_answers_stream_as_in_python(outcomes, triggers):
 
     reasons = [
         check("greedy", session.generate(PROMPT, 20)),
+        check("defaults", session.generate(PROMPT, temperature=1, seed=3)),
         check("sampled", session.generate(PROMPT, 30, **_sampling(1.5, 40, 0.8, 1.3, 7))),
         check("stopped", session.generate(PROMPT, stop=["never", triggers["stop"]])),
         check("full context", session.generate(PROMPT, None, stop_at_eos=False)),

@@ -384,6 +384,10 @@ def test_generation_gives_pythons_text_with_every_option(run):
         sample <- function() model$generate("a", 5, temperature = 2)$ids
         set.seed(1); first <- sample(); second <- sample(); set.seed(1)
         stopifnot(identical(first, sample()), !identical(first, second))
+        drawn <- model$generate("a", temperature = 2, stop_at_eos = FALSE)
+        again <- model$generate("a", temperature = 2, stop_at_eos = FALSE, seed = drawn$seed)
+        stopifnot(identical(drawn$ids, again$ids), length(drawn$ids) == 40)
+        stopifnot(is.null(model$generate("a", 1)$seed))
         stopifnot(length(model$generate_ids(0, Inf, stop_at_eos = FALSE)$ids) == {CONTEXT - 1})
         """,
     )

@@ -52,9 +52,10 @@ def load(reference: str) -> Source:
 
 
 def sentence_modules(location: str) -> list[dict[str, Any]]:
-    """Those of a sentence-transformers model, if any follow its transformer."""
+    """Those of a sentence-transformers model, unless it is a transformer and no more."""
     modules = hub_files.read_json(location, "modules.json") or []
-    return modules if len(modules) > 1 else []
+    kinds = " ".join(str(module["type"]) for module in modules)
+    return [] if re.fullmatch(r"sentence_transformers\.\S*\bTransformer", kinds) else modules
 
 
 def _text_source(location: str, model: Any, modules: list[dict[str, Any]], label: str) -> Source:

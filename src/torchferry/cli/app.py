@@ -127,11 +127,14 @@ def run(
     max_tokens: Annotated[
         int | None,
         typer.Option(
-            min=0, metavar="N", help="For each answer. Default: 256, or no limit in a chat."
+            min=0,
+            metavar="N",
+            help="For each answer. Default: the checkpoint's, else 256, or no limit in a chat.",
         ),
     ] = None,
     temperature: Annotated[
-        float | None, typer.Option(min=0, help="Default: 0, which takes the likeliest token.")
+        float | None,
+        typer.Option(min=0, help="0 takes the likeliest token. Default: the checkpoint's, else 0."),
     ] = None,
     top_k: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="Draw from the N likeliest tokens.")

@@ -115,6 +115,13 @@ static int64_t limit_reached(const generation *state) {
     return state->count == TF_LLM_CONTEXT ? ENDS_AT_CONTEXT : GOES_ON;
 }
 
+/* The first after `random.seed` is that seed itself, if it is short enough. */
+static int64_t next_seed(tf_random *random) {
+    int is_first = !random->streams && !(random->seed >> SEED_BITS);
+    uint64_t drawn = tf_random_key(random) >> (64 - SEED_BITS);
+    return (int64_t)(is_first ? random->seed : drawn);
+}
+
 /* Everything is checked first, so that a refused prompt leaves the last generation alive. */
 static int32_t start(tf_request *request, const int64_t *ids, int64_t count, int is_reply) {
     static const char *const names[] = {"generation", "prompt_tokens", "reused_tokens", "seed"};
@@ -139,7 +146,7 @@ static int32_t start(tf_request *request, const int64_t *ids, int64_t count, int
     state->options = options;
     state->reason = limit_reached(state);
     if (options.seed < 0 && options.sampling.temperature > 0)
-        options.seed = (int64_t)(tf_random_key(&session->random) >> (64 - SEED_BITS));
+        options.seed = next_seed(&session->random);
     state->key = tf_random_key(&(tf_random){(uint64_t)options.seed, 0});
     /* The epoch outlasts a reset, so no number comes twice. */
     state->number = (int64_t)(state->epoch = ++session->epoch);

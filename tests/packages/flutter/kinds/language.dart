@@ -6,6 +6,7 @@ Future<Object> whole(Generation<Object> answer) async => {
   'ids': answer.ids,
   'reason': answer.finishReason?.name,
   'counts': [answer.promptTokens, answer.reusedTokens],
+  'seed': answer.seed,
 };
 
 Map<String, Object? Function()> scenarios(Map<String, dynamic> given) {
@@ -17,6 +18,7 @@ Map<String, Object? Function()> scenarios(Map<String, dynamic> given) {
       model.generate(prompt, maxTokens: null, stopAtEos: false);
   return {
     'greedy': () => whole(model.generate(prompt, maxTokens: 20)),
+    'defaults': () => whole(model.generate(prompt, temperature: 1, seed: 3)),
     'sampled': () => whole(
       model.generate(
         prompt,
