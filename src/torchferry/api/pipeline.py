@@ -47,11 +47,15 @@ def _main_call(
     if args is None and kwargs is None:
         return None
     args = () if args is None else options.as_arguments(args)
-    is_like_source = len(args) == len(source.args or ()) and set(kwargs or ()) == set(
-        source.kwargs or ()
-    )
-    if dynamic_shapes is None and is_like_source:
-        dynamic_shapes = source.dynamic_shapes
+    shapes, count = source.dynamic_shapes, len(source.args or ())
+    if isinstance(shapes, tuple) and not source.kwargs and len(args) < count:
+        shapes, count = shapes[: len(args)], len(args)  # the optional inputs are left out
+    if (
+        dynamic_shapes is None
+        and len(args) == count
+        and set(kwargs or ()) == set(source.kwargs or ())
+    ):
+        dynamic_shapes = shapes
     return Method(args, kwargs, dynamic_shapes)
 
 
