@@ -52,9 +52,12 @@ def test_information_needs_no_torch(arguments, expected, tmp_path):
         (["inspect", "--colour"], "--colour"),
         (["run", "absent.npy"], "absent.npy"),
         (["run", "--save", "out.csv"], ".npz"),
+        (["run", "x.json", "--save", "./x.json"], "a file that this command reads"),
+        (["bench", "--trace", "x.json"], "a file that is not a trace"),
     ],
 )
 def test_options_are_checked_before_the_slow_work(arguments, expected, tmp_path):
+    (tmp_path / "x.json").write_text("[1]")
     if "--cpu" in arguments:
         needs.runner_or_skip(TARGETS["ios-arm64"])
     result = run_without_torch(tmp_path, arguments[0], "hf:any/model", *arguments[1:])

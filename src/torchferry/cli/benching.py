@@ -174,6 +174,14 @@ def _check_here(names: Sequence[str]) -> None:
             raise UsageError(f"bench times this machine, and {name} is not on {host().name}")
 
 
+def _is_trace_or_empty(path: Path) -> bool:
+    start = b'{"traceEvents":'
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(start)) in (start, b"")
+
+
 def bench(
     each: Sequence[ModelOptions],
     paths: Sequence[Path],
@@ -190,6 +198,8 @@ def bench(
         check_folder("--trace", trace.parent)
         if trace.is_dir():
             raise UsageError(f"--trace {trace} is a folder")
+        if trace.exists() and not _is_trace_or_empty(trace):
+            raise UsageError(f"--trace {trace} would replace a file that is not a trace")
     files = [input_files.read(path) for path in paths]
     names = [options.backend for options in each]
     _check_here(names)

@@ -31,6 +31,9 @@ def run(
     if save:
         saving.check_save_path(save)
         check_folder("--save", save.parent)
+        for read in filter(None, (*paths, options.labels)):
+            if save.exists() and read.exists() and save.samefile(read):
+                raise UsageError(f"--save {save} would replace a file that this command reads")
     for path in paths:
         if options.model.startswith("hf:") and not (
             path.suffix[1:].isalnum() or os.path.exists(path)
