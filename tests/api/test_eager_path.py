@@ -127,6 +127,15 @@ def test_a_branch_on_sizes_that_tracing_misses(model, where):
         torchferry.compile(model, (torch.randn(2, 3),), dynamic_shapes=dims)
 
 
+def test_a_branch_on_two_sizes_of_one_and_a_third():
+    def model(x):
+        return x * (2 if x.shape[:2] == (1, 1) and x.shape[2] > 8 else 1)
+
+    dims = ([Dim(name, min=1, max=16) for name in "abc"],)
+    with pytest.raises(torchferry.MismatchError, match="at a = 1, b = 1, c = 16"):
+        torchferry.compile(model, (torch.randn(2, 3, 4),), dynamic_shapes=dims)
+
+
 def test_a_size_that_the_model_rejects_is_rejected():
     def model(x):
         assert x.shape[0] > 1
@@ -181,6 +190,13 @@ def test_the_padded_rows_of_a_transformer_encoder(mask_check):
     for rows in ([[0, 0, 0, 1, 1], [0, 0, 0, 0, 1]], [[0, 1, 0, 0, 1], [0, 0, 0, 0, 0]]):
         mask = torch.tensor(rows, dtype=torch.bool)
         assert_runs_like(lib, model, torch.randn(2, 5, 8), src_key_padding_mask=mask)
+
+
+def test_a_mask_of_floats_that_the_fast_path_misreads():
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
+    with pytest.raises(torchferry.MismatchError, match=r"set_fastpath_enabled\(False\)"):
+        torchferry.compile(layer, (torch.randn(2, 4, 8), torch.randn(4, 4).triu(1)))
+    assert torch.backends.mha.get_fastpath_enabled()
 
 
 def test_a_fault_that_the_examples_do_not_show(monkeypatch):

@@ -18,6 +18,7 @@ from torch import nn
 from torch.export import Dim
 
 import torchferry
+from torchferry.capture import samples
 
 CALLS = 0
 SEEN = []
@@ -306,6 +307,7 @@ class Caching(nn.Module):
         self.attention, self.has_run = self.linear(x).softmax(-1), True
         if self.table is None:
             self.table = torch.arange(3.0).cos()
+            self.register_forward_hook(lambda *_: None)
         fixed = torch.from_numpy(np.random.default_rng(0).random(3, np.float32))
         return self.attention * self.table + self.features["linear"] + fixed
 
@@ -343,6 +345,25 @@ def test_a_pyro_model_may_not_cache_its_data(centre):
     with pytest.raises(torchferry.UnsupportedError, match="a call changes centre"):
         torchferry.compile_pyro(model, (torch.randn(4),))
     assert model.centre is None
+
+
+def test_a_language_model_may_not_count_its_calls():
+    model, steps = samples.language_model(), []
+
+    def steer(_module, _inputs, hidden):
+        steps.append(0)
+        return hidden * (len(steps) < 999)
+
+    model.get_input_embeddings().register_forward_hook(steer)
+    with pytest.raises(torchferry.UnsupportedError, match="a call changes steps"):
+        torchferry.compile_llm(model, 16)
+
+
+def test_a_lazy_layer_is_left_as_it_was():
+    model = nn.LazyLinear(2)
+    with pytest.raises(torchferry.UsageError, match="call the model once"):
+        torchferry.compile(model, (torch.ones(3),))
+    assert model(torch.ones(3)).shape == (2,)
 
 
 def test_a_loss_may_not_count_its_calls():

@@ -30,7 +30,7 @@ from torchferry.errors import (
     UsageError,
     in_brief,
 )
-from torchferry.halves import as_array
+from torchferry.halves import as_array, as_tensor
 from torchferry.ir.graph import Graph
 from torchferry.ir.value import Array
 from torchferry.targets import host
@@ -39,6 +39,11 @@ Call = tuple[Captured, Sequence[torch.Tensor]]
 _RESEEDS = (
     "the model sets PyTorch's random generator, as torch.manual_seed does, and a library cannot; "
     "call session.seed(n) instead, or draw the numbers once and keep them in a buffer"
+)
+_FAST_PATH = (
+    "Under no_grad, PyTorch's attention takes a fast path that gives another answer than its "
+    "usual one, as for a mask of floats. The library gives the usual one; if you want that, call "
+    "torch.backends.mha.set_fastpath_enabled(False) before compiling."
 )
 _UNREPEATABLE = (
     "Eager's answer to the examples has changed: the model is random in a way that PyTorch does "
@@ -74,6 +79,15 @@ def _matches(sample: Sample, outputs: Sequence[Array]) -> bool:
     except MismatchError:
         return False
     return True
+
+
+@contextlib.contextmanager
+def _without_fast_path() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        attention = torch.backends.mha
+        stack.callback(attention.set_fastpath_enabled, attention.get_fastpath_enabled())
+        attention.set_fastpath_enabled(False)
+        yield
 
 
 class Oracle:
@@ -131,6 +145,8 @@ class Oracle:
     ) -> str:
         if not self._answers_as_at_first():
             return _UNREPEATABLE
+        if self._is_the_fast_path(samples, got):
+            return _FAST_PATH
         self._say("Looking for the first wrong operator")
         methods = {name: method.aten for name, method in self.methods.items()}
         try:
@@ -139,6 +155,14 @@ class Oracle:
             )
         except (Error, RuntimeError, IndexError) as error:  # the mismatch itself must be told
             return f"The search for the first wrong operator failed: {error}"
+
+    def _is_the_fast_path(self, samples: Sequence[Sample], got: Sequence[Array]) -> bool:
+        calls = [(self.methods[one.method], list(map(as_tensor, one.inputs))) for one in samples]
+        parts = (part for method, _ in calls for part in method.eager.modules())
+        if not any(isinstance(part, torch.nn.MultiheadAttention) for part in parts):
+            return False
+        answers = self._answers(calls, within=_without_fast_path)
+        return len(answers) == len(samples) and _matches(answers[-1], got)
 
     def _answers_as_at_first(self) -> bool:
         now = [list(sample.outputs.values()) for sample in self._answers(self._examples)]

@@ -1,5 +1,6 @@
 """Made-up calls of a method, with other values, sizes and layouts than its examples have."""
 
+import itertools
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ _FREE_FLOPS = 5 * 10**8
 """A call this cheap is made however small the examples are."""
 _MOST_GROWTH, _MOST_CALLS_WORTH = 3, 6
 """Otherwise, how many times the examples' work one call at other sizes may be, and all of them."""
+_MOST_GROUPS = 32
 Sizes = Mapping[str, int]
 
 
@@ -123,18 +125,25 @@ class _Sizes:
         ones = {name: 1 for choice in each for name, size in choice.items() if size == 1}
         return each + [ones] * (len(ones) > 1)
 
+    def _small_together(self) -> list[Sizes]:
+        """Any sizes at 1, fewest first; then one at 0."""
+        ones = [name for name, (least, _) in self._ranges.items() if least <= 1]
+        groups = (g for count in range(len(ones)) for g in itertools.combinations(ones, count + 1))
+        together = [dict.fromkeys(one, 1) for one in itertools.islice(groups, _MOST_GROUPS)]
+        return [*together, *(small for small in self.small() if 0 in small.values())]
+
     def _wished(self) -> Iterator[Sizes]:
         """The likeliest to show something come first."""
         ranges, generator = self._ranges, random.Random(0)
-        yield {name: min(size + 1, ranges[name][1]) for name, size in self.traced.items()}
-        yield (largest := {name: most for name, (_, most) in ranges.items()})
-        yield from ({**largest, **small} for small in self.small())
-        yield (smallest := {name: min(max(a, 2), b) for name, (a, b) in ranges.items()})
-        yield from ({**smallest, **small} for small in self.small())
-        yield {name: min(2 * size, ranges[name][1]) for name, size in self.traced.items()}
+        largest = {name: most for name, (_, most) in ranges.items()}
+        smallest = {name: min(max(least, 2), most) for name, (least, most) in ranges.items()}
+        yield {name: min(size + 1, largest[name]) for name, size in self.traced.items()}
+        smalls = [{}, *self._small_together()]
+        yield from ({**rest, **small} for small in smalls for rest in (largest, smallest))
+        yield {name: min(2 * size, largest[name]) for name, size in self.traced.items()}
         numbers = sorted(_numbers_in(self._method))
-        named = [{n: x} for x in numbers for n, (a, b) in ranges.items() if max(a, 2) <= x <= b]
-        yield from ({**one, **small} for small in [*reversed(self.small()), {}] for one in named)
+        named = [{n: x} for x in numbers for n in ranges if smallest[n] <= x <= largest[n]]
+        yield from ({**one, **small} for small in [*smalls[1:], {}] for one in named)
         for _ in range(2 * len(ranges)):
             yield {name: generator.randint(*bounds) for name, bounds in ranges.items()}
 

@@ -128,6 +128,8 @@ def _rehearsal(name: str, eager: Traceable, call: Method, footprint: Footprint) 
         inspect.signature(eager.forward).bind(*call.args, **call.kwargs or {})
     except TypeError as error:
         raise UsageError(f"the examples do not fit {name}: {error}") from None
+    if any(hasattr(part, "_initialize_hook") for part in eager.modules()):
+        raise UsageError("the model has a lazy layer; call the model once before compiling")
     leaves, spec = pytree.tree_flatten((call.args, call.kwargs or {}))
 
     def run(tensors: list[torch.Tensor]) -> Any:
@@ -161,22 +163,22 @@ def _traced(
         requests[id(example)] = request
         check_example(example, request)
 
-    def export(watch: Watch) -> ExportedProgram:
+    def export(watch: Watch) -> Captured:
         snapshot = Snapshot(eager, footprint=rehearsal.footprint)
         with explained(name), torch.no_grad(), snapshot, as_buffers(attributes):
             if dynamic_shapes:
                 private.for_each_shape_request(eager, args, kwargs, dynamic_shapes, note)
             eager.run = functools.partial(with_assignments_written, eager, watch)
             with private.sequences_defined_by(departures), mending():
-                return torch.export.export(
+                program = torch.export.export(
                     eager, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False
                 )
+        with explained(name):
+            simplified = decomposed(program, departures)
+        return label(name, simplified, eager, (args, kwargs), requests, [])
 
     state = [*hidden_state.registered(eager), *(getattr(*one) for one in attributes)]
-    program = traced_as_in_eager(rehearsal, export, state)
-    with explained(name):
-        simplified = decomposed(program, departures)
-    traced = label(name, simplified, eager, (args, kwargs), requests, [])
+    traced = traced_as_in_eager(rehearsal, export, state)
     return without_rejected_sizes(replace(traced, footprint=rehearsal.footprint))
 
 

@@ -73,11 +73,12 @@ class Table:
         if now.keys() != self.old.keys() and not is_keyed:
             yield Change(self._path, self._container, self._container, self._refill)
             return
-        for key in self.old | now:
+        for number, key in enumerate(self.old | now):
             old, new = self.old.get(key, ABSENT), now.get(key, ABSENT)
             if not _is_same(old, new):
                 undo = self._refill if new is ABSENT else functools.partial(self._put, key, old)
-                yield Change(joined(self._path, key), old, new, undo)
+                name = number if "_hooks" in self._path else key  # a hook's key is never reused
+                yield Change(joined(self._path, name), old, new, undo)
 
     def _put(self, key: Any, old: Any) -> None:
         container: Any = self._container

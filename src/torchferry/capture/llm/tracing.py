@@ -1,20 +1,27 @@
 """Traces a causal language model as `forward(ids, start) -> logits`."""
 
+import functools
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import fx
+from torch.export import ExportedProgram
 
 from torchferry.capture import private
+from torchferry.capture.assignments import with_assignments_written
 from torchferry.capture.decomposing import Departures, decomposed
+from torchferry.capture.eager_path import Watch, traced_as_in_eager
 from torchferry.capture.export import explained
+from torchferry.capture.hidden_state import refuse_hidden_state
 from torchferry.capture.labelling import Captured, label
 from torchferry.capture.llm.modules import Decoder, Reference
 from torchferry.capture.mending import mending
 from torchferry.capture.private import pytree
+from torchferry.capture.rehearsal import Rehearsal
+from torchferry.capture.snapshot import Snapshot
 from torchferry.capture.traceable import Traceable
-from torchferry.errors import UnsupportedError
+from torchferry.errors import Error, UnsupportedError, UsageError, in_brief
 
 _READ_MATRICES_AS_THEY_ARE = ("aten.linear.default", "aten.addmm.default", "aten.embedding.default")
 
@@ -27,18 +34,36 @@ def _weight(node: fx.Node, traced: torch.Tensor, decoder: Decoder) -> torch.Tens
     return original if stays_half else original.float()
 
 
+def _rehearsed(reference: Reference, ids: torch.Tensor) -> Rehearsal:
+    try:
+        rehearsal = Rehearsal(reference, lambda own: reference.logits(own[0], 1), [ids], {})
+    except Error:
+        raise
+    except Exception as error:
+        raise UsageError(f"the model fails in transformers: {in_brief(error)}") from error
+    refuse_hidden_state([rehearsal], [])
+    return rehearsal
+
+
 def capture_decoder(model: Any, context: int, chunk: int, departures: Departures) -> Captured:
     """The result's `eager` is a `Reference`."""
     decoder, name = Decoder(model, context), type(model).__name__
     traceable = Traceable(decoder)
     args = (torch.zeros(2, dtype=torch.int64), torch.zeros((), dtype=torch.int64))
     lengths = {0: torch.export.Dim("n", min=1, max=chunk)}
-    with explained(name), torch.no_grad():
-        with private.sequences_defined_by(departures), mending():
-            program = torch.export.export(
-                traceable, args, dynamic_shapes=(lengths, None), strict=False
-            )
-        program = decomposed(program, departures)
+    reference = Reference(model)
+    rehearsal = _rehearsed(reference, args[0])
+
+    def export(watch: Watch) -> ExportedProgram:
+        with explained(name), torch.no_grad(), Snapshot(traceable, (), rehearsal.footprint):
+            traceable.run = functools.partial(with_assignments_written, traceable, watch)
+            with private.sequences_defined_by(departures), mending():
+                program = torch.export.export(
+                    traceable, args, dynamic_shapes=(lengths, None), strict=False
+                )
+            return decomposed(program, departures)
+
+    program = traced_as_in_eager(rehearsal, export)
     traced = label("forward", program, traceable, (args, {}), {id(args[0]): lengths}, [])
     if traced.aten.updates:
         raise UnsupportedError(
@@ -52,4 +77,4 @@ def capture_decoder(model: Any, context: int, chunk: int, departures: Departures
     aten = replace(traced.aten, stored=stored, widens_halves=bool(decoder.originals))
     # The dictionary was only to name the output.
     structure = replace(traced.structure, result_spec=pytree.tree_structure(0))
-    return replace(traced, aten=aten, structure=structure, eager=Reference(model))
+    return replace(traced, aten=aten, structure=structure, eager=reference)
