@@ -4,9 +4,9 @@ import needs
 import pytest
 import torch
 from backends.layers import compiled, inputs, spoilt, steps_on_backend
+from needs import runner_or_skip, tool
 from oracle import assert_matches
-from packages.source_support import run, tool
-from platforms.support import runner_or_skip
+from packages.source_support import run
 from torch import nn
 
 import torchferry

@@ -7,7 +7,8 @@ import needs
 import pytest
 import torch
 import ziglang
-from packages.source_support import STRICT, Call, run, run_calls, tool
+from needs import tool
+from packages.source_support import STRICT, Call, run, run_calls
 from packages.xcframework_support import link_app, llvm
 from torch import nn
 

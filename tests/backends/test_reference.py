@@ -6,8 +6,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from llm_models import greedy, tiny
+from needs import tool
 from oracle import assert_matches, assert_runs_like
-from packages.source_support import tool
 from torch import nn
 
 import torchferry

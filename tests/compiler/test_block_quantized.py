@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from packages.source_support import STRICT, run, tool
+from needs import tool
+from packages.source_support import STRICT, run
 from torch import nn
 from torch.export import Dim
 

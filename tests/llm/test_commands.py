@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 from llm_models import tiny
-from platforms.support import runner_or_skip
+from needs import runner_or_skip
 from tokenizer_kinds import byte_level, wrapped
 from wheels.support import interpreter, run_script, unpack
 

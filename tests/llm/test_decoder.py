@@ -8,8 +8,9 @@ import pytest
 import torch
 import transformers
 from llm_models import VOCABULARY, greedy, tiny
+from needs import tool
 from oracle import assert_matches
-from packages.source_support import STRICT, Call, run, run_calls, tool
+from packages.source_support import STRICT, Call, run, run_calls
 
 import torchferry
 from torchferry import InputError, MismatchError, UnsupportedError, UsageError

@@ -10,7 +10,8 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from packages.source_support import STRICT, run, tool
+from needs import tool
+from packages.source_support import STRICT, run
 from scripted_llm import compile_scripted
 from tokenizer_kinds import FRAGMENTS, byte_level, with_fallback, wrapped
 

@@ -4,7 +4,8 @@ import shlex
 
 import pytest
 import torch
-from packages.source_support import Call, run_calls, tool
+from needs import tool
+from packages.source_support import Call, run_calls
 from torch import nn
 
 import torchferry

@@ -7,7 +7,8 @@ import needs
 import numpy as np
 import pytest
 import torch
-from packages.source_support import Call, attempt, cmake_build, run, run_c, run_calls, tool
+from needs import tool
+from packages.source_support import Call, attempt, cmake_build, run, run_c, run_calls
 from torch.utils._pytree import tree_leaves
 from wheels.support import AWKWARD_TEXT, LABELS, Toolbox, assert_matches, perceptron
 

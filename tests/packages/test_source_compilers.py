@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
+from needs import tool
 from oracle import assert_matches
-from packages.source_support import Call, run_calls, tool
+from packages.source_support import Call, run_calls
 from torch import nn, special
 from torch.export import Dim
 from torch.utils import _pytree as pytree

@@ -15,7 +15,8 @@ import pytest
 import torch
 import yaml
 from cibuildwheel.options import CommandLineArguments, Options
-from packages.source_support import run, tool
+from needs import tool
+from packages.source_support import run
 from wheels.support import AWKWARD_TEXT, LABELS, assert_matches, perceptron, pip_install
 
 import torchferry

@@ -8,6 +8,7 @@ import struct
 import numpy as np
 import pytest
 import torch
+from needs import runner_or_skip
 from oracle import assert_matches
 from packages.xcframework_support import (
     PROGRAMS,
@@ -18,7 +19,7 @@ from packages.xcframework_support import (
     run_program,
     thin_binary,
 )
-from platforms.support import AWKWARD_NAME, runner_or_skip
+from platforms.support import AWKWARD_NAME
 from wheels.support import AWKWARD_TEXT, LABELS, perceptron
 
 import torchferry

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import needs
 import numpy as np
-from platforms.support import IDLE_SESSION, runner_or_skip
+from needs import runner_or_skip
+from platforms.support import IDLE_SESSION
 
 from torchferry.emulate import Call
 from torchferry.runtime import c_sources

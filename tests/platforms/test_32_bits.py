@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from platforms.support import runner_or_skip
+from needs import runner_or_skip
 
 import torchferry
 from torchferry.emulate import Call

@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from platforms.support import AWKWARD_NAME, runner_or_skip
+from needs import runner_or_skip
+from platforms.support import AWKWARD_NAME
 from torch import nn
 from torch.nn import functional
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from platforms.support import AWKWARD_NAME, PROBE_WEIGHTS, build_probe, runner_or_skip
+from needs import runner_or_skip
+from platforms.support import AWKWARD_NAME, PROBE_WEIGHTS, build_probe
 
 from torchferry.emulate import Call
 from torchferry.errors import BuildError, UsageError

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from platforms.support import ONE_PER_FORMAT, build_probe, runner_or_skip
+from needs import runner_or_skip
+from platforms.support import ONE_PER_FORMAT, build_probe
 
 from torchferry.emulate import Call, qemu, runner, runners
 from torchferry.emulate.driver import build_driver

@@ -1,7 +1,7 @@
 """The vision routines on Arm, and in the other platforms' libraries."""
 
 import torch
-from platforms.support import runner_or_skip
+from needs import runner_or_skip
 
 import torchferry
 from torchferry import targets, vision

@@ -6,7 +6,7 @@ import sys
 import needs
 import pytest
 import torch
-from platforms.support import runner_or_skip
+from needs import runner_or_skip
 from wheels.support import (
     LABELS,
     Toolbox,

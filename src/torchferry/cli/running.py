@@ -31,7 +31,7 @@ def run(
     if save:
         saving.check_save_path(save)
         check_folder("--save", save.parent)
-        for read in filter(None, (*paths, options.labels)):
+        for read in filter(None, (*paths, *options.samples, options.labels)):
             if save.exists() and read.exists() and save.samefile(read):
                 raise UsageError(f"--save {save} would replace a file that this command reads")
     for path in paths:
