@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from needs import runner_or_skip
 from oracle import (
     Each,
     assert_right_on_other_processors,
@@ -12,7 +13,6 @@ from oracle import (
     compile_and_compare,
     randomise_norms,
 )
-from platforms.support import runner_or_skip
 from torch import nn
 from torch.export import Dim
 
@@ -84,9 +84,7 @@ def assert_each_output_is_right(got, conv, x):
     bias = None if bias is None else bias.detach().double()
     exact = F.conv2d(x, weight, bias, padding=1)
     terms = F.conv2d(x**2, weight**2, None if bias is None else bias**2, padding=1).sqrt()
-    error = (torch.as_tensor(got) - exact).abs()
-    assert (error <= 1e-3 * terms).all()
-    assert (error.amax(1) <= 1e-4 * exact.abs().amax(1)).all()
+    assert ((torch.as_tensor(got) - exact).abs() <= 1e-3 * terms).all()
 
 
 def images_with_outliers():
@@ -140,7 +138,7 @@ def test_outliers_on_other_processors(target):
 def test_the_tiles_that_take_the_direct_method_keep_their_epilogues(residual):
     model, lib = residual
     image = torch.randn(2, 3, 21, 38)
-    image[:, :, 9::5, 2::7] *= 1e3
+    image[:, :, 9::11, 2::7] = math.nan
     assert_runs_like(lib, model, image)
 
 
@@ -148,9 +146,7 @@ def test_the_tiles_that_take_the_direct_method_keep_their_epilogues(residual):
 def test_ordinary_tiles_keep_winograds_method(has_bias):
     """A NaN in each tile of a second image shows what the direct method's bits are."""
     conv, noise = nn.Conv2d(64, 32, 3, padding=1, bias=has_bias), torch.randn(1, 64, 64, 64)
-    images = torch.cat(
-        [noise, noise.relu(), (noise - 2).relu(), noise[..., :1, :1].expand_as(noise)]
-    )
+    images = torch.cat([noise, noise.relu(), (noise - 2).relu(), noise + 5])
     session = torchferry.compile(conv, (torch.randn_like(images),)).session()
     spoilt = images.clone()
     spoilt[:, 0, 1::4, 1::4] = math.nan

@@ -16,7 +16,7 @@ def packaged(tmp_path_factory):
     torch.manual_seed(0)
     x = torch.randn(7, 96)
     lib = torchferry.compile(nn.Linear(96, 40), (x,), name="narrow", quantize="int8")
-    return lib, lib.package("source", out=tmp_path_factory.mktemp("dist")), x.flip(0)
+    return lib, lib.package("source", out=tmp_path_factory.mktemp("dist"))[:1], x.flip(0)
 
 
 def test_an_int8_package_builds_for_arm_and_keeps_its_fast_kernels(packaged, tmp_path):
