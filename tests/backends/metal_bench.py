@@ -38,6 +38,8 @@ _BODIES = {
 SOURCE = (
     "constant float table[3] = {5, 6, 7};\n"
     + "".join(f"kernel void {name}({_BUFFERS}) {{\n{body}\n}}\n" for name, body in _BODIES.items())
+    + "kernel void in_place(device float *x [[buffer(0)]], uint i [[thread_position_in_grid]])"
+    + "{ x[i] *= 2; }\n"
     + "kernel void fixed(constant float *x [[buffer(0)]], device float *y [[buffer(1)]]) {}\n"
 )
 SIMD_SOURCE = f"""

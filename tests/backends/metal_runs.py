@@ -59,7 +59,9 @@ def assert_fell_back(result, reason):
 
 def with_each_shader_wrong(lib, calls=()):
     (source,) = run(lib, []).metal.sources
-    results = [run(lib, calls, corrupts=wrong) for wrong in range(source.count("kernel void "))]
+    results = [
+        run(lib, calls, corrupts=wrong) for wrong in range(source.count("kernel void kernel"))
+    ]
     assert len(results) > 5
     for result in results:
         assert result.backend == "cpu"

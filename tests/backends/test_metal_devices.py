@@ -77,6 +77,13 @@ def test_embedded_weights_are_copied_if_the_gpu_fails_on_their_pages(checked):
     assert_fell_back(checked(WRAPPING, fails_command_buffer=(1, 2)), "did not complete")
 
 
+@pytest.mark.parametrize("fault", ["empty", "blank", "stale"])
+def test_memory_is_copied_if_the_gpu_does_not_share_it(checked, fault):
+    sound, faulty = checked(WRAPPING), checked(WRAPPING, no_copy_fault=fault)
+    assert_on_metal(faulty)
+    assert faulty.metal.bytes_allocated - sound.metal.bytes_allocated > WEIGHT_BYTES
+
+
 def test_nothing_is_wrapped_in_the_ios_simulator(checked):
     result = checked(COPYING)
     assert_on_metal(result)

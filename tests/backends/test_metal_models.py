@@ -1,12 +1,14 @@
 """Whole models on Metal, against eager."""
 
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
 from backends.metal_runs import (
     BOTH,
     QUIET_ABOUT_THIS_MACHINE,
+    WRAPPING,
     assert_fell_back,
     assert_like_eager,
     assert_on_metal,
@@ -184,6 +186,19 @@ def test_a_reset_reaches_the_gpu(stateful, target):
     result = run(lib, [*history(), *calls], target)
     assert_on_metal(result)
     del result.outputs[: -len(calls)]
+    assert_like_eager(result, copy.deepcopy(model), calls)
+
+
+@pytest.mark.parametrize("fault", ["empty", "blank", "stale"])
+def test_state_that_the_gpu_does_not_share_is_copied(stateful, fault):
+    model, lib = stateful
+    calls = history()
+    calls[0], calls[2] = (
+        replace(calls[0], switches_to="cpu"),
+        replace(calls[2], switches_to="metal"),
+    )
+    result = run(lib, calls, WRAPPING, no_copy_fault=fault)
+    assert_on_metal(result)
     assert_like_eager(result, copy.deepcopy(model), calls)
 
 

@@ -64,7 +64,7 @@ def test_halves_round_as_numpy_does(either_player):
     values = (rng.normal(size=1024) * 2.0 ** rng.integers(-27, 18, 1024)).astype(np.float32)
     values[:8] = [np.inf, np.nan, 65519, 65520, 2049, 2051, 2**-25, 2**-14 - 2**-26]
     out = bench.buffer(values)
-    bench.run(bench.kernel("rounded"), out, out, groups=(16, 1, 1))
+    bench.run(bench.kernel("rounded"), values, out, groups=(16, 1, 1))
     bench.show(out, 1024)
     with np.errstate(over="ignore"):
         np.testing.assert_array_equal(bench.play(either_player)[0], values.astype(np.float16))
@@ -87,7 +87,7 @@ def test_a_command_buffer_fails_halfway(player):
     for _ in range(3):
         bench.begin()
         for _ in range(3):
-            bench.dispatch(bench.kernel(), bench.x, bench.x, **TWO_GROUPS)
+            bench.dispatch(bench.kernel("in_place"), bench.x, **TWO_GROUPS)
         bench.commit()
         bench.wait()
         bench.show_number(bench.send(bench.commands, "status"))
@@ -114,10 +114,27 @@ def test_memory_is_wrapped_without_a_copy(either_player):
     memory = bench.do(Action.MAP, PAGE, READ_WRITE)
     wrapped = bench.wrap(memory, PAGE)
     bench.do(Action.COPY, memory, X, X.nbytes)
-    bench.run(bench.kernel(), wrapped, wrapped, **TWO_GROUPS)
+    bench.run(bench.kernel("in_place"), wrapped, **TWO_GROUPS)
     bench.show(wrapped, 128)
     assert bench.play(either_player)[0].tolist() == (2 * X).tolist()
     assert bench.usage.bytes_wrapped == PAGE
+
+
+@pytest.mark.parametrize(
+    ("fault", "length", "seen"),
+    [(None, PAGE, 3), ("empty", 0, 0), ("blank", PAGE, 0), ("stale", PAGE, 1)],
+)
+def test_a_no_copy_buffer_may_not_be_its_memory(player, fault, length, seen):
+    bench = Bench()
+    memory = bench.do(Action.MAP, PAGE, READ_WRITE)
+    bench.do(Action.COPY, memory, X, X.nbytes)
+    wrapped = bench.wrap(memory, PAGE)
+    bench.do(Action.COPY, memory, 3 * X, X.nbytes)
+    bench.run(bench.kernel(), wrapped, bench.y, **TWO_GROUPS)
+    bench.show_number(bench.send(wrapped, "length"))
+    bench.show(bench.y, 128)
+    told, doubled = bench.play(player, Device(no_copy_fault=fault))
+    assert (told[0], doubled.tolist()) == (length, (2 * seen * X).tolist())
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from backends.metal_bench import SIMD_SOURCE, SOURCE, Bench, X
-from backends.metal_scripts import PAGE, READ, Action, Script, build_player
+from backends.metal_scripts import PAGE, READ, READ_WRITE, Action, Script, build_player
 
 from torchferry.emulate.metal import Device, ViolationError
 from torchferry.errors import BuildError, UsageError
@@ -83,6 +83,11 @@ def _unmaps_wrapped_memory(bench):
     bench.run(bench.kernel(), wrapped, bench.y)
 
 
+def _wraps_a_page_twice(bench):
+    memory = bench.do(Action.MAP, PAGE, READ_WRITE)
+    bench.run(bench.kernel(), bench.wrap(memory, PAGE), (bench.wrap(memory, PAGE), 252))
+
+
 def _keeps_an_autoreleased_object(bench):
     pool = bench.do(Action.PUSH)
     commands = bench.send(bench.queue, "commandBuffer")
@@ -100,6 +105,9 @@ _MISUSES = {
     "address .*40 and .* whole pages": lambda b: b.wrap(b.do(Action.MAP, PAGE, READ) + 64, 4096),
     "not mapped": _unmaps_wrapped_memory,
     r"buffer\(1\), which is read-only memory": _writes_read_only_memory,
+    r"buffer\(0\) and buffer\(1\) are aliases": lambda b: b.run(b.kernel(), b.x, b.x),
+    "look_up: .* are aliases": lambda b: b.run(b.kernel("look_up"), b.x, b.x),
+    "aliases of the same memory": _wraps_a_page_twice,
     "offset 512 is outside": lambda b: b.run(b.kernel(), (b.x, 512), b.y),
     "2, is not a multiple of 4": lambda b: b.run(b.kernel(), (b.x, 2), b.y),
     "4, is not a multiple of 256": lambda b: b.run(b.kernel("fixed"), (b.x, 4), b.y),

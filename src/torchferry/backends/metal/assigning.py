@@ -1,7 +1,7 @@
 """Gives each step to the GPU, with its shaders, or to the CPU, with a reason."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torchferry.backends.metal.shaders import Shader, shaders_for
 from torchferry.codegen.steps import Step
@@ -30,7 +30,7 @@ def caches_of(node: Node | None) -> tuple[Value, ...]:
 def _obstacle(shaders: Sequence[Shader], limit: int | None) -> str:
     if not shaders:
         return "it has nothing to compute"
-    sizes = (aligned(value.most_bytes) for shader in shaders for value in shader.operands)
+    sizes = (aligned(value.most_bytes) for shader in shaders for value in shader.pointers)
     return "a tensor is over max_buffer_bytes" if limit and max(sizes, default=0) > limit else ""
 
 
@@ -40,7 +40,11 @@ def _task(step: Step, method: MethodPlan, limit: int | None) -> Task:
     shaders = shaders_for(step.node, method.graph.symbols)
     if isinstance(shaders, str):
         return Task(step, declined=shaders)
-    launched = tuple(one for one in shaders if all(count.most > 0 for count in one.groups))
+    launched = tuple(
+        replace(one, places=method.places)
+        for one in shaders
+        if all(count.most > 0 for count in one.groups)
+    )
     obstacle = _obstacle(launched, limit)
     return Task(step, declined=obstacle) if obstacle else Task(step, launched)
 

@@ -16,6 +16,9 @@ from torchferry.kernels.microkernels import indented
 from torchferry.passes.memory import aligned
 from torchferry.passes.plan import ARENA, MethodPlan, Plan
 
+PIECE_DISPATCHES = 64
+PIECE_TERMS = 1 << 32
+"""The most in one command buffer, since the system ends any that runs for long."""
 _NEVER = "TF_METAL_NEVER"
 _UNIT = """\
 #include "metal_tables.h"
@@ -38,9 +41,9 @@ class _Span:
 
 
 def _spans(method: MethodPlan, tasks: Sequence[Task]) -> dict[Value, _Span]:
-    """An empty value may lie past its buffer's end, so it is bound at the arena's start."""
+    """An empty value may lie past its buffer's end, so it gets a span of no bytes."""
     caches = {cache for task in tasks for cache in caches_of(task.step.node)}
-    bound = {value for task in tasks for shader in task.shaders for value in shader.operands}
+    bound = {value for task in tasks for shader in task.shaders for value in shader.pointers}
     places = {value: method.places[value] for value in bound if value.most_bytes}
     return dict.fromkeys(bound, _Span(ARENA, 0, 0)) | {
         value: _Span(place.buffer, place.offset, aligned(value.most_bytes), value in caches)
@@ -90,9 +93,9 @@ class _Tables:
         function = self.functions.setdefault(shader.text, len(self.functions))
         self.threads[function] = max(self.threads.get(function, 0), math.prod(shader.threads))
         writer = Writer(method.graph.symbols)
-        for axis, count in enumerate(shader.groups):
-            writer.line(f"groups[{axis}] = {writer.index(count)};")
-        opening = "static void NAME(TF_UNUSED const int64_t *sizes, int64_t *groups) {"
+        for axis, count in enumerate((*shader.groups, shader.terms)):
+            writer.line(f"counts[{axis}] = {writer.index(count)};")
+        opening = "static void NAME(TF_UNUSED const int64_t *sizes, int64_t *counts) {"
         return _row(
             function,
             len(bindings),
@@ -112,8 +115,12 @@ def _step_rows(tables: _Tables, method: MethodPlan, tasks: Sequence[Task]) -> It
         for shader in task.shaders:
             needs = {value: last_readers.get(value, _NEVER) for value in shader.written}
             bindings = [
-                _row(tables.spans[spans[value]], writers.get(value, -1), needs.get(value, -1))
-                for value in shader.operands
+                _row(
+                    tables.spans[spans[values[0]]],
+                    min(writers.get(value, -1) for value in values),
+                    needs.get(values[0], -1),
+                )
+                for values in shader.bindings
             ]
             dispatches.append(tables.dispatch(method, shader, bindings))
         waits_for = (
@@ -156,13 +163,16 @@ def tables_unit(plan: Plan, tasks: Sequence[Sequence[Task]], trials: Sequence[Tr
     methods = list(zip(plan.methods, tasks, strict=True))
     tables = _Tables(span for method in methods for span in _spans(*method).values())
     steps = [tables.array("const tf_metal_step", _step_rows(tables, *one)) for one in methods]
-    functions = (_row(f'"kernel{number}"', most) for number, most in tables.threads.items())
+    functions = [_row(f'"kernel{number}"', most) for number, most in tables.threads.items()]
+    functions.append(_row('"copy_word"', 1))
     spans = (_row(span.buffer, span.is_cache, span.offset, span.bytes) for span in tables.spans)
     fields = {
         "source": "source",
         "source_bytes": "sizeof source - 1",
         "buffer_limit": plan.buffer_limit or 0,
-        "function_count": len(tables.functions),
+        "piece_dispatches": PIECE_DISPATCHES,
+        "piece_terms": PIECE_TERMS,
+        "function_count": len(functions),
         "span_count": len(tables.spans),
         "trial_count": len(trials),
         "functions": tables.array("const tf_metal_function", functions),

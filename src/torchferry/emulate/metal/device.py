@@ -2,11 +2,13 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Literal
 
 from torchferry.errors import BuildError
 
 FIRST_FAMILY_WITH_SIMD_GROUPS = 7
 INTEL_MAC_FAMILY = 0
+NoCopyFault = Literal["empty", "blank", "stale"]
 
 
 class ViolationError(BuildError):
@@ -26,6 +28,8 @@ class Device:
     has_default_device: bool = True
     """If not, only MTLCopyAllDevices finds it, as in a Mac's process without CoreGraphics."""
     allows_no_copy: bool = True
+    no_copy_fault: NoCopyFault | None = None
+    """How a no-copy buffer fails to be the memory that it wraps, as on some virtual Macs."""
     fails_command_buffer: int | Collection[int] = ()
     """Numbers, from 1 in the order of commits, of those that fail halfway through their work."""
     corrupts: int | str | None = None
@@ -42,6 +46,8 @@ class Device:
 class Usage:
     command_buffers: int
     dispatches: int
+    most_dispatches: int
+    """In one command buffer."""
     largest_buffer: int
     bytes_allocated: int
     """Of the buffers with memory of their own, which the library has to copy into."""

@@ -3,10 +3,11 @@
 import ctypes
 from collections.abc import Callable
 from pathlib import Path
+from typing import get_args
 
 from torchferry.emulate.driver import supply_imports
 from torchferry.emulate.metal.build import build_device, build_shaders
-from torchferry.emulate.metal.device import Device, Usage, ViolationError
+from torchferry.emulate.metal.device import Device, NoCopyFault, Usage, ViolationError
 from torchferry.errors import BuildError, UsageError
 from torchferry.targets import Target
 
@@ -16,7 +17,11 @@ _SETTINGS = (
     *("max_buffer_length", "family", "ios", "max_threads", "simd_width"),
     *("is_present", "has_default_device", "allows_no_copy"),
 )
-_COUNTS = ("command_buffers", "dispatches", "largest_buffer", "bytes_allocated", "bytes_wrapped")
+_COUNTS = (
+    *("command_buffers", "dispatches", "most_dispatches"),
+    *("largest_buffer", "bytes_allocated", "bytes_wrapped"),
+)
+_NO_COPY_FAULTS = (None, *get_args(NoCopyFault))
 _Word = ctypes.c_uint64
 
 
@@ -24,7 +29,7 @@ class _Record(ctypes.Structure):
     """As in c/record.h."""
 
     _fields_ = (
-        *((name, _Word) for name in (*_SETTINGS, "page_bytes")),
+        *((name, _Word) for name in (*_SETTINGS, "no_copy_fault", "page_bytes")),
         ("failing_command_buffers", _Word * _MOST_FAILURES),
         *((name, ctypes.c_char * _TEXT_ROOM) for name in ("corrupts", "refuses")),
         *((name, _Word) for name in (*_COUNTS, "open_pools")),
@@ -87,8 +92,11 @@ def _record_of(device: Device, target: Target) -> _Record:
         raise UsageError(f"the simulated device can fail {_MOST_FAILURES} command buffers at most")
     if not (0 < device.max_threads <= _MOST_THREADS and device.simd_width > 0):
         raise UsageError(f"max_threads must be from 1 to {_MOST_THREADS}, and simd_width positive")
+    if device.no_copy_fault not in _NO_COPY_FAULTS:
+        raise UsageError(f"no_copy_fault must be one of {_NO_COPY_FAULTS}")
     return _Record(
         **{name: getattr(device, name) for name in _SETTINGS},
+        no_copy_fault=_NO_COPY_FAULTS.index(device.no_copy_fault),
         page_bytes=target.page_size,
         failing_command_buffers=tuple(failures),
         corrupts=(f"kernel{corrupts}" if isinstance(corrupts, int) else corrupts or "").encode(),

@@ -1,4 +1,5 @@
-/* The Metal back end: each run of steps that have shaders is one command buffer. */
+/* The Metal back end: each run of steps that have shaders is committed in pieces, and waited for.
+ */
 #include "metal_self_test.h"
 
 #ifdef __APPLE__
@@ -68,7 +69,7 @@ static int32_t prepare(tf_metal *metal, tf_error *error) {
 
 static int32_t open_metal(tf_session *session, TF_UNUSED const char *library, tf_error *error) {
     const tf_metal_program *program = &tf_the_metal_program;
-    if (!program->function_count)
+    if (!program->trial_count)
         return tf_fail(error, TF_NO_BACKEND, "no step of this model has a shader");
     if (is_forked()) return refuse_fork(error);
     tf_metal *metal = session->backend_state = tf_os_allocate(state_bytes());
@@ -97,7 +98,7 @@ static const tf_metal_step *steps_of(const tf_offer *offer) {
     return tf_the_metal_program.steps[offer->method - tf_the_program.methods];
 }
 
-/* A check that reads nothing from this command buffer need not wait for it. One that fails is
+/* A check that reads nothing from this run of steps need not wait for it. One that fails is
  * left for the session to run again and report, so no shader after it ever runs. */
 static int passes_ahead(const tf_offer *offer, int32_t index) {
     if (steps_of(offer)[index].waits_for >= offer->first) return 0;
@@ -107,14 +108,21 @@ static int passes_ahead(const tf_offer *offer, int32_t index) {
     return !offer->session->variant->kernels[step->kernel](&launch);
 }
 
-static void encode(const tf_metal *metal, const tf_offer *offer, const tf_metal_commands *commands,
-                   const tf_metal_dispatch *dispatch) {
-    for (int32_t at = 0; at < dispatch->binding_count; at++) {
-        const tf_metal_binding *binding = &dispatch->bindings[at];
-        if (binding->writer < offer->first) tf_metal_upload(metal, offer, binding->span);
-        tf_metal_bind_span(metal, commands, at, binding->span);
-    }
+static void send_operands(const tf_metal *metal, const tf_offer *offer,
+                          const tf_metal_dispatch *dispatch) {
+    for (int32_t at = 0; at < dispatch->binding_count; at++)
+        if (dispatch->bindings[at].writer < offer->first)
+            tf_metal_upload(metal, offer, dispatch->bindings[at].span);
+}
+
+static int32_t encode(const tf_metal *metal, tf_metal_commands *commands,
+                      const tf_metal_dispatch *dispatch, tf_error *error) {
+    const int32_t status = tf_metal_make_room(&metal->gpu, commands, dispatch, error);
+    if (status) return status;
+    for (int32_t at = 0; at < dispatch->binding_count; at++)
+        tf_metal_bind_span(metal, commands, at, dispatch->bindings[at].span);
     tf_metal_launch(&metal->gpu, commands, dispatch);
+    return TF_OK;
 }
 
 static void fetch_results(const tf_metal *metal, const tf_offer *offer, int32_t end,
@@ -130,10 +138,14 @@ static int32_t execute(tf_metal *metal, const tf_offer *offer, int32_t end, tf_e
     int32_t status = tf_metal_open_windows(metal, error);
     if (!status) status = tf_metal_begin(&metal->gpu, offer->launch->sizes, &commands, error);
     if (status) return status;
+    /* All of them now, since the GPU starts on the first piece while the rest are encoded. */
     for (const tf_metal_step *step = first; step < after; step++)
         for (int32_t at = 0; at < step->dispatch_count; at++)
-            encode(metal, offer, &commands, &step->dispatches[at]);
-    status = tf_metal_finish(&commands, error);
+            send_operands(metal, offer, &step->dispatches[at]);
+    for (const tf_metal_step *step = first; !status && step < after; step++)
+        for (int32_t at = 0; !status && at < step->dispatch_count; at++)
+            status = encode(metal, &commands, &step->dispatches[at], error);
+    if (!status) status = tf_metal_finish(&commands, error);
     for (const tf_metal_step *step = first; !status && step < after; step++)
         for (int32_t at = 0; at < step->dispatch_count; at++)
             fetch_results(metal, offer, end, &step->dispatches[at]);

@@ -149,8 +149,12 @@ int tf_metal_wrap(const tf_metal_device *gpu, char *pages, uint64_t bytes,
     buffer->object = TF_SEND(tf_object, (void *, ns_uinteger, ns_uinteger, tf_object), gpu->device,
                              "newBufferWithBytesNoCopy:length:options:deallocator:", pages, bytes,
                              MTL_RESOURCE_STORAGE_MODE_SHARED, NULL);
-    buffer->contents = buffer->object ? pages : NULL;
-    return buffer->object != NULL;
+    buffer->contents = TF_ASK(char *, buffer->object, "contents");
+    /* Virtual Macs have given buffers of no length. */
+    if (buffer->contents == pages && TF_ASK(ns_uinteger, buffer->object, "length") == bytes)
+        return 1;
+    tf_metal_release(buffer);
+    return 0;
 }
 
 void tf_metal_release(tf_metal_buffer *buffer) {
@@ -160,7 +164,7 @@ void tf_metal_release(tf_metal_buffer *buffer) {
 
 int32_t tf_metal_begin(const tf_metal_device *gpu, const int64_t *sizes,
                        tf_metal_commands *commands, tf_error *error) {
-    commands->sizes = sizes;
+    *commands = (tf_metal_commands){.sizes = sizes};
     commands->buffer = TF_ASK(tf_object, gpu->queue, "commandBuffer");
     /* This encoder is serial: each dispatch sees what those before it wrote. */
     commands->encoder = TF_ASK(tf_object, commands->buffer, "computeCommandEncoder");
@@ -179,8 +183,8 @@ void tf_metal_bind(const tf_metal_commands *commands, int32_t operand,
 
 void tf_metal_launch(const tf_metal_device *gpu, const tf_metal_commands *commands,
                      const tf_metal_dispatch *dispatch) {
-    int64_t counts[3];
-    dispatch->count_groups(commands->sizes, counts);
+    int64_t counts[4];
+    dispatch->count(commands->sizes, counts);
     if (counts[0] <= 0 || counts[1] <= 0 || counts[2] <= 0) return;
     const mtl_size groups = {(ns_uinteger)counts[0], (ns_uinteger)counts[1],
                              (ns_uinteger)counts[2]};
@@ -191,14 +195,49 @@ void tf_metal_launch(const tf_metal_device *gpu, const tf_metal_commands *comman
             "dispatchThreadgroups:threadsPerThreadgroup:", groups, threads);
 }
 
-int32_t tf_metal_finish(const tf_metal_commands *commands, tf_error *error) {
+/* Only the first failure is told. */
+static int32_t wait_for(tf_object buffer, int32_t status, tf_error *error) {
+    if (!buffer) return status;
+    TF_ASK(void, buffer, "waitUntilCompleted");
+    if (status || TF_ASK(ns_uinteger, buffer, "status") == MTL_COMMAND_BUFFER_STATUS_COMPLETED)
+        return status;
+    return fail_because(error, "the GPU did not complete a command buffer",
+                        TF_ASK(tf_object, buffer, "error"));
+}
+
+/* A piece may fail and the next one succeed, so each is asked. */
+static int32_t commit(tf_metal_commands *commands, tf_error *error) {
+    const tf_object earlier = commands->running;
     TF_ASK(void, commands->encoder, "endEncoding");
     TF_ASK(void, commands->buffer, "commit");
-    TF_ASK(void, commands->buffer, "waitUntilCompleted");
-    if (TF_ASK(ns_uinteger, commands->buffer, "status") == MTL_COMMAND_BUFFER_STATUS_COMPLETED)
-        return TF_OK;
-    return fail_because(error, "the GPU did not complete a command buffer",
-                        TF_ASK(tf_object, commands->buffer, "error"));
+    commands->running = commands->buffer;
+    return wait_for(earlier, TF_OK, error);
+}
+
+int32_t tf_metal_make_room(const tf_metal_device *gpu, tf_metal_commands *commands,
+                           const tf_metal_dispatch *dispatch, tf_error *error) {
+    const tf_metal_program *program = &tf_the_metal_program;
+    int64_t counts[4];
+    dispatch->count(commands->sizes, counts);
+    double terms = 1;
+    for (int at = 0; at < 4; at++) terms *= counts[at] > 0 ? (double)counts[at] : 0;
+    if (counts[0] <= 0 || counts[1] <= 0 || counts[2] <= 0) return TF_OK;
+    if (commands->dispatches == program->piece_dispatches ||
+        (commands->dispatches && commands->terms + terms > (double)program->piece_terms)) {
+        int32_t status = commit(commands, error);
+        const tf_object running = commands->running;
+        if (!status) status = tf_metal_begin(gpu, commands->sizes, commands, error);
+        if (status) return wait_for(running, status, error);
+        commands->running = running;
+    }
+    commands->dispatches++;
+    commands->terms += terms;
+    return TF_OK;
+}
+
+int32_t tf_metal_finish(tf_metal_commands *commands, tf_error *error) {
+    const int32_t status = commit(commands, error);
+    return wait_for(commands->running, status, error);
 }
 
 #endif

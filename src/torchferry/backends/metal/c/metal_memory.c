@@ -1,6 +1,7 @@
 /* A wrapped window needs no copying. Into any other, weights are copied once, and caches stay
  * there until it closes; all else is copied in and out around each command buffer. */
 #include "metal_memory.h"
+#include "metal_probe.h"
 
 #ifdef __APPLE__
 
@@ -11,6 +12,7 @@
 #endif
 /* Shaders may rely on it. */
 #define SPAN_ALIGNMENT 64
+#define MOST_OPERANDS 30
 
 static const tf_metal_span *span_at(int32_t span) {
     return &tf_the_metal_program.spans[span];
@@ -20,7 +22,7 @@ static int is_argument(int32_t buffer) {
     return buffer >= TF_FIRST_ARGUMENT && buffer < tf_the_program.first_extra;
 }
 
-static int is_weights(int32_t buffer) {
+int tf_metal_is_weights(int32_t buffer) {
     return buffer != TF_BUFFER_ARENA && !is_argument(buffer) && !tf_is_state(buffer);
 }
 
@@ -30,14 +32,16 @@ static int may_wrap(const tf_metal *metal, int32_t buffer) {
 #else
     const int is_safe = 1;
 #endif
-    if (is_argument(buffer) || (is_weights(buffer) && metal->copies_weights)) return 0;
-    return is_safe && (uintptr_t)metal->session->buffers[buffer] % SPAN_ALIGNMENT == 0;
+    if (is_argument(buffer) || (tf_metal_is_weights(buffer) && metal->copies_weights)) return 0;
+    return is_safe && !metal->copies_all &&
+           (uintptr_t)metal->session->buffers[buffer] % SPAN_ALIGNMENT == 0;
 }
 
 int tf_metal_wraps_weights(const tf_metal *metal) {
     for (int32_t at = 0; at < metal->window_count; at++) {
         const tf_metal_window *window = &metal->windows[at];
-        if (window->is_wrapped && is_weights(span_at(window->first_span)->buffer)) return 1;
+        if (window->is_wrapped && tf_metal_is_weights(span_at(window->first_span)->buffer))
+            return 1;
     }
     return 0;
 }
@@ -96,18 +100,18 @@ static int is_part_of_arena(const tf_metal_window *window) {
             (after < tf_the_metal_program.span_count && span_at(after)->buffer == TF_BUFFER_ARENA));
 }
 
-static uint64_t offset_in_window(const tf_metal *metal, int32_t span) {
+uint64_t tf_metal_offset_in_window(const tf_metal *metal, int32_t span) {
     return (uint64_t)((int64_t)span_at(span)->offset - metal->window_of[span]->start);
 }
 
 static void copy(const tf_metal *metal, int32_t span, uint64_t bytes, int is_upload) {
     char *own = metal->session->buffers[span_at(span)->buffer] + span_at(span)->offset;
-    char *copied = metal->window_of[span]->buffer.contents + offset_in_window(metal, span);
+    char *copied = metal->window_of[span]->buffer.contents + tf_metal_offset_in_window(metal, span);
     if (bytes) memcpy(is_upload ? copied : own, is_upload ? own : copied, (size_t)bytes);
 }
 
 static int is_resident(const tf_metal_span *span) {
-    return span->is_cache || is_weights(span->buffer);
+    return span->is_cache || tf_metal_is_weights(span->buffer);
 }
 
 static int32_t open_window(const tf_metal *metal, tf_metal_window *window, tf_error *error) {
@@ -118,6 +122,7 @@ static int32_t open_window(const tf_metal *metal, tf_metal_window *window, tf_er
     window->is_wrapped = bytes && may_wrap(metal, first->buffer) && !is_part_of_arena(window) &&
                          tf_metal_wrap(&metal->gpu, memory + first->offset - lead,
                                        paged_bytes(memory, first->offset, reach), &window->buffer);
+    window->is_probed = 0;
     window->start = (int64_t)first->offset - (window->is_wrapped ? (int64_t)lead : 0);
     if (window->is_wrapped) return TF_OK;
     int32_t status =
@@ -127,12 +132,32 @@ static int32_t open_window(const tf_metal *metal, tf_metal_window *window, tf_er
     return status;
 }
 
-int32_t tf_metal_open_windows(tf_metal *metal, tf_error *error) {
+static int has_empty_span(void) {
+    for (int32_t span = 0; span < tf_the_metal_program.span_count; span++)
+        if (!span_at(span)->bytes) return 1;
+    return 0;
+}
+
+static int32_t open_closed_windows(tf_metal *metal, tf_error *error) {
     int32_t status = TF_OK;
+    if (!metal->nothing.object && has_empty_span())
+        status =
+            tf_metal_allocate(&metal->gpu, MOST_OPERANDS * SPAN_ALIGNMENT, &metal->nothing, error);
     for (int32_t at = 0; !status && at < metal->window_count; at++)
         if (!metal->windows[at].buffer.object)
             status = open_window(metal, &metal->windows[at], error);
     return status;
+}
+
+int32_t tf_metal_open_windows(tf_metal *metal, tf_error *error) {
+    int is_shared = 1;
+    int32_t status = open_closed_windows(metal, error);
+    if (!status) status = tf_metal_probe(metal, &is_shared, error);
+    if (status || is_shared) return status;
+    tf_metal_close_windows(metal);
+    metal->copies_all = 1;
+    tf_metal_lay_out(metal);
+    return open_closed_windows(metal, error);
 }
 
 void tf_metal_forget_state(tf_metal *metal) {
@@ -142,6 +167,7 @@ void tf_metal_forget_state(tf_metal *metal) {
 }
 
 void tf_metal_close_windows(tf_metal *metal) {
+    tf_metal_release(&metal->nothing);
     for (int32_t at = 0; at < metal->window_count; at++) {
         tf_metal_window *window = &metal->windows[at];
         const int is_copy = window->buffer.contents && !window->is_wrapped;
@@ -153,8 +179,11 @@ void tf_metal_close_windows(tf_metal *metal) {
 
 void tf_metal_bind_span(const tf_metal *metal, const tf_metal_commands *commands, int32_t operand,
                         int32_t span) {
-    tf_metal_bind(commands, operand, &metal->window_of[span]->buffer,
-                  offset_in_window(metal, span));
+    if (span_at(span)->bytes)
+        tf_metal_bind(commands, operand, &metal->window_of[span]->buffer,
+                      tf_metal_offset_in_window(metal, span));
+    else
+        tf_metal_bind(commands, operand, &metal->nothing, (uint64_t)operand * SPAN_ALIGNMENT);
 }
 
 /* The caller's memory has room for this call's sizes only. */

@@ -51,7 +51,7 @@ static void encode(const bench *bench, const tf_metal_commands *commands,
         const int32_t number = dispatch->bindings[at].span;
         const tf_metal_span *span = &tf_the_metal_program.spans[number];
         const stand_in *tensor = stand_in_at(bench, TF_OPERAND(span->buffer, span->offset));
-        if (tensor)
+        if (tensor && span->bytes)
             tf_metal_bind(commands, at, &tensor->buffer, 0);
         else
             tf_metal_bind_span(bench->metal, commands, at, number);

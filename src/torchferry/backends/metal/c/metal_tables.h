@@ -22,7 +22,8 @@ typedef struct tf_metal_binding {
 typedef struct tf_metal_dispatch {
     int32_t function, binding_count;
     const tf_metal_binding *bindings;
-    void (*count_groups)(const int64_t *sizes, int64_t *groups);
+    /* The groups along three axes, and then the terms that each works through. */
+    void (*count)(const int64_t *sizes, int64_t *counts);
     uint32_t threads[3];
 } tf_metal_dispatch;
 
@@ -63,10 +64,11 @@ typedef struct tf_metal_function {
 typedef struct tf_metal_program {
     const char *source;
     size_t source_bytes;
-    uint64_t buffer_limit; /* 0 if the user set none */
+    uint64_t buffer_limit;                 /* 0 if the user set none */
+    int64_t piece_dispatches, piece_terms; /* the most in one command buffer */
     int32_t function_count, span_count, trial_count;
-    const tf_metal_function *functions;
-    const tf_metal_span *spans; /* by buffer, then by offset */
+    const tf_metal_function *functions; /* the last is copy_word */
+    const tf_metal_span *spans;         /* by buffer, then by offset */
     const tf_metal_trial *trials;
     const tf_metal_step *const *steps; /* of each method */
 } tf_metal_program;

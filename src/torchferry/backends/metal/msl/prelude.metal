@@ -116,3 +116,8 @@ static inline int tf_band_top(int rows, int most_height, int band) {
     const int bands = (rows + most_height - 1) / most_height;
     return rows / bands * band + min(rows % bands, band);
 }
+
+// It shows whether the GPU shares the memory that a no-copy buffer wraps.
+kernel void copy_word(device const uint *from [[buffer(1)]], device uint *to [[buffer(2)]]) {
+    to[0] = from[0];
+}

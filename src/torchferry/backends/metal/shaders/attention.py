@@ -46,7 +46,9 @@ def attention_shaders(node: Attention, symbols: Sequence[Symbol]) -> Iterator[Sh
     function.writer.line(f"const float scale = {scale};")
     threads, sizes = _blocking(queries, node.key_count.most, value_depth)
     groups = parts(queries, sizes["QUERIES"]), heads, batches
-    yield function.shader("attention", "attention shader", groups, threads, node=node, **sizes)
+    terms = node.key_count * (depth + value_depth) * sizes["QUERIES"]
+    kind = "attention shader"
+    yield function.shader("attention", kind, groups, threads, terms, node=node, **sizes)
 
 
 def _over_caches(function: Function, node: CachedAttention) -> dict[str, object]:
@@ -70,7 +72,7 @@ def cached_attention_shaders(node: CachedAttention, symbols: Sequence[Symbol]) -
     _declare(function, "values", node.values, "token head")
     threads = threads_for(max(depth.most, value_depth.most), MOST_CHUNK)
     caches = _over_caches(function, node)
-    yield function.shader("append", kind, [tokens, shared_heads], threads, **caches)
+    yield function.shader("append", kind, [tokens, shared_heads], threads, depth, **caches)
 
     function, (queries, heads, _) = Function(symbols, node.output), node.query.shape
     _declare(function, "query", node.query, "token head")
@@ -81,4 +83,5 @@ def cached_attention_shaders(node: CachedAttention, symbols: Sequence[Symbol]) -
     threads, sizes = _blocking(queries, window, value_depth)
     groups = parts(queries, sizes["QUERIES"]), heads
     caches = _over_caches(function, node)
-    yield function.shader("cached_attention", kind, groups, threads, **caches, **sizes)
+    terms = (depth + value_depth) * window * sizes["QUERIES"]
+    yield function.shader("cached_attention", kind, groups, threads, terms, **caches, **sizes)

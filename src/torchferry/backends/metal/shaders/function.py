@@ -19,7 +19,6 @@ from torchferry.ir.dtype import DType
 from torchferry.ir.index import Index, Size, Symbol, as_shape
 from torchferry.ir.scalar import Const
 from torchferry.ir.value import Value, View
-from torchferry.kernels.microkernels import indented
 from torchferry.kernels.tiling import PANEL
 
 _FOLDER = resources.files("torchferry.backends.metal") / "msl"
@@ -91,31 +90,31 @@ class Function:
         element = self.types.get(value) or metal_type(value.dtype)
         return f"device {'const ' * (value not in self.written)}{element} *"
 
-    def _parameters(self, body: str) -> list[str]:
-        if len(self.writer.operands) > MOST_OPERANDS:
-            raise Declined(f"it has more tensors than the {MOST_OPERANDS} that a shader can take")
-        lines = ["constant long *sizes [[buffer(0)]],"]
-        for value, number in self.writer.operands.items():
-            countable(value.count)
-            lines.append(f"{self._pointer_type(value)}p{number} [[buffer({number + 1})]],")
-        if "simd_group" in body:
-            lines += _SIMD_PLACES.splitlines()
-        return [*lines, f"{_PLACES['group']},", f"{_PLACES['member']}) {{"]
-
     def shader(
-        self, template: str, kind: str, groups: Sequence[Size], threads: int, **values: object
+        self,
+        template: str,
+        kind: str,
+        groups: Sequence[Size],
+        threads: int,
+        terms: Size,
+        **values: object,
     ) -> Shader:
         body = _TEMPLATES.get_template(template).render(values, threads=threads, PANEL=PANEL)
         body = re.sub(r"^\s+", "", body, flags=re.MULTILINE)
-        opening = [f"kernel void {NAME}(", *self._parameters(body)]
-        text = indented([*opening, *self.writer.lines, *body.splitlines(), "}"])
+        if len(self.writer.operands) > MOST_OPERANDS:
+            raise Declined(f"it has more tensors than the {MOST_OPERANDS} that a shader can take")
+        for value in self.writer.operands:
+            countable(value.count)
+        simd_places = _SIMD_PLACES.splitlines() if "simd_group" in body else []
         across, down, deep = as_shape((*groups, 1, 1)[:3])
         return Shader(
-            text=text,
-            operands=tuple(self.writer.operands),
+            positions=(*simd_places, f"{_PLACES['group']},", f"{_PLACES['member']}) {{"),
+            body=(*self.writer.lines, *body.splitlines()),
+            pointers={value: self._pointer_type(value) for value in self.writer.operands},
             written=self.written,
             groups=(across, down, deep),
             threads=(threads, 1, 1),
+            terms=Index.of(terms),
             kind=kind,
         )
 

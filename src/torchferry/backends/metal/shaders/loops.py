@@ -104,7 +104,8 @@ def _piece_shader(piece: Piece, output: Value, symbols: Sequence[Symbol], kind: 
     threads = 1 if is_ordered else threads_for(count.most)
     groups = [1 if is_ordered else parts(count, threads)]
     work = function.statements(write)
-    return function.shader("points", kind, groups, threads, work=work, is_ordered=is_ordered)
+    terms = count if is_ordered else threads
+    return function.shader("points", kind, groups, threads, terms, work=work, is_ordered=is_ordered)
 
 
 def map_shaders(node: Map, symbols: Sequence[Symbol]) -> Iterator[Shader]:
@@ -143,6 +144,7 @@ def reduce_shaders(node: Reduce, symbols: Sequence[Symbol]) -> Iterator[Shader]:
         "reduction shader",
         [parts(count, width)],
         width * lanes,
+        length * width,
         width=width,
         lanes=lanes,
         is_across=is_across,
@@ -168,6 +170,7 @@ def scan_shaders(node: Scan, symbols: Sequence[Symbol]) -> Iterator[Shader]:
         "scan shader",
         [parts(count, threads)],
         threads,
+        shape[node.axis] * threads,
         counters=_outer_counters(function, nest.extents[:-1]),
         term=_at(function, "at", nest.extents[-1:], len(others), "term", nest.exprs[0]),
         total=_total(function, node.kind, node.body.dtype),

@@ -63,11 +63,13 @@ def _shader(
     what = f"{'depthwise ' * node.is_depthwise}{'convolution' if node.window else 'matmul'}"
     if node.blockwise:
         what = f"blockwise int{node.blockwise.bits} {what}"
+    outputs = {"depthwise": threads, "vector": PANEL, "tiled": TILE * TILE}[template]
     return function.shader(
         template,
         f"{'int8 ' * bool(node.records)}{what} shader",
         groups,
         threads,
+        Index.of(1 if node.is_depthwise else node.depth) * node.taps * outputs,
         node=node,
         finish=finish and function.statements(lambda w: f"result = {w.expr(finish)};"),
         TILE=TILE,
@@ -87,7 +89,7 @@ def _range_shader(node: Product, symbols: Sequence[Symbol]) -> Shader:
     function.integers(units=units, unit_size=length)
     kind = f"int8 {'convolution' if node.window else 'matmul'} shader"
     threads = threads_for(length.most // RANGE_TERMS)
-    return function.shader("ranges", kind, [units, 1, groups], threads, node=node)
+    return function.shader("ranges", kind, [units, 1, groups], threads, length, node=node)
 
 
 def _fewest(rows: Index, symbols: Sequence[Symbol]) -> int:
@@ -126,6 +128,7 @@ def quantize_shaders(node: QuantizeBlocks, symbols: Sequence[Symbol]) -> Iterato
         "quantizing shader",
         [parts(band, threads), parts(rows, TILE)],
         threads,
+        threads * blocks.DEPTH,
         bits=node.bits,
         TILE=TILE,
         INPUT_WORDS=blocks.INPUT_WORDS,

@@ -18,8 +18,8 @@ def rows_shaders(node: Softmax | LayerNorm, symbols: Sequence[Symbol]) -> Iterat
     # Without SIMD groups every thread reads every other's total, so their number is bounded too.
     threads = threads_for(min(columns.most // THREAD_COLUMNS, 2 * math.isqrt(columns.most)))
     if isinstance(node, Softmax):
-        yield function.shader("softmax", "softmax shader", [rows], threads)
+        yield function.shader("softmax", "softmax shader", [rows], threads, columns)
         return
     function.pointers(weight=node.weight, bias=node.bias)
     function.floats(epsilon=node.epsilon)
-    yield function.shader("layer_norm", "layer norm shader", [rows], threads)
+    yield function.shader("layer_norm", "layer norm shader", [rows], threads, columns)

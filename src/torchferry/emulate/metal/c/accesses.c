@@ -16,6 +16,7 @@ typedef struct history {
 typedef struct slot {
     uint8_t *memory;
     uint64_t first, end, words; /* the bytes that may be touched, and the size of the whole */
+    uint64_t lowest, reach;     /* the bytes that have been touched lie between these */
     history *histories;         /* null if nothing in this dispatch can write it */
     const uint64_t *ordered_before;
     int is_writable;
@@ -96,6 +97,7 @@ static void bind_buffers(const dispatch *work) {
             .memory = used->memory,
             .first = bound.offset,
             .end = used->bytes,
+            .lowest = UINT64_MAX,
             .words = words_in(used->bytes),
             .histories = is_watched ? used->histories : NULL,
             .ordered_before = &device_barrier,
@@ -148,8 +150,27 @@ void begin_group(void) {
         memset(slots[shared_slots[i]].memory, GARBAGE, slots[shared_slots[i]].end);
 }
 
+/* The language forbids aliased arguments, even to read. A binding has no length, so what a shader
+ * has touched stands for it. */
+static void reject_aliases(void) {
+    const compiled_kernel *kernel = pipeline->kernel;
+    for (uint32_t i = 0; i < kernel->parameter_count; i++)
+        for (uint32_t j = 0; j < i; j++) {
+            const uint32_t early = kernel->parameters[j].index, late = kernel->parameters[i].index;
+            const slot *a = &slots[FIRST_BUFFER_SLOT + early],
+                       *b = &slots[FIRST_BUFFER_SLOT + late];
+            const int overlaps = a->reach && b->reach &&
+                                 a->memory + a->lowest < b->memory + b->reach &&
+                                 b->memory + b->lowest < a->memory + a->reach;
+            require(!overlaps && a->memory + a->first != b->memory + b->first,
+                    "%s: buffer(%u) and buffer(%u) are aliases of the same memory", kernel->name,
+                    early, late);
+        }
+}
+
 void end_dispatch(void) {
     settle_rewrite();
+    reject_aliases();
     for (size_t i = 0; i < shared_count; i++) free(slots[shared_slots[i]].histories);
     for (; written_count > 0; written_count--)
         memset(written[written_count - 1].start, CORRUPTION, written[written_count - 1].bytes);
@@ -169,11 +190,14 @@ static inline history *history_at(const slot *in, uint64_t offset) {
 
 static inline uint64_t offset_of(uint64_t pointer, uint64_t bytes, uint64_t alignment,
                                  const char *out_of_range) {
-    const slot *in = &slots[pointer >> SLOT_SHIFT];
+    slot *in = &slots[pointer >> SLOT_SHIFT];
     uint64_t distance = pointer - START_OF(pointer >> SLOT_SHIFT), room = in->end - in->first;
     if (distance > room || bytes > room - distance) fault_at(pointer, out_of_range);
-    if ((in->first + distance) & (alignment - 1)) fault_at(pointer, "misaligned access");
-    return in->first + distance;
+    const uint64_t offset = in->first + distance;
+    if (offset & (alignment - 1)) fault_at(pointer, "misaligned access");
+    if (offset < in->lowest) in->lowest = offset;
+    if (offset + bytes > in->reach) in->reach = offset + bytes;
+    return offset;
 }
 
 __attribute__((noinline)) static uint64_t note_read(const slot *in, uint64_t offset, uint64_t bytes,

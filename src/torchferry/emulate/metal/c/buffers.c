@@ -11,7 +11,7 @@ static void destroy_buffer(void *self) {
 
 static buffer *buffer_over(void *memory, uint64_t bytes) {
     buffer *made = new_object(MTLBuffer, sizeof *made, destroy_buffer);
-    made->memory = memory;
+    made->memory = made->contents = memory;
     made->bytes = bytes;
     return made;
 }
@@ -56,6 +56,17 @@ void require_mapped(const buffer *used) {
             "a no-copy buffer covers memory that is not mapped");
 }
 
+/* An empty buffer admits that it has no bytes. The others look sound, but the GPU has pages of its
+ * own: blank ones, or a copy that is never brought up to date. */
+static buffer *faulty_in_place_of(buffer *sound) {
+    buffer *made = new_buffer(sound->bytes);
+    if (record->no_copy_fault == STALE_FAULT) memcpy(made->memory, sound->memory, sound->bytes);
+    made->contents = record->no_copy_fault == EMPTY_FAULT ? NULL : sound->memory;
+    made->is_writable = sound->is_writable;
+    release_object(sound, NULL);
+    return made;
+}
+
 static id new_wrapping_buffer(id self, SEL selector, void *memory, NSUInteger bytes,
                               NSUInteger options, id deallocator) {
     check_request(bytes, options);
@@ -69,16 +80,21 @@ static id new_wrapping_buffer(id self, SEL selector, void *memory, NSUInteger by
     require_mapped(made);
     made->is_writable = is_writable(made->memory) && is_writable(made->memory + bytes - 1);
     record->bytes_wrapped += bytes;
-    return made;
+    return record->no_copy_fault ? faulty_in_place_of(made) : made;
 }
 
 static void *contents(buffer *self, SEL selector) {
-    return self->memory;
+    return self->contents;
+}
+
+static NSUInteger buffer_length(buffer *self, SEL selector) {
+    return self->contents ? self->bytes : 0;
 }
 
 const method buffer_methods[] = {
     {MTLDevice, "-newBufferWithLength:options:", new_owning_buffer},
     {MTLDevice, "-newBufferWithBytesNoCopy:length:options:deallocator:", new_wrapping_buffer},
     {MTLBuffer, "-contents", contents},
+    {MTLBuffer, "-length", buffer_length},
     {0},
 };

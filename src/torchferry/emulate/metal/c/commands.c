@@ -93,6 +93,8 @@ static void commit(command_buffer *self, SEL selector) {
     require_idle(self, selector);
     self->status = MTLCommandBufferStatusCommitted;
     record->command_buffers++;
+    if (self->dispatch_count > record->most_dispatches)
+        record->most_dispatches = self->dispatch_count;
     for (int i = 0; i < MOST_FAILURES; i++)
         self->fails |= record->failing_command_buffers[i] == record->command_buffers;
     *(self->queue->first ? &self->queue->last->next : &self->queue->first) = hold(self);

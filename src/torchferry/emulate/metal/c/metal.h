@@ -25,7 +25,8 @@ enum {
 
 typedef struct buffer {
     object head;
-    uint8_t *memory;
+    uint8_t *memory;   /* what shaders see */
+    uint8_t *contents; /* what the library is told */
     uint64_t bytes;
     int is_wrapped, is_writable;
     struct history *histories; /* see accesses.c */

@@ -5,15 +5,17 @@
 #include "os.h"
 
 enum { MOST_FAILURES = 16, CLASS_ROOM = 16, TEXT_ROOM = 512 };
+enum { NO_FAULT, EMPTY_FAULT, BLANK_FAULT, STALE_FAULT };
 
 typedef struct device_record {
     /* From Python. */
     uint64_t max_buffer_length, family, ios, max_threads, simd_width;
-    uint64_t is_present, has_default_device, allows_no_copy, page_bytes;
+    uint64_t is_present, has_default_device, allows_no_copy, no_copy_fault, page_bytes;
     uint64_t failing_command_buffers[MOST_FAILURES];
     char corrupts[TEXT_ROOM], refuses[TEXT_ROOM];
     /* To Python. */
-    uint64_t command_buffers, dispatches, largest_buffer, bytes_allocated, bytes_wrapped;
+    uint64_t command_buffers, dispatches, most_dispatches;
+    uint64_t largest_buffer, bytes_allocated, bytes_wrapped;
     uint64_t open_pools, live_objects[CLASS_ROOM];
     char class_names[CLASS_ROOM][32], violation[TEXT_ROOM];
 } device_record;
