@@ -56,6 +56,11 @@ def test_a_tanh_that_overflows_as_with_fast_math_is_found(run_edited):
     assert_fell_back(result, WRONG)
 
 
+def test_a_compiler_that_loses_subnormal_numbers_is_found(run_edited):
+    result, _ = run_edited(torch.log, torch.rand(40), r"= tf_log\(", "= precise::log(")
+    assert_fell_back(result, WRONG)
+
+
 def test_weights_of_zero_hide_nothing(run_edited):
     model = nn.Sequential(nn.Linear(24, 24), nn.Linear(24, 24)).eval()
     nn.init.zeros_(model[0].weight)

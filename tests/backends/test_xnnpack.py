@@ -83,6 +83,19 @@ def test_nan_and_infinity_come_out_as_in_eager(layers, build):
     check_call(session, model, inputs())
 
 
+def test_subnormal_numbers_are_not_taken_for_zero(build):
+    """As an input, as a weight, and as the product of two numbers that are not."""
+    weights = [torch.randn(16, 16) * scale for scale in (1e30, 1e-39, 1e-20, 1)]
+
+    def products(*rows):
+        return [x @ weight for x, weight in zip(rows, weights, strict=True)]
+
+    lib = torchferry.compile(products, tuple(torch.randn(4, 5, 16)), backend="xnnpack")
+    session = lib.session(threads=2, backend_library=build)
+    rows = [torch.randn(5, 16).relu() * scale for scale in (1e-39, 1e30, 3e-20, 1)]
+    check_call(session, products, rows, on_backend=1)
+
+
 def test_a_session_switches_off_and_on_and_between_builds(layers, build):
     model, lib = layers
     session = lib.session(threads=2)

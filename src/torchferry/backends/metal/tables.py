@@ -156,6 +156,7 @@ def _trial_row(tables: _Tables, trial: Trial) -> str:
         len(trial.sizes),
         f"{trial.widest}f",
         f"{trial.tolerance}f",
+        trial.tries_subnormals,
     )
 
 

@@ -40,6 +40,7 @@ class Trial:
     sizes: tuple[int, ...]
     widest: float
     tolerance: float
+    tries_subnormals: bool
 
 
 def _tolerance(node: Node) -> float:
@@ -119,6 +120,8 @@ def _trial(
         # Large scores would leave attention with one key.
         _NARROW if isinstance(chain[step], Attention | CachedAttention) else _WIDE,
         _tolerance(chain[step]),
+        # The others would be slow, and they use the same functions for it.
+        not isinstance(chain[step], Product | Attention | CachedAttention),
     )
 
 

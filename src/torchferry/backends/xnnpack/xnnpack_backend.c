@@ -150,9 +150,10 @@ static int32_t take(const tf_offered_product *offered, tf_error *error) {
     const float *input = dense_input(offered->session, &shape, product, error);
     float *sums = input && holds_residual ? room_for(&it->sums, count, error) : product->out;
     if (!input || !sums ||
-        tf_layer_prepare(&it->xnn, it->pool, layer, &shape, product->weights, error) ||
-        tf_layer_run(&it->xnn, layer, input, sums, error))
+        tf_layer_prepare(&it->xnn, it->pool, layer, &shape, product->weights, error))
         return TF_BACKEND_FAILED;
+    if (tf_layer_may_underflow(layer, input)) return 0;
+    if (tf_layer_run(&it->xnn, layer, input, sums, error)) return TF_BACKEND_FAILED;
     if (!holds_residual) return tf_complete_product(offered->launch, product, product->residual);
     if (!tf_is_all_finite(sums, count)) return 0;
     tf_complete_product(offered->launch, product, sums);

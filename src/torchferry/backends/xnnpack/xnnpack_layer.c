@@ -107,6 +107,30 @@ static void unpack(const tf_layer_shape *shape, const float *panels, float *filt
         }
 }
 
+static float least_nonzero(const float *numbers, int64_t count) {
+    int32_t lowest = 0x7f7fffff;
+    for (int64_t at = 0; at < count; at++) {
+        int32_t bits;
+        __builtin_memcpy(&bits, numbers + at, sizeof bits);
+        /* Less one, so that a zero wraps round to the top. */
+        bits = (int32_t)(((uint32_t)bits - 1) & INT32_MAX);
+        lowest = bits < lowest ? bits : lowest;
+    }
+    float number;
+    lowest++;
+    __builtin_memcpy(&number, &lowest, sizeof number);
+    return number;
+}
+
+int tf_layer_may_underflow(const tf_layer *layer, const float *input) {
+    const tf_layer_shape *shape = &layer->shape;
+    const int64_t pixels = shape->images * shape->down.pixels * shape->across.pixels;
+    const float least_input = least_nonzero(input, pixels * tf_layer_channels(shape));
+    /* Beside products this large, a subnormal sum of them is a rounding error. */
+    return least_input < 0x1p-126f || layer->least_weight < 0x1p-126f ||
+           least_input * layer->least_weight < 0x1p-100f;
+}
+
 static int same_window(const tf_layer_axis *a, const tf_layer_axis *b) {
     return a->taps == b->taps && a->step == b->step && a->dilation == b->dilation &&
            a->before == b->before && a->after == b->after;
@@ -132,6 +156,7 @@ int tf_layer_prepare(const tf_xnnpack *xnn, void *pool, tf_layer *layer,
     if (!filter) return tf_fail(error, 1, "the system refused memory for a layer's weights");
     unpack(shape, weights, filter);
     layer->weights = weights;
+    layer->least_weight = least_nonzero(filter, count);
     int failed = tf_layer_build(xnn, pool, layer, shape, filter, error);
     tf_os_release(filter, bytes);
     return failed;

@@ -27,11 +27,14 @@ typedef struct tf_layer {
     void *runtime;
     tf_layer_shape shape;
     const float *weights;
+    float least_weight; /* in magnitude, of those that are not zero */
 } tf_layer;
 
 /* Makes the layer fit the shape, keeping what it can. The weights are as the CPU kernels' are. */
 int tf_layer_prepare(const tf_xnnpack *xnn, void *pool, tf_layer *layer,
                      const tf_layer_shape *shape, const float *weights, tf_error *error);
+/* XNNPACK takes subnormal numbers for zero. Returns whether that could show in these sums. */
+int tf_layer_may_underflow(const tf_layer *layer, const float *input);
 /* Both tensors are dense, and XNN_EXTRA_BYTES after the input can be read. */
 int tf_layer_run(const tf_xnnpack *xnn, const tf_layer *layer, const float *input, float *sums,
                  tf_error *error);

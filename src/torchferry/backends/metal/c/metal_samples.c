@@ -11,8 +11,8 @@
 #define INTEGER_CHOICES 7
 /* In an integer result, it shows what a shader has failed to write. */
 #define UNWRITTEN 0x55
-/* A GPU may flush subnormal numbers to zero. */
-#define NEGLIGIBLE 1e-36f
+/* Numbers this small have too few digits for a tolerance. */
+#define NEGLIGIBLE 1e-42f
 
 static int is_float(const tf_metal_tensor *tensor) {
     return tensor->dtype == TF_FLOAT32 || tensor->dtype == TF_FLOAT16 ||

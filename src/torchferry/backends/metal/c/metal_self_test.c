@@ -1,4 +1,4 @@
-/* Each trial runs twice: on operands of both signs, then on larger positive ones, which suit
+/* Each trial runs on operands of both signs, and on larger positive ones, which suit
  * logarithms and show up fast math. Results start out as noise, so writing nothing is wrong too. */
 #include "metal_self_test.h"
 
@@ -154,6 +154,9 @@ static int32_t run_trial(const tf_metal *metal, const tf_metal_trial *trial, tf_
     /* Not quite centred, so that long sums do not cancel. */
     if (!status) status = compare(&bench, (tf_metal_draw){1, -0.75f, 1.25f, 0}, error);
     if (!status) status = compare(&bench, (tf_metal_draw){2, 0.125f, trial->widest, 0}, error);
+    /* The shaders' care of these lasts only if the device's compiler has not undone it. */
+    if (!status && trial->tries_subnormals)
+        status = compare(&bench, (tf_metal_draw){3, 1e-39f, 1.1e-38f, 0}, error);
 
     for (int32_t at = 0; at < trial->tensor_count; at++) {
         tf_metal_release(&bench.stand_ins[at].buffer);

@@ -54,6 +54,7 @@ typedef struct tf_metal_trial {
     int32_t size_count;
     float widest;    /* of the operands */
     float tolerance; /* as a share of the largest result */
+    int32_t tries_subnormals;
 } tf_metal_trial;
 
 typedef struct tf_metal_function {

@@ -1,6 +1,4 @@
 // What the generated functions call. It relies on fast math being off.
-#include <metal_stdlib>
-using namespace metal;
 
 #define TF_INFINITY INFINITY
 #define TF_NAN NAN
@@ -80,6 +78,7 @@ static inline float tf_log1p(float x) {
 
 // The rational fit of the CPU kernels.
 static inline float tf_erf(float x) {
+    if (tf_is_faint(x)) return tf_mul(x, 1.12837917f);
     const float z = x * x;
     if (z > 15.4f) return copysign(1.0f, x);
     const float high = fma(fma(z, 2.04602348e-06f, 0.000284844755f), z, 0.00377259288f);
@@ -95,18 +94,13 @@ static inline float tf_tanh(float x) {
     return fabs(x) > 10.0f ? copysign(1.0f, x) : precise::tanh(x);
 }
 
-static inline float tf_atan2(float y, float x) {
-    if (x != 0.0f || y != 0.0f) return precise::atan2(y, x);
-    return copysign(as_type<int>(x) < 0 ? 3.14159265f : 0.0f, y);
-}
-
 // A sum that makes up for its rounding errors, as the CPU kernels do by adding in float64.
 struct tf_sum {
     float total, excess;
 };
 static inline tf_sum tf_added(tf_sum sum, float term) {
-    const float wanted = term - sum.excess, total = sum.total + wanted;
-    const float excess = (total - sum.total) - wanted;
+    const float wanted = tf_sub(term, sum.excess), total = tf_add(sum.total, wanted);
+    const float excess = tf_sub(tf_sub(total, sum.total), wanted);
     const tf_sum next = {total, isfinite(excess) ? excess : 0.0f};
     return next;
 }

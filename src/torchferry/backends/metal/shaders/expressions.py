@@ -1,6 +1,8 @@
-"""Scalar and index expressions as Metal statements. msl/prelude.metal has what they call."""
+"""Scalar and index expressions as Metal statements. msl/*.metal have what they call."""
 
 import math
+
+import numpy as np
 
 from torchferry.backends.metal.shaders.shader import MOST_INDEX, Declined
 from torchferry.codegen.expressions import Writer
@@ -16,12 +18,20 @@ _INTEGER_OPERATORS = {"and", "or", "xor", "not", "abs", "floor_div", "trunc_div"
 _INTEGER_FUNCTIONS = {"tf_shift_left", "tf_shift_right"}
 _WRAPPING = {"add": "{0} + {1}", "sub": "{0} - {1}", "mul": "{0} * {1}", "neg": "0 - {0}"}
 _UNSIGNED = {DType.int32: "uint", DType.int64: "ulong"}
-_PRECISE = "sqrt exp log log2 log10 sin cos tan asin acos atan sinh cosh asinh acosh atanh pow fmod"
+_OWN = "add sub mul div neg abs copysign eq ne lt le floor ceil sqrt exp log log2 log10 pow fmod"
+_LINEAR_AT_ZERO = {
+    **{
+        name: f"precise::{name}"
+        for name in ("sin", "tan", "asin", "atan", "sinh", "asinh", "atanh")
+    },
+    **{name: f"tf_{name}" for name in ("expm1", "log1p", "tanh")},
+}
 _FLOAT_FUNCTIONS = {
-    "abs": "fabs",
-    **{name: name for name in ("floor", "ceil", "trunc", "rint", "copysign")},
-    **{name: f"precise::{name}" for name in _PRECISE.split()},
-    **{name: f"tf_{name}" for name in ("expm1", "log1p", "tanh", "erf", "atan2")},
+    "max": "tf_maximum",
+    "min": "tf_minimum",
+    **{name: name for name in ("trunc", "rint")},
+    **{name: f"precise::{name}" for name in ("cos", "acos", "cosh", "acosh")},
+    **{name: f"tf_{name}" for name in (*_OWN.split(), "erf", "atan2")},
 }
 _KEEP_WHOLE = {"cast", "add", "sub", "mul", "max", "min"}
 
@@ -43,6 +53,8 @@ def literal(number: Const) -> str:
     """Of just its type, since Metal's functions are overloaded."""
     type_name = metal_type(number.dtype)
     if number.dtype == DType.float32:
+        if 0 < abs(number.number) < 2.0**-126:
+            return f"as_type<float>({np.float32(number.number).view(np.uint32)}u)"
         return c_number(number.number, number.dtype)
     if number.number == -(2**63):
         return "TF_LEAST_LONG"
@@ -113,6 +125,9 @@ class MetalWriter(Writer):
         if last.dtype in _UNSIGNED and op in _WRAPPING:
             unsigned = (f"{_UNSIGNED[last.dtype]}({self.expr(one)})" for one in expr.operands)
             return f"{c_type(last.dtype)}({_WRAPPING[op].format(*unsigned)})"
+        if last.dtype in FLOATS and op in _LINEAR_AT_ZERO:
+            x = self.expr(last)
+            return f"tf_is_faint({x}) ? {x} : {_LINEAR_AT_ZERO[op]}({x})"
         if last.dtype in FLOATS and op in _FLOAT_FUNCTIONS:
             return f"{_FLOAT_FUNCTIONS[op]}({', '.join(map(self.expr, expr.operands))})"
         is_integer = last.dtype not in FLOATS and op in _INTEGER_OPERATORS | _INTEGER_FUNCTIONS
@@ -125,6 +140,8 @@ class MetalWriter(Writer):
         is_rounded = (source.dtype, expr.dtype) == (DType.float64, DType.float32)
         if is_rounded and _needs_no_float64(source):
             return self.expr(in_float32(source))
+        if (source.dtype, expr.dtype) == (DType.float32, DType.bool):
+            return f"tf_ne({self.expr(source)}, 0.0f)"
         if expr.dtype == DType.float32 and source.dtype not in HALVES:
             return f"float({self.expr(source)})"
         return super()._computed(expr)

@@ -122,4 +122,5 @@ class Function:
 def source(texts: Iterable[str]) -> str:
     """Text number i becomes the function kernel{i}. TF_SIMD must be defined before it all."""
     functions = (text.replace(NAME, f"kernel{number}") for number, text in enumerate(texts))
-    return "\n".join([(_FOLDER / "prelude.metal").read_text("utf-8"), *functions])
+    shared = ((_FOLDER / f"{name}.metal").read_text("utf-8") for name in ("subnormals", "prelude"))
+    return "\n".join([*shared, *functions])
