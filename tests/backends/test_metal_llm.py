@@ -94,7 +94,7 @@ def test_a_failure_in_mid_generation_changes_no_token(lib, expected, target, fai
 
 
 def test_the_iphones_library_gives_them_too_through_a_failure(lib, expected):
-    number = self_test_buffers(lib) + 5
+    number = self_test_buffers(lib, WRAPPING) + 5
     result = run(lib, generation(), "ios-arm64", fails_command_buffer=number)
     assert used_the_gpu(result) == [at < 4 for at in range(RUNS)]
     assert result.metal.bytes_wrapped > 3 * CAP >= 3 * result.metal.largest_buffer
@@ -109,7 +109,9 @@ def test_metal_can_be_switched_on_again(lib, expected, target):
     assert_on_metal(result)
     assert used_the_gpu(result) == [at not in (3, 4, 8, 9) for at in range(RUNS)]
     assert tokens_of(result) == expected
-    assert result.metal.command_buffers == first_run - 1 + RUNS - 3, "one self-test is enough"
+    probes = 2 * 2 * (target == WRAPPING)  # two for each time that it wraps memory again
+    expected_count = first_run - 1 + RUNS - 3 + probes
+    assert result.metal.command_buffers == expected_count, "one self-test is enough"
 
 
 @BOTH

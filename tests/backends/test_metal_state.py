@@ -80,7 +80,9 @@ def test_a_command_buffer_may_fail_anywhere_in_a_cut_arena(winding, target, monk
     first = self_test_buffers(lib, target, max_buffer_length=LIMIT) + 1
     for number in range(first, result.metal.command_buffers + 1, 2):
         failed = run(lib, calls, target, max_buffer_length=LIMIT, fails_command_buffer=number)
-        assert failed.runners_after != result.runners_after
+        # After a failed trial of wrapped memory, the GPU gets another with the weights copied.
+        is_retried = failed.metal.command_buffers > result.metal.command_buffers
+        assert failed.runners_after != result.runners_after or is_retried
         assert_like_eager(failed, copy.deepcopy(model), calls)
 
 

@@ -26,7 +26,12 @@ def test_each_function_is_right_for_each_pair_of_sizes():
     numbers = torch.tensor([*sizes, torch.inf, torch.nan])
     x, y = torch.cartesian_prod(*[torch.cat([numbers, -numbers])] * 2).T.contiguous()
     ((got,),) = on_gpu(compiled(formulas, (torch.rand_like(x), torch.rand_like(y))), [(x, y)])
-    names = [*(UNARY + BINARY).split(), *["bool", "==", "!=", ">", ">=", "<", "<="], "clamp", "constant"]
+    names = [
+        *(UNARY + BINARY).split(),
+        *["bool", "==", "!=", ">", ">=", "<", "<="],
+        "clamp",
+        "constant",
+    ]
     # Eager's own fmod overflows on such quotients in float32.
     expected, exact = formulas(x, y), formulas(x.double(), y.double()).float()
     for name, ours, eager, rounded in zip(names, got, expected, exact, strict=True):

@@ -24,18 +24,19 @@ def test_the_shaders_pass_as_they_are(library):
     assert "simulated Metal device" in str(library.verify(TARGET))
 
 
-@pytest.mark.parametrize("which", [str.partition, str.rpartition])
+@pytest.mark.parametrize("which", range(3))
 def test_each_barrier_of_a_product_is_missed(which, library, monkeypatch):
     build = simulation.build_shaders
 
     def build_without_one(source, *rest):
-        before, barrier, after = which(source, BARRIER)
-        assert barrier
-        build(before + after, *rest)
+        parts = source.split(BARRIER)
+        assert len(parts) == 4
+        build(BARRIER.join(parts[: which + 1]) + BARRIER.join(parts[which + 1 :]), *rest)
 
     monkeypatch.setattr(simulation, "build_shaders", build_without_one)
     with pytest.raises(ViolationError, match="race"):
-        library.verify(TARGET)
+        # The first barrier guards a flag that only so small a number raises.
+        library.verify(TARGET, inputs=torch.randn(33, 70).index_fill(1, torch.tensor(5), 1e-25))
 
 
 def test_a_device_that_would_go_unused_is_refused(library):
