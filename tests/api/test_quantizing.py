@@ -187,3 +187,22 @@ def test_vision_models_are_judged_on_a_photograph():
     ((planes,),) = natural_calls(method.aten, method.examples)
     pair = planes[0, 0].flatten(), vision.photograph(64, 64)[..., 0].flatten().float()
     assert (pair[0][pair[1].argsort(stable=True)].diff() >= 0).all()
+
+
+class Delayed(nn.Module):
+    """It returns what the call before it computed."""
+
+    def __init__(self):
+        super().__init__()
+        self.linear, self.last = nn.Linear(64, 32), nn.Buffer(torch.ones(16, 32))
+
+    def forward(self, x):
+        before = self.last.clone()
+        self.last.copy_(self.linear(x) + torch.rand(32))
+        return before, before.argmax(1), torch.multinomial(self.linear(x).softmax(1), 1)
+
+
+def test_errors_that_pass_through_state_and_random_draws_are_measured():
+    lib = torchferry.compile(Delayed().eval(), (rows(),), quantize="int4")
+    assert 0.01 < lib.losses[0].error < 0.1
+    assert lib.verify(inputs=[rows(), rows(), rows()]).error < 0.1

@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from torchferry.cli import saving
 from torchferry.errors import UsageError
@@ -80,3 +81,10 @@ def test_an_npz_file_has_the_limits_of_any_archive(tmp_path, monkeypatch):
     monkeypatch.setattr("torchferry.formats.archives.FREE_EXPANSION_BYTES", 1000)
     with pytest.raises(UsageError, match="would unpack to"):
         input_files.read(tmp_path / "x.npz")
+
+
+def test_a_stack_of_pictures_is_not_taken_for_its_first(tmp_path):
+    first, second = (Image.new("RGB", (4, 4), colour) for colour in ("red", "blue"))
+    first.save(tmp_path / "stack.tiff", save_all=True, append_images=[second])
+    with pytest.raises(UsageError, match="2 frames or pages"):
+        input_files.read(tmp_path / "stack.tiff")

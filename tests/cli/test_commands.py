@@ -32,6 +32,12 @@ def make():
 def refused():
     return lambda x: torch.linalg.eigh(x)[1], (torch.eye(3),)
 
+def timestamped():
+    torch.manual_seed(0)
+    layer = torch.nn.Linear(32, 4).eval()
+    layer.weight.data[:, 0] = 0
+    return lambda x: layer(x).softmax(-1), (torch.randn(2, 32),)
+
 def broken():
     return 1 / 0
 """
@@ -165,6 +171,16 @@ def test_run_takes_a_labels_file(torchferry):
     assert re.search(
         r"0 +bee.*\n1 +cat", torchferry("run", MODEL, "x.json", "--labels", "labels.txt")
     )
+
+
+def test_quantizing_is_judged_on_the_files_given(torchferry):
+    np.save("x.npy", torch.randn(2, 32).index_fill(1, torch.tensor(0), 1e4).numpy() * 4)
+    Path("labels.txt").write_text("ant\nbee\ncat\ndog\n")
+    model = "net.py:timestamped", "x.npy", "--quantize", "int8"
+    assert "quantizing costs too much" in torchferry("run", *model, status=1)
+    assert "output: relative error 0.00%" in torchferry("build", *model)
+    shown = torchferry("run", *model, "--sample", "x.npy", "--labels", "labels.txt")
+    assert re.search(r"row +label +score\n", shown)  # they are probabilities already
 
 
 def test_run_takes_and_saves_bfloat16(torchferry):

@@ -48,3 +48,15 @@ def test_and_on_metal(model):
     assert_on_metal(result)
     assert not any(result.outputs[:-1])
     assert [result.outputs[-1][0].argmax()] == greedy(model, [20, 21], 1)
+
+
+def test_a_cache_that_the_build_finds_too_large_stays_in_float32():
+    model = tiny("llama", num_hidden_layers=1).requires_grad_(False)
+    attention = model.model.layers[0].self_attn
+    attention.v_proj.weight *= 2**20
+    attention.o_proj.weight /= 2**20
+    with pytest.warns(UserWarning, match=r"the KV cache \(it would overflow\)"):
+        lib = torchferry.compile_llm(model, 16, "int8")
+    ids = torch.tensor([20, 21, 22])
+    expected = model(ids[None]).logits[0, -1]
+    assert (lib(ids, torch.tensor(0)) - expected).norm() < 0.05 * expected.norm()

@@ -74,7 +74,10 @@ def to_judge(oracle: Oracle, samples: Sequence[Sample]) -> Sequence[Sample]:
         for name, method in oracle.methods.items()
         for call in natural_calls(method.aten, method.examples)
     ]
-    if not samples and all(call is oracle.methods[name].examples for name, call in calls):
+    has_state = any(method.aten.updates for method in oracle.methods.values())
+    if not (samples or has_state) and all(
+        call is oracle.methods[name].examples for name, call in calls
+    ):
         return oracle.samples
     calls += [(one.method, list(map(as_tensor, one.inputs))) for one in samples]
-    return oracle.samples_of(calls)
+    return oracle.samples_of(calls * (1 + has_state))  # errors in the state show in later calls

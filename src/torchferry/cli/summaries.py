@@ -97,8 +97,9 @@ def _print_labels(scores: Array, labels: Sequence[str]) -> None:
         for row, indices in enumerate(best[:_SHOWN_ROWS])
         for index in indices
     ]
-    first = int(len(rows) == 1)
-    terminal.table(("row", "label", "score", "softmax")[first:], [line[first:] for line in lines])
+    are_probabilities = rows.min() >= 0 and rows.max() <= 1
+    shown = slice(int(len(rows) == 1), 3 if are_probabilities else 4)
+    terminal.table(("row", "label", "score", "softmax")[shown], [line[shown] for line in lines])
     if len(rows) > _SHOWN_ROWS:
         terminal.say(f"and {len(rows) - _SHOWN_ROWS} more rows")
 

@@ -52,7 +52,11 @@ def read(path: Path) -> InputFile:
 def _read_image(path: Path, data: bytes) -> Array | None:
     """Upright, as a viewer shows it. None if the data is no image."""
     try:
-        picture = ImageOps.exif_transpose(Image.open(io.BytesIO(data), formats=_IMAGE_FORMATS))
+        opened = Image.open(io.BytesIO(data), formats=_IMAGE_FORMATS)
+        # A camera's JPEG may hold a preview or a depth map after the picture.
+        if opened.format != "MPO" and (frames := getattr(opened, "n_frames", 1)) > 1:
+            raise ValueError(f"it has {frames} frames or pages; save each as a file of its own")
+        picture = ImageOps.exif_transpose(opened)
         if picture.mode.startswith("I;16"):  # Pillow would clip these levels, not scale them
             picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
         if picture.mode in ("I", "F"):

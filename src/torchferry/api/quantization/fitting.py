@@ -17,7 +17,7 @@ _MOST_NAMED = 8
 
 
 def _described(layer: Layer) -> str:
-    cause = "it would overflow" if math.isinf(layer.error) else f"own error {layer.error:.1%}"
+    cause = "it would overflow" if math.isinf(layer.error) else f"own error {layer.suspicion:.1%}"
     return f"{layer.name} ({cause})"
 
 
@@ -31,7 +31,12 @@ def quantized(
     ]
     tried: list[list[Layer]] = []
     for threshold in judge.limits.layers:
-        kept = [one for one in layers if one.error > threshold or one.name in judge.deciding_layers]
+        kept = [
+            one
+            for one in layers
+            if (one.suspicion if tried else one.error) > threshold
+            or one.name in judge.deciding_layers
+        ]
         if kept in tried:
             continue
         tried.append(kept)

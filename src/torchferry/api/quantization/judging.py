@@ -77,7 +77,8 @@ class Judge:
         """Each layer that is not quantized, with the reason."""
         self.deciding_layers: set[str] = set()
         """The last ones before the choices that have been found wrong."""
-        self._choices = {name: Choices(method) for name, method in methods.items()}
+        state = {path for method in methods.values() for path in method.updates}
+        self._choices = {name: Choices(method, state) for name, method in methods.items()}
 
     def losses(self, samples: Sequence[Sample], outputs: Outputs) -> list[Loss]:
         """For each output of each call."""

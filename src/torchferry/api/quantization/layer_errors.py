@@ -23,6 +23,9 @@ MOST_CHANNELS = 128
 """Of a wider layer, so many output channels are measured."""
 LEAST_ROWS = 8
 """Fewer say too little of how a channel varies."""
+_LONGEST_ROW = 4
+"""A row counts as at most so many times the median one. A language model's first token has a few
+huge channels, beside which its others come out as noise, and do no harm."""
 MOST_IN_HALF_CACHE = torch.finfo(torch.float16).max / 8
 """It leaves room for other prompts."""
 
@@ -35,6 +38,8 @@ class Layer:
     name: str
     error: float
     """Infinite if its numbers do not fit the format."""
+    suspicion: float
+    """The same, with huge rows at their full weight."""
     calls: frozenset[fx.Node]
 
 
@@ -154,24 +159,28 @@ class _Tally:
     """One operator's exact results and their errors, over all calls."""
 
     def __init__(self) -> None:
-        self._sums = self._squares = torch.zeros((), dtype=torch.float64)
+        self._sums = self._squares = self._in_full = torch.zeros((), dtype=torch.float64)
         self._lengths: list[Tensor] = []
         self.overflows = False
 
     def add(self, exact: Tensor, quantized: Tensor) -> None:
         both = torch.stack([exact, quantized - exact])[:, exact.isfinite().all(1)].double()
         self.overflows |= not both.isfinite().all()
+        lengths = both.norm(dim=2)
+        self._lengths.append(lengths)
+        self._in_full = self._in_full + both.square().sum(1)
+        if lengths[0].any():
+            longest = _LONGEST_ROW * lengths[0][lengths[0] > 0].median()
+            both *= (longest / lengths[0]).clamp(max=1)[:, None]
         self._sums, self._squares = self._sums + both.sum(1), self._squares + both.square().sum(1)
-        self._lengths.append(both.norm(dim=2))
 
-    @property
-    def error(self) -> float:
-        """The relative error of the whole, or of the median channel. A huge row or a huge offset
-        must hide nothing either, but those two measures run twice as high in sound layers."""
+    def errors(self) -> tuple[float, float]:
+        """As in `Layer`. Each is the relative error of the whole, or of the median channel. A wrong
+        row or a huge offset must not hide, but those measures run twice as high in sound layers."""
         if self.overflows:
-            return math.inf
+            return math.inf, math.inf
         if not self._lengths or not self._squares[0].any():
-            return 0
+            return 0, 0
         lengths, distances = torch.cat(self._lengths, 1)
         errors = [
             float(distances.norm() / lengths.norm()),
@@ -180,10 +189,9 @@ class _Tally:
         ]
         if len(lengths) >= LEAST_ROWS:
             varying = self._squares - self._sums.square() / len(lengths)
-            errors.append(
-                _median_ratio(*varying.where(varying > self._squares * 1e-12, 0).sqrt()) / 2
-            )
-        return max(errors)
+            spreads = varying.where(varying > self._squares * 1e-12, 0).sqrt()
+            errors.append(_median_ratio(*spreads) / 2)
+        return max(errors), max(*errors, _median_ratio(*self._in_full.sqrt()))
 
 
 def _simulated(call: LayerCall, quantize: str) -> Pair | None:
@@ -219,8 +227,8 @@ def measure_layers(
     with drawing_for(methods.values()):
         for sample in samples:
             replay.run(sample)
-    layers = (
-        Layer(name, max(tally.error for tally in own.values()), frozenset(own))
-        for name, own in tallies.items()
-    )
+    layers = []
+    for name, own in tallies.items():
+        errors, suspicions = zip(*(tally.errors() for tally in own.values()), strict=True)
+        layers.append(Layer(name, max(errors), max(suspicions), frozenset(own)))
     return sorted(layers, key=lambda layer: -layer.error)

@@ -42,8 +42,14 @@ def _is_discrete(node: fx.Node) -> bool:
 class Choices:
     """What in a method depends on choices that its layers' results decide."""
 
-    def __init__(self, method: AtenMethod) -> None:
-        inexact: set[fx.Node] = set()
+    def __init__(self, method: AtenMethod, state: Collection[str]) -> None:
+        # State may hold an earlier call's errors, and any table may be rounded.
+        inexact = {
+            node
+            for node, (path, tensor) in method.stored.items()
+            if tensor.is_floating_point()
+            and (path in state or any(kind_of(user) in _LOOKUPS for user in node.users))
+        }
         self.affected: set[fx.Node] = set()
         self.picked: set[fx.Node] = set()
         """Lists of items, whose order and number the choices decide."""

@@ -80,7 +80,7 @@ class Replay:
             latest = self._state.get(path)
             given[node] = tensor if latest is None else latest
             if path not in self._state:
-                self.names[tensor] = path.removesuffix(".weight")
+                self.names[tensor] = path.removeprefix("lm.").removesuffix(".weight")
         placeholders = method.graph.find_nodes(op="placeholder")
         values = {n: given[n] if n in given else fixed_argument(n) for n in placeholders}
         self.resume(method, values, keeps_values)
