@@ -39,7 +39,7 @@ class Tabular(nn.Module):
 
 
 def traced(model, *args, shapes=None):
-    return capture(model, "forward", None, Method(args, None, shapes), DECOMPOSITIONS)
+    return capture(model, {"forward": Method(args, None, shapes)}, DECOMPOSITIONS)[0]
 
 
 def sample_of(method, *args):
@@ -92,6 +92,15 @@ def test_a_model_that_is_still_far_off_is_refused():
     )
     with pytest.raises(MismatchError, match=r"(?s)costs too much.*limit is 25%.*No one layer"):
         torchferry.compile(lambda x: first(x) - second(x), (rows(),), quantize="int8")
+
+
+def test_a_layer_whose_classes_differ_by_less_than_its_rounding_stays_in_float():
+    layer = nn.Linear(64, 50, bias=False).requires_grad_(False)
+    layer.weight.mul_(0.002).add_(torch.randn(64))
+    with pytest.warns(UserWarning, match="1 of 1 layers"):
+        lib = torchferry.compile(lambda x: layer(x).argmax(1), (rows(),), quantize="int8")
+    x = rows(16)
+    assert (lib(x) == layer(x).argmax(1)).float().mean() > 0.9
 
 
 def test_weights_that_float16_cannot_hold_stay_in_float():
