@@ -46,7 +46,7 @@ def among_all_boxes(scores, _):
 )
 def test_only_the_number_of_classes_passes(end, counts):
     call = Method((torch.randn(5, 4),))
-    method = capture(Ending(end).eval(), "forward", None, call, DECOMPOSITIONS).aten
+    method = capture(Ending(end).eval(), {"forward": call}, DECOMPOSITIONS)[0].aten
 
     def passes(count):
         try:

@@ -39,7 +39,7 @@ class Loss:
             measure = f"{self.share_equal:.1%} of the elements are equal"
         else:
             measure = "it has no finite number to compare"
-        note = self.fault or "near ties account for the difference" * self.has_near_ties
+        note = self.fault or "near ties and ordinary rounding account for it" * self.has_near_ties
         return f"{self.method}'s {self.output}: {measure}" + (f" ({note})" if note else "")
 
 

@@ -34,7 +34,7 @@ class _Dispute:
     """An output that differs from eager's, and the evidence that near ties are the cause."""
 
     def __init__(self, got: Array, expected: Array, axis: int | None, most_error: float) -> None:
-        self._got, self._expected, self._axis = got, expected, axis
+        self._got, self._expected, self.axis = got, expected, axis
         self._most = MOST_SHARE_WRONG if loss.is_whole(expected) else most_error
         self._is_unseen = np.ones(got.shape, bool)
         self._sizes: set[int] = set()
@@ -49,8 +49,8 @@ class _Dispute:
         elif got.shape == answer.shape == self._expected.shape and got.size:
             self._is_unseen &= got != answer
             errors.append(loss.share_wrong(got, self._expected, self._is_unseen))
-        if self._axis is not None:
-            errors.append(loss.error_in_any_order(got, answer, self._axis))
+        if self.axis is not None:
+            errors.append(loss.error_in_any_order(got, answer, self.axis))
         self.error = min(errors)
 
     @property
@@ -150,7 +150,7 @@ class Judge:
                 self.deciding_layers |= nudged.last_layers
         for name, dispute in disputes.items():
             fault = dispute.fault
-            is_tie = not fault and (name in undecided or losses[name].share_equal is None)
+            is_tie = not fault and (name in undecided or dispute.axis is not None)
             losses[name] = replace(losses[name], fault=fault, has_near_ties=is_tie)
         return list(losses.values())
 
