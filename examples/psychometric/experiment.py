@@ -2,6 +2,7 @@
 
 import math
 import random
+import warnings
 from statistics import fmean
 
 import psychometric
@@ -31,19 +32,25 @@ def most_informative_level(model, fit):
     return LEVELS[max(range(len(LEVELS)), key=information)]
 
 
-def main():
-    dice, levels, answers = random.Random(0), [], []
-    with psychometric.load() as model:
-        fit = model.nuts(levels, answers, draws=100)  # no trials yet, so this is the prior
-        for trial in range(1, TRIALS + 1):
-            levels.append(most_informative_level(model, fit))
-            answers.append(present(levels[-1], dice))
-            fit = model.nuts(levels, answers, start=fit, warmup=100, draws=100, seed=trial)
-            estimate = fmean(fit.samples["threshold"].data)
-            verdict = "right" if answers[-1] else "wrong"
-            print(f"trial {trial:2}  level {levels[-1]:4.1f}  {verdict}  threshold {estimate:.2f}")
+def run_trials(model, dice):
+    levels, answers = [], []
+    fit = model.nuts(levels, answers, draws=100, seed=0)  # no trials yet, so this is the prior
+    for trial in range(1, TRIALS + 1):
+        levels.append(most_informative_level(model, fit))
+        answers.append(present(levels[-1], dice))
+        fit = model.nuts(levels, answers, start=fit, warmup=100, draws=100, seed=trial)
+        estimate = fmean(fit.samples["threshold"].data)
+        verdict = "right" if answers[-1] else "wrong"
+        print(f"trial {trial:2}  level {levels[-1]:4.1f}  {verdict}  threshold {estimate:.2f}")
+    return levels, answers, fit
 
-        fit = model.nuts(levels, answers, start=fit, draws=2000, target_accept=0.95)
+
+def main():
+    with psychometric.load() as model:
+        with warnings.catch_warnings():  # so few draws choose a level well, but are no result
+            warnings.simplefilter("ignore", psychometric.ConvergenceWarning)
+            levels, answers, fit = run_trials(model, random.Random(0))
+        fit = model.nuts(levels, answers, start=fit, draws=2000, target_accept=0.95, seed=0)
     print(fit.summary("threshold", "width", "lapse"))
     print(fit.divergences, "divergences")
 

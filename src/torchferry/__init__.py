@@ -28,10 +28,12 @@ if TYPE_CHECKING:
     from torchferry.capture.export import Method
     from torchferry.capture.model_files import load_torchscript
     from torchferry.runtime.fallback import FallbackWarning
+    from torchferry.runtime.pyro_fits import ConvergenceWarning
 
 __all__ = [
     "BackendError",
     "BuildError",
+    "ConvergenceWarning",
     "EmulatorError",
     "Error",
     "FallbackWarning",
@@ -74,6 +76,7 @@ _MODULES = {
     "Method": "capture.export",
     "load_torchscript": "capture.model_files",
     "FallbackWarning": "runtime.fallback",
+    "ConvergenceWarning": "runtime.pyro_fits",
 }
 
 

@@ -12,7 +12,7 @@ import torchferry
 
 DATA, WIDER = linear.data(), linear.data(columns=6)
 X, WALL, Y = DATA
-QUICK = {"warmup": 20, "draws": 5}
+QUICK = {"warmup": 20, "draws": 5, "seed": 3}
 HOLED = Y.index_fill(0, torch.tensor(3), math.nan)
 WALLED_OFF = linear.data(wall=-50.0)
 
@@ -36,6 +36,11 @@ REFUSALS = [
     ("^y: ", nuts(X, WALL, Y[:5])),
     ("^x: expected float64", nuts(X[0], WALL, Y)),
     ("^y: .*got str", nuts(X, WALL, "y")),
+    ("^y: .*mask", nuts(X, WALL, np.ma.masked_invalid(HOLED.numpy()))),
+    ("^y: .*mask", nuts(X, WALL, np.ma.masked_equal(np.arange(30), 3))),
+    ("^x: .*mask", lambda s: s.predict(None, np.ma.masked_less(X.float().numpy(), 0))),
+    ("^y: |site 'y'", nuts(X, WALL, pandas.Series([*range(29), None], dtype="Int64"))),
+    ("^y: |site 'y'", nuts(X, WALL, pandas.Series(HOLED.tolist(), dtype="Float64"))),
     ("^y: .*complex", nuts(X, WALL, Y.cfloat())),
     ("nuts was not given input 'y'", nuts(X, WALL)),
     ("nuts was given input 'y' twice", nuts(y=Y)),
@@ -47,7 +52,7 @@ REFUSALS = [
     ("^chains: expected 1 to 10000, got 0", nuts(chains=0)),
     ("over a terabyte", nuts(chains=10_000, draws=10**9)),
     ("^seed: ", nuts(seed=2**64)),
-    ("^seed: ", nuts(seed=None)),
+    ("^seed: ", nuts(seed="1")),
     ("^target_accept: .*between 0 and 1", nuts(target_accept=1)),
     ("^target_accept: .*between 0 and 1", nuts(target_accept=math.nan)),
     ("^max_depth: expected 1 to 20", nuts(max_depth=21)),
@@ -65,7 +70,7 @@ REFUSALS = [
     ("^lr: expected a number above 0", svi(lr=0)),
     ("^final_lr: expected a number above 0", svi(final_lr=-1)),
     ("^particles: expected 1 to", svi(particles=0)),
-    ("not finite at step .* smaller lr", svi(lr=1e6, guide="normal")),
+    ("not finite at step .* smaller lr", svi(lr=1e6, guide="normal", seed=0)),
     ("^fit: expected a fit, its samples or None", lambda s: s.predict(X, WALL)),
     ("^fit: it has no draws of site 'rate/day'", lambda s: s.predict({}, *DATA)),
     ("^draws: it is for the prior", lambda s: s.predict({}, *DATA, draws=3)),
@@ -101,5 +106,5 @@ def test_a_refusal_names_its_cause_and_leaves_the_session_usable(linear_library,
 )
 def test_the_same_numbers_give_the_same_fit(session, spell):
     x, wall, y = X.round(), torch.tensor(64.0).double(), Y.round()
-    fit = session.nuts(spell(x), y=spell(y), wall=spell(wall), seed=np.int32(3), **QUICK)
-    assert torch.equal(fit.last_position, session.nuts(x, wall, y, seed=3, **QUICK).last_position)
+    fit = session.nuts(spell(x), y=spell(y), wall=spell(wall), **{**QUICK, "seed": np.int32(3)})
+    assert torch.equal(fit.last_position, session.nuts(x, wall, y, **QUICK).last_position)

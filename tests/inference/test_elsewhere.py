@@ -31,8 +31,8 @@ def nuts(warmup, draws, dense_mass, start=None):
     return call("pyro.nuts", warmup, draws, 3, 7, 0.8, 10, dense_mass, *start, *DATA)
 
 
-def svi(name, *options):
-    return call(name, 50, 0.05, 0.01, 2, 10, 7, np.empty(0), *options, *DATA)
+def svi(name, *options, rates=(0.05, 0.01)):
+    return call(name, 50, *rates, 2, 10, 7, np.empty(0), *options, *DATA)
 
 
 _DRAWS = np.random.default_rng(0).uniform(0.5, 2, (2, 9, 3))
@@ -44,8 +44,22 @@ SHORT_CALLS = [
     call("pyro.predict", 7, _DRAWS[..., 0], _DRAWS[..., 1:], DATA.x),
     call("pyro.predict_prior", 7, 10, DATA.x),
     call("pyro.summarize", _DRAWS),
+    call(
+        "pyro.diagnose",
+        2,
+        _DRAWS[..., 0],
+        [[2] * 9] * 2,
+        _DRAWS[..., 0] > 1,
+        _DRAWS[..., 0],
+        _DRAWS[..., 1:],
+    ),
+    call("pyro.diagnose_adam", -np.arange(50.0)),
 ]
 """Too short for rounding to take chains apart, so they must give what they give here."""
+SEARCHES = [
+    *(svi("pyro.svi", guide, 0.1, rates=(0.0, 0.0)) for guide in (1, 2)),
+    svi("pyro.svi_traced", rates=(0.0, 0.0)),
+]
 
 
 def assert_as_here(outputs, session):
@@ -57,11 +71,12 @@ def assert_as_here(outputs, session):
 @pytest.mark.parametrize("target", ["ios-arm64", "android-armv7"])
 def test_on_a_phones_binary(linear_library, session, target):
     runner = runner_or_skip(TARGETS[target])
-    calls = [*SHORT_CALLS, nuts(150, 1500, 0), nuts(150, 1500, 1)]
+    calls = [*SHORT_CALLS, nuts(150, 1500, 0), nuts(150, 1500, 1), SEARCHES[1]]
     outputs = runner.run(linear_library.build(target), "linear", calls).outputs
     assert_as_here(outputs, session)
     sites = linear_library.signature["pyro"]["sites"]
-    for theirs in outputs[len(SHORT_CALLS) :]:
+    np.testing.assert_allclose(outputs[-1][2][1:], DATA.posterior().mean, atol=1e-4)
+    for theirs in outputs[len(SHORT_CALLS) : -1]:
         samples = dict(zip(sites, map(torch.from_numpy, theirs[-len(sites) :]), strict=True))
         assert_posterior(session, samples, DATA)
 
@@ -94,7 +109,7 @@ def test_built_by_gcc_under_sanitizers(linear_library, session, units, sanitizer
     command = ["gcc", *FLAGS.split(), f"-fsanitize={sanitizers}", *units, wraps, "-lm"]
     subprocess.run([*command, "-o", "driver"], cwd=tmp_path, check=True)
 
-    calls = [*SHORT_CALLS, nuts(70, 10, 0), nuts(70, 10, 1)]
+    calls = [*SHORT_CALLS, nuts(70, 10, 0), nuts(70, 10, 1), *SEARCHES]
     counts = {one["name"]: len(one["outputs"]) for one in linear_library.signature["procedures"]}
     (tmp_path / "request").write_bytes(protocol.session_request("", "", "", 2, calls, counts))
     command = [*launcher, "./driver"]

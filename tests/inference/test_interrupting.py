@@ -23,7 +23,9 @@ def session(request, linear_library):
     """Afterwards it has to give what a new one gives."""
     with linear_library.session(threads=request.param) as session:
         yield session
-        after, fresh = (one.nuts(*DATA, warmup=20, draws=5) for one in (session, linear_library))
+        after, fresh = (
+            one.nuts(*DATA, warmup=20, draws=5, seed=0) for one in (session, linear_library)
+        )
         assert torch.equal(after.samples["weights"], fresh.samples["weights"])
 
 

@@ -140,6 +140,7 @@ def test_what_a_mask_hides_does_not_reach_the_gradient(padding):
         ("logistic_regression", 1, 0.5, r"site 'y' \(Bernoulli\): expected .* 0 or 1"),
         ("logistic_regression", 0, math.nan, "expected finite numbers, for site 'y'"),
         ("hierarchical_regression", 0, GROUPS, "group: expected an index"),
+        ("hierarchical_regression", 0, -1, "group: expected an index of at least 0"),
         ("lkj", 0, math.nan, r"site 'y' \(MultivariateNormal\)"),
         ("mixture", 0, math.nan, r"site 'y' \(Normal\)"),
         ("conjugate_pairs", 1, 99, r"site 'successes' \(Binomial\): expected .* within"),
@@ -159,19 +160,36 @@ def test_bad_data_are_an_error_that_names_the_site(name, position, value, messag
     with pytest.raises(torchferry.InputError, match=message):
         library.log_density(z, *data)
     with pytest.raises(torchferry.InputError, match=message):
-        library.nuts(*data, warmup=10, draws=10)
+        library.nuts(*data, warmup=10, draws=10, seed=0)
+
+
+def test_a_prediction_refuses_the_code_of_a_missing_group():
+    with pytest.raises(torchferry.InputError, match="group: expected an index of at least 0"):
+        library_of("hierarchical_regression").predict(None, [0, -1], [0.5, 0.5])
+
+
+@pytest.mark.parametrize("name", sorted(CATALOGUE))
+def test_svi_with_no_options_does_as_well_as_a_long_run_of_adam(name):
+    library, data = library_of(name), CATALOGUE[name].data(seed=7)
+    fit = library.svi(*data, seed=0)
+    long = library.svi(*data, steps=4000, lr=0.05, final_lr=1e-3, particles=4, seed=0)
+    found, expected = (
+        library.svi(*data, start=one, steps=1, particles=5000, draws=1, seed=1).losses.item()
+        for one in (fit, long)
+    )
+    assert found < expected + 0.05
 
 
 def test_the_prior_predictive_has_the_exact_moments():
     trials = torch.tensor([1.0, 20.0, 300.0], dtype=torch.float64)
-    draws = library_of("conjugate_pairs").predict(None, trials, draws=20_000)
+    draws = library_of("conjugate_pairs").predict(None, trials, draws=20_000, seed=0)
     assert_moments(draws["successes"], *stats.betabinom.stats(trials.long(), 2, 3))
     assert_moments(draws["counts"], *stats.nbinom.stats([2] * 3, 1 / 3))
     assert_moments(draws["kinds"].double(), [1.0] * 3, [2 / 3] * 3)
 
 
 def test_the_prior_of_a_correlation_is_lkjs():
-    draws = library_of("lkj").predict(None, torch.zeros(2, 3), draws=20_000)["factor"]
+    draws = library_of("lkj").predict(None, torch.zeros(2, 3), draws=20_000, seed=0)["factor"]
     correlations = (draws @ draws.mT)[..., [0, 0, 1], [1, 2, 2]]
     assert_moments(correlations, [0.0] * 3, [1 / 6] * 3)
 
@@ -179,7 +197,7 @@ def test_the_prior_of_a_correlation_is_lkjs():
 def test_the_posterior_predictive_on_new_inputs_has_the_exact_moments():
     trials, successes, *_ = data = CATALOGUE["conjugate_pairs"].data(seed=5)
     new = torch.tensor([4.0, 50.0], dtype=torch.float64)
-    draws = library_of("conjugate_pairs").predict(fitted("conjugate_pairs", data), new)
+    draws = library_of("conjugate_pairs").predict(fitted("conjugate_pairs", data), new, seed=0)
     shapes = 2 + successes.sum().item(), 3 + (trials - successes).sum().item()
     assert_moments(draws["successes"], *stats.betabinom.stats(new.long(), *shapes))
 
@@ -189,7 +207,7 @@ def test_a_prediction_draws_the_discrete_latents():
     centres = torch.tensor([-10.0, 0.0, 20.0], dtype=torch.float64)
     given = {"weights": weights, "centres": centres, "scale": torch.tensor(0.5).double()}
     samples = {site: value.expand(1, 10_000, *value.shape) for site, value in given.items()}
-    draws = library_of("mixture").predict(samples, torch.zeros(2))
+    draws = library_of("mixture").predict(samples, torch.zeros(2), seed=0)
     exact = dist.MixtureSameFamily(dist.Categorical(weights), dist.Normal(centres, 0.5))
     assert_moments(draws["y"], exact.mean.expand(2), exact.variance.expand(2))
     assert_moments(draws["y"] - centres[draws["component"]], [0.0] * 2, [0.25] * 2)
@@ -203,7 +221,7 @@ def test_the_elbo_of_an_enumerated_model_matches_pyro():
 
 
 def test_a_guide_starts_from_the_data_of_the_call():
-    start = library_of("mixture").svi([4.0, 6.0], steps=0, draws=1).params
+    start = library_of("mixture").svi([4.0, 6.0], steps=0, draws=1, seed=0).params
     assert start["loc"].tolist() == [5, 6, 7]
     assert start["shape"].item() == pytest.approx(9)
 

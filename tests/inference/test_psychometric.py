@@ -62,7 +62,7 @@ def test_the_sampler_is_calibrated(script, library):
 
 def test_a_warm_start_on_half_of_the_data_is_calibrated(script, library):
     def fit(answers, **options):
-        earlier = library.nuts(LEVELS[::2], answers[::2], warmup=60, draws=1, chains=1)
+        earlier = library.nuts(LEVELS[::2], answers[::2], warmup=60, draws=1, chains=1, seed=0)
         return library.nuts(LEVELS, answers, start=earlier, warmup=50, dense_mass=True, **options)
 
     assert calibration(script, 300, fit) > SIGNIFICANCE

@@ -47,7 +47,7 @@ def test_what_cannot_be_diagnosed_is_nan(session):
 
 
 def test_arviz_reads_a_fit_and_agrees_with_its_summary(session):
-    fit = session.nuts(*linear.data(), draws=200)
+    fit = session.nuts(*linear.data(), draws=200, seed=0)
     session.close()
     read, summary = arviz.from_dict(**fit.to_dict()), fit.summary()
     assert read.posterior["weights"].dims[:2] == ("chain", "draw")
@@ -64,7 +64,7 @@ def test_arviz_reads_a_fit_and_agrees_with_its_summary(session):
 
 
 def test_chosen_sites_are_summarized_before_and_after_pickling(session):
-    fit = session.nuts(*linear.data(), draws=20)
+    fit = session.nuts(*linear.data(), draws=20, seed=0)
     expected = {"wait": fit.summary()["wait"]}
     for one in (fit, pickle.loads(pickle.dumps(fit))):
         torch.testing.assert_close(one.summary("wait"), expected)

@@ -132,7 +132,7 @@ def test_a_chain_of_enumerated_sites_under_a_mask():
     library = torchferry.compile_pyro(hidden_markov, example, dynamic_shapes=(N, N))
     for rows in 1, 2, 9:
         assert_density_matches(library, hidden_markov, (torch.arange(rows) % 3 < 2, reals(rows, 3)))
-    draws = library.predict(None, is_kept=[True], y=[[0.0] * 3], draws=2000)
+    draws = library.predict(None, is_kept=[True], y=[[0.0] * 3], draws=2000, seed=0)
     chosen = draws["means"][0, range(2000), draws["regime"][0].long(), draws["state_2"][0, :, 0]]
     assert (draws["y_2"].flatten() - chosen).std().item() == pytest.approx(1, abs=0.07)
 
@@ -172,7 +172,7 @@ def test_a_conditioned_model_with_its_size_in_parameters():
     library = torchferry.compile_pyro(model, (reals(4),), dynamic_shapes=(N,))
     for rows in 1, 9:
         assert_density_matches(library, model, (reals(rows),))
-    draws = library.predict({"centre": torch.zeros(1, 2000)}, reals(9))
+    draws = library.predict({"centre": torch.zeros(1, 2000)}, reals(9), seed=0)
     assert draws["y"].std().item() == pytest.approx(0.25, rel=0.05)
     assert draws["mean"].std().item() == pytest.approx(1 / 3, rel=0.05)
 
@@ -192,4 +192,4 @@ def test_a_flat_prior_can_be_fitted_but_not_drawn_from():
     assert gradient.item() == pytest.approx(10 / 8 - 1, rel=1e-12)
     assert library.log_density([-2.0], y)[0] == -math.inf
     with pytest.raises(torchferry.Error, match="predict"):
-        library.predict(None, y)
+        library.predict(None, y, seed=0)

@@ -27,19 +27,22 @@ def test_with_the_standard_library_alone(site, session, version):
     flags = "-I", "-S", "-B", "-W", "error", "-X", "dev"
     report = json.loads(run(interpreter(version), *flags, script, input=request))
 
-    fit = session.nuts(*DATA, start=session.nuts(*DATA.first(5), draws=10), draws=50)
+    fit = session.nuts(
+        *DATA, start=session.nuts(*DATA.first(5), draws=10, seed=0), draws=50, seed=0
+    )
     expected = {
         "nuts": fit.samples["weights"],
         "r_hat": fit.summary()["weights"]["r_hat"],
-        "predict": session.predict(fit, *DATA.first(2))["y"],
-        "prior": session.predict(None, *DATA.first(2), draws=3)["y"],
-        "traced": session.svi(*DATA, steps=50).params["scale"],
-        "normal": session.svi(*DATA, steps=50, guide="normal").params["scale"],
+        "predict": session.predict(fit, *DATA.first(2), seed=0)["y"],
+        "prior": session.predict(None, *DATA.first(2), draws=3, seed=0)["y"],
+        "traced": session.svi(*DATA, steps=50, seed=0).params["scale"],
+        "normal": session.svi(*DATA, steps=50, guide="normal", seed=0).params["scale"],
         "gradient": session.log_density([0] * 5, *DATA)[1],
     }
     assert report["found"] == {name: tensor.tolist() for name, tensor in expected.items()}
     assert report["printed"] == repr(fit.summary())
     assert "no finite starting point" in report["refusal"]
+    assert tuple(report["warnings"]) == fit.warnings != ()
     assert report["present"] == []
 
 
@@ -48,7 +51,7 @@ def test_arviz_reads_a_wheels_fit(site, monkeypatch):
         import arviz
     monkeypatch.syspath_prepend(site)
     with importlib.import_module("linear").load() as model:
-        fit = model.nuts(*(x.numpy() for x in DATA), draws=100)
+        fit = model.nuts(*(x.numpy() for x in DATA), draws=100, seed=0)
     read = arviz.from_dict(**fit.to_dict())
     np.testing.assert_allclose(arviz.rhat(read)["weights"], fit.summary()["weights"]["r_hat"])
     assert read.sample_stats["diverging"].dtype == bool

@@ -113,9 +113,8 @@ def _plain(value):
 
 def _of_nuts(fit):
     ends = fit.last_position, fit.last_step_size, fit.inverse_mass
-    return _plain(
-        {"samples": fit.samples, "stats": fit.stats, "ends": ends, "divergences": fit.divergences}
-    )
+    faults = {"divergences": fit.divergences, "warnings": fit.warnings}
+    return _plain({"samples": fit.samples, "stats": fit.stats, "ends": ends, **faults})
 
 
 def _of_svi(fit):
@@ -133,14 +132,14 @@ def fit():
 def test_nuts_draws_as_in_python(outcomes, fit):
     nuts = pyro_library().nuts
     options = {"target_accept": 0.7, "max_depth": 3, "dense_mass": True}
-    dense = nuts(**DATA, warmup=50, draws=5, dense_mass=True)
+    dense = nuts(**DATA, warmup=50, draws=5, dense_mass=True, seed=0)
     expected = {
         "nuts": fit,
         "nuts, async": nuts(**DATA, warmup=50, draws=20, chains=3, seed=4, **options),
         "warm start": nuts(**DATA, warmup=0, draws=9, seed=1, start=dense),
-        "start from values": nuts(**DATA, warmup=9, draws=9, start=[1.0] * 10),
-        "divergences": nuts(**{**DATA, "wall": -1.0}, warmup=40, draws=30),
-        "no rows": nuts(DATA["x"][:0], 50.0, DATA["y"][:0], warmup=9, draws=9),
+        "start from values": nuts(**DATA, warmup=9, draws=9, start=[1.0] * 10, seed=0),
+        "divergences": nuts(**{**DATA, "wall": -1.0}, warmup=40, draws=30, seed=0),
+        "no rows": nuts(DATA["x"][:0], 50.0, DATA["y"][:0], warmup=9, draws=9, seed=0),
     }
     assert AWKWARD_SITE in fit.samples
     assert expected["divergences"].divergences
@@ -151,11 +150,19 @@ def test_nuts_draws_as_in_python(outcomes, fit):
 def test_svi_fits_as_in_python(outcomes):
     svi = pyro_library().svi
     assert outcomes["pyro: svi"] == _of_svi(svi(**DATA, steps=10, draws=3, seed=2))
+    assert outcomes["pyro: svi, to the optimum"] == _of_svi(svi(**DATA, draws=3, seed=2))
+    assert outcomes["pyro: svi, table"].splitlines()[0].split()[-1] == "essTail"
     assert AWKWARD_PARAM in outcomes["pyro: svi"]["params"]
     options = {"steps": 30, "lr": 0.05, "final_lr": 0.002, "particles": 2, "draws": 7, "seed": 5}
     for guide in ("normal", "multivariate", "delta", "traced"):
-        first = svi(**DATA, steps=20, draws=4, guide=guide)
+        first = svi(**DATA, steps=20, draws=4, guide=guide, seed=0)
         assert outcomes[f"pyro: svi, {guide}"] == _of_svi(svi(**DATA, **options, start=first))
+
+
+def test_each_call_draws_anew_and_warnings_are_printed(outcomes, app, fit):
+    repeats = [(first == again, first == new) for first, again, new in outcomes["pyro: new seeds"]]
+    assert repeats == [(True, False)] * 4
+    assert f"bayes: {fit.warnings[0]}" in (app / "printed").read_text("utf-8")
 
 
 def test_predictions_and_the_density_are_python_s(outcomes, fit):

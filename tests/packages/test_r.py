@@ -123,6 +123,7 @@ def library(checked, plain_library, tmp_path_factory):
 @pytest.fixture
 def run(library):
     opening = "model <- tool.kit::load_model(threads = 2)\nplain <- plain::load_model(2)\n"
+    opening += "with_names <- function(x) predict(plain::load_model(1, columns = names(x)), x)\n"
     return lambda program, **variables: run_program(opening + program, library, **variables)
 
 
@@ -254,11 +255,16 @@ REFUSALS = {
     "predict(model, x = 1, x = 2)": "'x' is given twice",
     "predict(model, newdata = 1:3, x = matrix(0, 2, 4))": "'x' is given twice",
     "predict(model, newdata = matrix(0, 2, 4), newdata = 1:3)": "'x' is given twice",
-    "predict(plain, iris[2:5])": "input, column 'Species': expected numbers, got a factor",
-    "predict(plain, airquality[1:4])": "input, column 'Ozone': NA at [5]",
-    "predict(plain, data.frame(1, 2, 3, day = Sys.Date()))": "'day': expected numbers, got Date",
-    "predict(plain, data.frame(1, 2, 3, all = I(list(1))))": "column 'all': expected numbers",
-    "predict(plain, iris[0, 1:4])": "got float32[0, 4]",
+    "with_names(iris[2:5])": "input, column 'Species': expected numbers, got a factor",
+    "with_names(airquality[1:4])": "input, column 'Ozone': NA at [5]",
+    "with_names(data.frame(1, 2, 3, day = Sys.Date()))": "'day': expected numbers, got Date",
+    "with_names(data.frame(1, 2, 3, all = I(list(1))))": "column 'all': expected numbers",
+    "with_names(iris[0, 1:4])": "got float32[0, 4]",
+    "predict(plain, iris[1:4])": "input: there are no names to match this data frame's columns",
+    "predict(plain::load_model(columns = names(iris)[1:4]), iris[2:4])": "named 'Sepal.Length'",
+    "for (at in list(1:4, 4:1)) predict(plain, as.matrix(iris[1:2, at]))": "an earlier call had",
+    "plain::load_model(columns = c('a', 'a'))": "columns: expected distinct names",
+    "plain::load_model(columns = list(other = 'a'))": "columns: expected distinct names",
     "predict(plain, data.frame())": "got float32[0, 0]",
     "model$lookup(matrix(1.5, 2, 3))": "ids: 1.5 at [1, 1] does not fit int64",
     "model$lookup(matrix(1 + 2^-52, 2, 3))": "1.0000000000000002 at [1, 1]",
@@ -287,10 +293,26 @@ def test_bad_input_is_refused_by_name(run):
         assert expected in message, call
 
 
+def test_columns_are_matched_by_name(run):
+    printed = run("""
+        frame <- data.frame(d = 7:8, note = "x", b = 3:4, a = c(0.5, 2), c = c(TRUE, FALSE))
+        for (columns in list(letters[1:4], list(input = letters[1:4]))) {
+          named <- plain::load_model(1, columns = columns)
+          emit(predict(named, frame))
+          emit(named$forward(as.matrix(frame[-2])))
+          emit(predict(named, newdata = unname(as.matrix(frame[letters[1:4]]))))
+        }
+    """)
+    expected = perceptron()(torch.tensor([[0.5, 3, 1, 7], [2, 4, 0, 8]]))
+    assert len(emitted(printed)) == 6
+    for found in emitted(printed):
+        assert_matches(found, expected)
+
+
 def test_data_frames_are_matrices_or_hold_an_input_in_each_column(run):
     printed = run("""
-        emit(predict(plain, data.frame(a = c(0.5, 2), b = 3:4, c = c(TRUE, FALSE), d = 7:8)))
-        emit(predict(plain, data.frame(a = c(0.5, 2), rest = I(cbind(3:4, 1:0, 7:8)))))
+        emit(with_names(data.frame(a = c(0.5, 2), b = 3:4, c = c(TRUE, FALSE), d = 7:8)))
+        emit(with_names(data.frame(a = c(0.5, 2), rest = I(cbind(3:4, 1:0, 7:8)))))
         columns <- data.frame(o = 4:5, method = 3:4, object = 2:3, `function` = 1:2,
                               check.names = FALSE)
         emit(predict(model, columns, method = "awkward"))

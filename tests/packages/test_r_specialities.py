@@ -26,6 +26,9 @@ OPENINGS = {
         x <- {as_r(DATA.x)}; wall <- {linear.NO_WALL}; y <- {as_r(DATA.y)}
         data <- list(x = x, wall = wall, y = y)
         quick <- function(...) model$nuts(data, warmup = 30, draws = 10, chains = 2, ...)
+        globalCallingHandlers(
+          torchferry_convergence_warning = function(condition) invokeRestart("muffleWarning")
+        )
     """,
     "learner": "batches <- list({})".format(
         ", ".join("list({}, {})".format(*map(as_r, libraries.training_batch(n))) for n in range(6))
@@ -142,13 +145,14 @@ def test_svi_and_predictions_give_pythons_draws(run):
           fit <- model$svi(data, steps = 6, draws = 5, seed = 2, start = fit)
           for (it in c(fit$samples, fit$params, list(fit$losses))) emit(it)
         }
+        emit(model$svi(data, seed = 2)$state)
         fit <- quick(seed = 3)
         new <- x[1:4, ]
         predicted <- predict(fit, newdata = new, seed = 7)
         stopifnot(
           identical(names(predicted), c("wait", "y")),
           identical(predicted, model$predict(rev(fit$samples), new, wall, NULL, seed = 7)),
-          identical(predicted, predict(fit, as.data.frame(new), seed = 7)),
+          identical(predicted, predict(fit, as.matrix(as.data.frame(new)), seed = 7)),
           identical(predicted, predict(fit, list(wall = 1, x = new), seed = 7))
         )
         for (it in c(predicted, model$predict(NULL, new, draws = 3, seed = 8))) emit(it)
@@ -159,6 +163,7 @@ def test_svi_and_predictions_give_pythons_draws(run):
         fit = session.svi(*DATA, steps=9, lr=0.1, final_lr=0.02, particles=2, guide=guide, seed=1)
         fit = session.svi(*DATA, steps=6, draws=5, seed=2, start=fit)
         expected += *fit.samples.values(), *fit.params.values(), fit.losses
+    expected.append(session.svi(*DATA, seed=2).state)
     fit = session.nuts(*DATA, warmup=30, draws=10, chains=2, seed=3)
     expected += session.predict(fit, DATA.x[:4], seed=7).values()
     expected += session.predict(None, DATA.x[:4], draws=3, seed=8).values()
@@ -182,6 +187,7 @@ def test_a_saved_fit_names_each_variable_as_r_indexes_it(run, locale):
           identical(names(fit$samples), as.character({literal(SITES)})),
           identical(names(dimnames(draws)), c("iteration", "chain", "variable")),
           identical(dimnames(draws)$variable, table$variable),
+          identical(as.matrix(fit)[51, ], draws[1, 2, ]),
           identical(summary(fit, "weights")$sd, table$sd[8:10]),
           startsWith(shown[1], "<bayes fit: 2 x 50 draws by NUTS, with 0 divergences"),
           any(grepl("weights[3]", shown, fixed = TRUE)),
@@ -197,6 +203,29 @@ def test_a_saved_fit_names_each_variable_as_r_indexes_it(run, locale):
     row = torch.stack([value[1, 0] for value in fit.summary()[AWKWARD_SITE].values()])
     assert abs(row[0] - GRID_MEANS[1, 0]) < 1
     assert_emitted(printed, [fit.samples[AWKWARD_SITE][:, :, 0, 2].T, fit.samples["wait"].T, row])
+
+
+def test_a_fit_warns_as_in_python_and_matches_later_columns_by_name(run):
+    printed = run(
+        "bayes",
+        """
+        frame <- data.frame(u = x[, 1], v = x[, 2], w = x[, 3])
+        fit <- withCallingHandlers(
+          model$nuts(frame, wall, y, warmup = 30, draws = 10, chains = 2, seed = 3),
+          torchferry_convergence_warning = function(it) writeLines(conditionMessage(it))
+        )
+        expected <- predict(fit, x, seed = 1)
+        later <- function(x) model$nuts(x, wall, y, draws = 5, seed = 1, start = fit)
+        stopifnot(
+          length(fit$warnings) > 0,
+          identical(expected, predict(fit, newdata = cbind(frame[3:1], note = "a"), seed = 1)),
+          identical(expected, model$predict(fit, x = as.matrix(frame[c(2, 1, 3)]), seed = 1)),
+          identical(later(frame), later(frame[3:1]))
+        )
+        """,
+    )
+    fit = libraries.pyro_library().nuts(*DATA, warmup=30, draws=10, chains=2, seed=3)
+    assert tuple(printed.splitlines()) == fit.warnings
 
 
 def test_sampling_reports_progress_and_can_be_ended(run):
@@ -215,11 +244,17 @@ def test_sampling_reports_progress_and_can_be_ended(run):
         signal <- function(done) tools::pskill(Sys.getpid(), tools::SIGINT)
         writeLines(tryCatch(endless(signal), interrupt = function(condition) "interrupted"))
         limited <- function(call) { setTimeLimit(elapsed = 0.2, transient = TRUE); call }
-        writeLines(tryCatch(limited(model$svi(data, particles = 1e6)), error = conditionMessage))
+        slow <- function() model$svi(data, lr = 0.01, particles = 1e6)
+        writeLines(tryCatch(limited(slow()), error = conditionMessage))
 
         set.seed(1)
         stopifnot(identical(before, quick()), !identical(before$samples, other$samples))
         stopifnot(identical(other, quick(seed = other$seed)))
+        for (fit in list(other, NULL)) {
+          drawn <- model$predict(fit, x)
+          stopifnot(identical(drawn, model$predict(fit, x, seed = attr(drawn, "seed"))))
+          stopifnot(drawn$y != model$predict(fit, x)$y)
+        }
         """,
     )
     busy = "the model is in the middle of another call"
@@ -253,6 +288,8 @@ def test_bad_input_to_a_sampler_is_refused_by_name(run):
         "model$predict(replace(fit$samples, 'weights', NA), x)": "weights: NA",
         "model$predict(replace(fit$samples, 'weights', 1), x)": "weights: expected",
         "summary(fit, 'weight')": "sites: expected some of",
+        "predict(fit, as.data.frame(x))": "x: there are no names to match",
+        "predict(model$svi(as.data.frame(x), wall, y), data.frame(V1 = 1))": "column named 'V2'",
         "predict(fit)": "'x' is missing",
     }
     fits = "fit <- quick(); guided <- model$svi(data, steps = 1)"

@@ -40,7 +40,9 @@ _BY_DESCRIPTION_KEY: dict[str, Speciality] = {
             *("runtime/converting.py", "runtime/watching.py"),
             "packages/templates/wheel/pyro_model.py",
         ),
-        exports=dict.fromkeys(("Fit", "NutsFit", "SviFit"), "pyro_fits"),
+        exports=dict.fromkeys(
+            ("ConvergenceWarning", "Fit", "NutsFit", "Prediction", "SviFit"), "pyro_fits"
+        ),
         readme="pyro.md.jinja",
     ),
 }

@@ -19,9 +19,13 @@ def _package(frame: FrameType) -> str:
 
 
 def warn_of_fallback(message: str) -> None:
+    warn_caller(message, FallbackWarning)
+
+
+def warn_caller(message: str, category: type[Warning]) -> None:
     """The warning points at the caller's own line, however deep in this package it arises."""
     frame, level = sys._getframe(), 1
     ours = _package(frame)
     while frame.f_back and _package(frame) == ours:
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, FallbackWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 from .binding import NativeModel
@@ -27,6 +28,21 @@ _FORMATS = {
 }
 
 
+class ConvergenceWarning(UserWarning):
+    """A fit's draws may not be from the posterior, or are too few to summarise it."""
+
+
+class Prediction(dict[str, Any]):
+    """By site, draws in the shape [chains, draws, ...]."""
+
+    seed: int | None
+    """Given as `seed=`, it repeats the call."""
+
+    def __init__(self, draws: Mapping[str, Any], seed: int | None = None) -> None:
+        super().__init__(draws)
+        self.seed = seed
+
+
 def _elements(tensor: Any) -> list[Any]:
     rows = [tensor.tolist()]
     for _ in tensor.shape:
@@ -38,11 +54,12 @@ class Summary(dict[str, dict[str, Any]]):
     """By site, then by statistic, a tensor in the site's shape. It prints as a table."""
 
     def __repr__(self) -> str:
-        rows = [["", *_FORMATS]]
+        shown = {x: form for x, form in _FORMATS.items() if all(x in row for row in self.values())}
+        rows = [["", *shown]]
         for site, statistics in self.items():
             places = itertools.product(*map(range, statistics["mean"].shape))
             labels = (f"{site}{list(place) or ''}" for place in places)
-            columns = (map(form.format, _elements(statistics[x])) for x, form in _FORMATS.items())
+            columns = (map(form.format, _elements(statistics[x])) for x, form in shown.items())
             rows += map(list, zip(labels, *columns))
         first, *widths = (max(map(len, column)) for column in zip(*rows))
         return "\n".join(
@@ -81,8 +98,22 @@ class Fit:
     stats: dict[str, Any]
     """What the sampler did, under ArviZ's names, in the shape [chains, draws]."""
     divergences: int
+    # These defaults serve fits that were pickled without them.
+    seed: int | None = None
+    """Given as `seed=`, it repeats the call."""
+    warnings: tuple[str, ...] = ()
+    """What the call warned of."""
+    columns: Mapping[str, list[Any]] = MappingProxyType({})
+    """By input, the columns of a data frame. Later frames are matched to them by name."""
 
-    def __init__(self, samples: dict[str, Any], summarizer: Summarizer) -> None:
+    def __init__(
+        self,
+        samples: dict[str, Any],
+        summarizer: Summarizer,
+        seed: int,
+        columns: Mapping[str, list[Any]],
+    ) -> None:
+        self.seed, self.columns = seed, columns
         self.samples, self.stats, self.divergences = samples, {}, 0
         self._summary: Summary | Summarizer = summarizer
 
@@ -124,8 +155,13 @@ class SviFit(Fit):
 
     guide: str
     losses: Any
-    """The negative ELBO, as estimated before each step."""
+    """The negative ELBO, as estimated before each step. Once at the optimum, it repeats."""
     params: dict[str, Any]
     """A traced guide's, by name; otherwise `loc`, with `scale` or `scale_tril`."""
     state: Any
     """The parameters, flat and unconstrained."""
+
+    def summary(self, *sites: str) -> Summary:
+        """Without R-hat: independent draws would pass it, however bad the guide."""
+        whole = super().summary(*sites).items()
+        return Summary({site: {x: row[x] for x in row if x != "r_hat"} for site, row in whole})

@@ -9,6 +9,7 @@ from torch import Tensor, fx
 from torchferry.capture.decomposing import Departures
 from torchferry.capture.labelling import Captured
 from torchferry.capture.pyro import methods
+from torchferry.capture.pyro.codes import code_inputs, require_codes
 from torchferry.capture.pyro.program import Program
 from torchferry.capture.pyro.recording import Recording
 from torchferry.capture.pyro.sites import (
@@ -45,6 +46,7 @@ def check_inputs(
 ) -> None:
     checked = {recording.node(value) for value in joint.finite}
     require_finite_inputs(recording, data, [recording.node(result)], checked)
+    require_codes(recording, [recording.node(result)], reads_masks=True)
 
 
 class Density:
@@ -82,6 +84,7 @@ class Density:
             if recording.is_data(joint.values[name]) and not self.inputs_in[name]
         ]
         methods.refuse_draws(recording, [recording.node(density), *self.sites.values()])
+        self.codes = code_inputs(recording, [recording.node(density)])
         check_inputs(recording, joint, data, density)
         self._z = methods.flat_input(recording, free, "z")
         length = sum(math.prod(piece.shape) for piece in free.values())

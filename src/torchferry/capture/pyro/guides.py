@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, fx
@@ -18,9 +19,25 @@ from torchferry.capture.pyro.sites import Guided, Outline, Scoring, Site, refusa
 from torchferry.capture.pyro.slicing import cut
 from torchferry.capture.pyro.stage import Stage
 from torchferry.capture.pyro.summing import pyros_sum, traced_sum
+from torchferry.errors import UnsupportedError
 
 _EXAMPLE_SPREAD = 0.1
 """Around the start, where many terms of a gradient would vanish."""
+
+
+def _source(name: str) -> str:
+    return f"the parameter {name!r}"
+
+
+def _leaves_of(loss: Tensor) -> set[int]:
+    """The ids of the tensors that its gradient reaches."""
+    seen: set[Any] = set()
+    pending = [loss.grad_fn]
+    while pending:
+        if (step := pending.pop()) is not None and step not in seen:
+            seen.add(step)
+            pending += [earlier for earlier, _ in step.next_functions]
+    return {id(step.variable) for step in seen if hasattr(step, "variable")}
 
 
 class Proposing(Scoring):
@@ -79,17 +96,33 @@ class Guide:
         free: dict[str, Tensor] = {}
 
         def unconstrained(name: str, start: Tensor) -> Tensor:
-            free[name] = recording.unknown(start.shape, recording.dtype, f"the parameter {name!r}")
+            free[name] = recording.unknown(start.shape, recording.dtype, _source(name))
             return free[name].requires_grad_()
 
         run = self._run(recording, data, unconstrained)
         loss = traced_sum(run.guide.trace) - traced_sum(run.model.trace)
         check_inputs(recording, run.model, data, loss)
+        self._refuse_unfitted(recording, run, loss, free)
         self._flat = methods.flat_input(recording, free, "the parameters")
         both = map(recording.node, methods.with_gradient(recording, loss, free))
         self._loss_nodes = dict(zip(("loss", "gradient"), both, strict=True))
         self._site_nodes = {n: recording.node(run.model.values[n]) for n in self._sites}
         self._parameter_nodes = {n: recording.node(run.constrained[n]) for n in sorted(free)}
+
+    def _refuse_unfitted(
+        self, recording: Recording, run: _Run, loss: Tensor, free: Mapping[str, Tensor]
+    ) -> None:
+        """One that has an effect, but gets no gradient. A module's may be left so on purpose."""
+        results = [loss, *(run.model.values[name] for name in self._sites if name not in free)]
+        effective = frozenset().union(*map(recording.sources, map(recording.node, results)))
+        reached = _leaves_of(loss)
+        for name, tensor in free.items():
+            is_frozen = not self._parameters[name].is_modules and id(tensor) not in reached
+            if is_frozen and _source(name) in effective:
+                raise UnsupportedError(
+                    f"nothing would fit the pyro.param {name!r}, since the loss has no gradient "
+                    "by it; make it a plain tensor, if it is to keep its value"
+                )
 
     def _start_in_pyro(self, *data: Tensor, draws: bool = True) -> dict[str, Tensor]:
         stage = Stage(self._program.dtype)

@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -40,9 +40,7 @@ def _is_plain(guide: Any, model: Function) -> bool:
     return bool(wrapped == model and initialising.init_fn is default)
 
 
-def _guide_facts(guide: Any, model: Function) -> tuple[Function | None, dict[str, Any]]:
-    """The guide, if it has to be traced."""
-    guide = autoguide.AutoNormal if guide is None else guide
+def _as_guide(guide: Any, model: Function) -> Function:
     if isinstance(guide, type) and issubclass(guide, autoguide.AutoGuide | autoguide.AutoMessenger):
         guide = guide(model)
     if isinstance(guide, type) or not callable(guide):
@@ -53,10 +51,16 @@ def _guide_facts(guide: Any, model: Function) -> tuple[Function | None, dict[str
         raise UnsupportedError(
             f"{type(guide).__name__} runs inside the model, and cannot be traced"
         )
-    if _is_plain(guide, model):
-        scale = getattr(guide, "_init_scale", _INIT_SCALE)
-        return None, {"guide": _BUILT_IN[type(guide)], "init_scale": scale}
-    return guide, {"guide": "traced", "init_scale": _INIT_SCALE}
+    function: Function = guide
+    return function
+
+
+def _unfitted(names: Iterable[str]) -> UnsupportedError:
+    return UnsupportedError(
+        f"nothing would fit the model's pyro.param {', '.join(map(repr, names))}. Give it a prior "
+        "with pyro.sample; or pass a guide, such as guide=AutoNormal, for svi to fit it; or keep "
+        'its present value, with pyro.poutine.block(model, hide_types=["param"])'
+    )
 
 
 @contextlib.contextmanager
@@ -114,9 +118,15 @@ def capture_model(
     try_lowering: Callable[[list[AtenMethod]], object],
 ) -> tuple[list[Captured], dict[str, Any]]:
     """A model that cannot be drawn from can still be fitted, so that is only a warning."""
-    guide, facts = _guide_facts(guide, model)
-    program = Program(model, guide, call, dtype)
-    _survey(program, prepares=True)
+    wanted = _as_guide(autoguide.AutoNormal if guide is None else guide, model)
+    program = Program(model, None if _is_plain(wanted, model) else wanted, call, dtype)
+    _, _, models_own = _survey(program, prepares=True)
+    if models_own and program.guide is None:
+        if guide is None:
+            raise _unfitted(models_own)
+        program = Program(model, wanted, call, dtype)  # the runtime's own guides fit only latents
+        _survey(program, prepares=True)
+    guide = program.guide
     outline, parameters, models_own = _survey(program, prepares=False)
     if not outline.latents and not (guide and parameters):
         raise UsageError("the model has no continuous latent site, so there is nothing to fit")
@@ -129,13 +139,17 @@ def capture_model(
         latents = density.constrained(density.example, *program.examples.values())
     _refuse_stale_supports(guide, outline, density)
     outline.conditioned = density.conditioned
-    facts |= {
+    facts: dict[str, Any] = {
+        "guide": "traced" if guide else _BUILT_IN[type(wanted)],
+        "init_scale": _INIT_SCALE if guide else getattr(wanted, "_init_scale", _INIT_SCALE),
         "latents": outline.given,
         "sites": list(density.sites),
         "observed": outline.observed,
         "prior": [],
         "conditional": [],
         "params": sorted(parameters) if guide else [],
+        "model_params": sorted(models_own),
+        "codes": density.codes,
     }
     try:
         if guide and not is_small:
@@ -148,9 +162,6 @@ def capture_model(
     except UnsupportedError as error:
         warnings.warn(f"the library will not be able to predict: {error}", stacklevel=3)
         predictive = {}
-    if models_own and guide is None:
-        message = f"the parameters {list(models_own)} keep their present values"
-        warnings.warn(f"{message}; only a traced guide fits them", stacklevel=3)
     for key, (method, names) in predictive.items():
         captured.append(method)
         facts[key] = names

@@ -14,6 +14,7 @@ from torchferry.capture.decomposing import Departures
 from torchferry.capture.labelling import Captured
 from torchferry.capture.private import size_expression
 from torchferry.capture.pyro import methods
+from torchferry.capture.pyro.codes import require_codes
 from torchferry.capture.pyro.graphs import is_random
 from torchferry.capture.pyro.private import example_of
 from torchferry.capture.pyro.program import Program
@@ -119,6 +120,7 @@ class _Method:
         for code in recording.failures:
             recording.require(code == 0, "a matrix cannot be factorised at this draw")
         require_finite_inputs(recording, data, list(self.outputs.values()), set())
+        require_codes(recording, list(self.outputs.values()), reads_masks=False)
         self.effects = [*recording.assertions, *filter(is_random, recording.graph.nodes)]
 
     def needs(self, observations: Sequence[str]) -> set[str]:

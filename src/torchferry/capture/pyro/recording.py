@@ -100,6 +100,8 @@ class Recording(Stage):
         self.assertions: list[fx.Node] = []
         self.defined: dict[fx.Node, fx.Node] = {}
         """For each unknown, the node that holds it once all shapes are known."""
+        self.subscripts: dict[fx.Node, Tensor] = {}
+        """The traced integers that have been used as indices."""
         self._marks: dict[fx.Node, str] = {}
         self._sources: dict[fx.Node, frozenset[str]] = {}
         self._steps: dict[int, fx.Node] = {}
@@ -261,6 +263,9 @@ class Recording(Stage):
             return self._read(args[0], Tensor.item)
         last = next(iter(reversed(self.graph.nodes)))
         if func in _INDEXING:
+            for index in filter(private.is_traced, args[1]):
+                if index.dtype.is_signed:
+                    self.subscripts[self.node(index)] = index
             args = (args[0], list(self._positions(args[1])), *args[2:])
         result = super()._operator(func, args, kwargs)
         self._label(last)

@@ -30,6 +30,8 @@ class Stage:
         self.precision = Precision(dtype, self._adopt, self._read, self._subscripted)
         self.failures: list[Tensor] = []
         """The codes of factorisations that may fail at some values of the latents."""
+        self.masks: list[Tensor] = []
+        """Of the sites so far."""
 
     def active(self) -> contextlib.AbstractContextManager[Any]:
         return _Intercepting(self._operator)

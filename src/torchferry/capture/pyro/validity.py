@@ -127,6 +127,7 @@ class Validity:
         self._stage, self._name = stage, name
         self._event_dims = len(distribution.event_shape)
         self._core, self._mask = _unwrapped(distribution, mask)
+        stage.masks += [self._mask] * isinstance(self._mask, Tensor)
         self._conditions: list[Tensor] = []
         self.is_finite = False
         """Every element of the value is asserted to be."""

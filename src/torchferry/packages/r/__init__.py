@@ -23,8 +23,8 @@ from torchferry.targets import Target
 
 DEFAULT_TARGETS = ("host",)
 _FIXED_FILES = (
-    *("LICENSE", "R/backend.R", "R/errors.R", "R/inputs.R", "R/model.R", "R/session.R"),
-    *("src/r_arrays.c", "src/r_arrays.h", "src/r_session.c"),
+    *("LICENSE", "R/backend.R", "R/columns.R", "R/errors.R", "R/inputs.R", "R/model.R"),
+    *("R/session.R", "src/r_arrays.c", "src/r_arrays.h", "src/r_session.c"),
 )
 _RENDERED_FILES = (
     *("DESCRIPTION", "NAMESPACE", "R/compiled.R", "src/r_package.h"),

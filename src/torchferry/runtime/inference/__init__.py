@@ -46,6 +46,8 @@ _SVI_INPUTS = (
     _reals("start", "0 or P"),
 )
 _SVI_OUTPUTS = _reals("losses", "steps"), _reals("state", "P")
+_WARNINGS = Argument("warnings", "uint8", (1024,))
+_LONGEST_NAMES = 500
 
 
 def _procedures(methods: Mapping[str, Procedure], latent_count: int) -> Iterator[Procedure]:
@@ -68,11 +70,26 @@ def _procedures(methods: Mapping[str, Procedure], latent_count: int) -> Iterator
         latents, needed = given.inputs[:latent_count], given.inputs[latent_count:]
         inputs = [_integers("seed"), *_stacked(latents, "chains"), *needed]
         yield Procedure("pyro.predict", inputs, _stacked(given.outputs, "chains"))
+    moves = _reals("energy"), _integers("tree_depth"), Argument("diverging", "bool")
+    inputs = [_integers("max_depth"), *_stacked([*moves, *sites[:latent_count]], "chains")]
+    yield Procedure("pyro.diagnose", inputs, [_WARNINGS])
+    yield Procedure("pyro.diagnose_adam", [_reals("losses", "steps")], [_WARNINGS])
+    yield Procedure("pyro.new_seed", [], [_integers("seed")])
     samples = _reals("samples", "chains", "draws", "values")
     yield Procedure("pyro.summarize", [samples], [_reals("table", "values", 9)])
+
+
+def _header(facts: Mapping[str, Any]) -> str:
+    names = ", ".join(map(repr, facts["model_params"]))
+    escaped = "".join(f"\\{byte:03o}" for byte in names[:_LONGEST_NAMES].encode())
+    return (
+        f"#define TF_PYRO_LATENTS {len(facts['latents'])}\n"
+        f'#define TF_PYRO_MODEL_PARAMS "{escaped}"\n'
+    )
 
 
 def extension(methods: Sequence[Procedure], facts: Mapping[str, Any]) -> Extension:
     """`methods` are the signatures of the compiled ones. The C also calls some kernel routines."""
     procedures = _procedures({one.name: one for one in methods}, len(facts["latents"]))
-    return Extension(list(procedures), sources_in(Path(__file__).parent), {"pyro": dict(facts)})
+    sources = {**sources_in(Path(__file__).parent), "pyro_model.h": _header(facts)}
+    return Extension(list(procedures), sources, {"pyro": dict(facts)})

@@ -39,7 +39,8 @@ double tf_guide_draw(tf_guide *guide, tf_dice *dice, double *z) {
     int64_t size = guide->size, count = scale_count(guide);
     const double *below = guide->params + size + count, *noise = guide->noise;
     double log_density = -guide->log_scales;
-    tf_roll_normals(dice, guide->noise, (size_t)count);
+    if (dice) tf_roll_normals(dice, guide->noise, (size_t)count);
+    for (int64_t at = 0; !dice && at < count; at++) guide->noise[at] = -noise[at];
     for (int64_t at = 0; at < size; at++) z[at] = guide->params[at];
     for (int64_t row = 0; row < count; row++) {
         double mixed = noise[row];

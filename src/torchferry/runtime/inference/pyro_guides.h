@@ -24,7 +24,7 @@ int64_t tf_guide_scale_rows(const tf_guide *guide);
 void tf_guide_set_scales(tf_guide *guide, double scale);
 /* Has to follow each change of the parameters. */
 void tf_guide_refresh(tf_guide *guide);
-/* Returns the guide's log density at the draw. */
+/* Returns the guide's log density at the draw. Without `dice`, it is the latest one's opposite. */
 double tf_guide_draw(tf_guide *guide, tf_dice *dice, double *z);
 /* Adds the gradient of log q - log p at the latest draw, given that of log p by z. */
 void tf_guide_add_gradient(const tf_guide *guide, const double *pull, double *gradient);

@@ -253,6 +253,7 @@ int32_t tf_serve_pyro_nuts(tf_request *request) {
     job *work = tf_borrow(request, 1, sizeof *work);
     if (!work) return TF_NO_RESOURCES;
     work->request = request;
+    TF_TRY(tf_refuse_unfitted(request->error, "nuts"));
     TF_TRY(read_inputs(work));
     TF_TRY(declare_outputs(work));
     tf_session *session = request->session;

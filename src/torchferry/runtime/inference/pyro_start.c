@@ -1,5 +1,7 @@
 #include "pyro_start.h"
 
+#include "pyro_model.h"
+
 #define TRIES 100
 
 int tf_all_finite(const double *values, size_t count) {
@@ -41,4 +43,12 @@ int32_t tf_refuse_start(tf_error *error, const char *what, int64_t expected, int
     tf_say_with(error, ", but with these data there are \1; leave it out to start afresh", expected,
                 0);
     return TF_BAD_ARGUMENT;
+}
+
+int32_t tf_refuse_unfitted(tf_error *error, const char *fitter) {
+    if (!*TF_PYRO_MODEL_PARAMS) return TF_OK;
+    tf_say(error, fitter);
+    tf_say(error, " would not fit the model's pyro.param, and the other estimates would be wrong. "
+                  "Use svi with the traced guide, or give a prior with pyro.sample to ");
+    return tf_fail(error, TF_BAD_ARGUMENT, TF_PYRO_MODEL_PARAMS);
 }

@@ -15,5 +15,7 @@ int32_t tf_find_start(tf_bound *density, const tf_bound *origin, double radius, 
                       tf_error *error);
 /* For an earlier fit that had `got` of `what`. */
 int32_t tf_refuse_start(tf_error *error, const char *what, int64_t expected, int64_t got);
+/* Fails if the model has parameters of its own, which `fitter` would leave as they are. */
+int32_t tf_refuse_unfitted(tf_error *error, const char *fitter);
 
 #endif

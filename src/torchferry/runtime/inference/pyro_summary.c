@@ -1,46 +1,34 @@
 /* The procedure pyro.summarize, after Vehtari, Gelman, Simpson, Carpenter and Buerkner (2021). */
+#include "pyro_summary.h"
+
 #include "fourier.h"
 #include "gaussian.h"
 #include "pyro_start.h"
 #include "real.h"
 #include "sorting.h"
 
-#define FEWEST_DRAWS 4 /* of a chain, for the diagnostics */
-
-enum { MEAN, SD, Q5, MEDIAN, Q95, MCSE_MEAN, ESS_BULK, ESS_TAIL, R_HAT, COLUMNS };
-
-/* Diagnostics take the two halves of each chain for chains of their own. */
-typedef struct desk {
-    int64_t chains, draws, halves, length, count; /* count = halves * length */
-    double *whole, *split, *derived;
-    double *scores; /* the normal score of each rank, in steps of a half; 0 until it is needed */
-    int64_t *order, *sorting;
-    int64_t padded; /* the transforms' length */
-    double *plan, *signal, *spectrum, *power, *work;
-} desk;
-
 typedef struct spread {
     double within, overall; /* a chain's variance, and an estimate of the posterior's */
 } spread;
 
-static double mean_of(const double *values, int64_t count) {
+double tf_mean_of(const double *values, int64_t count) {
     double sum = 0;
     for (int64_t at = 0; at < count; at++) sum += values[at] - values[0];
     return values[0] + sum / (double)count;
 }
 
-static double variance_of(const double *values, int64_t count) {
-    double mean = mean_of(values, count), sum = 0;
+double tf_variance_of(const double *values, int64_t count) {
+    double mean = tf_mean_of(values, count), sum = 0;
     for (int64_t at = 0; at < count; at++) sum += (values[at] - mean) * (values[at] - mean);
     return sum / (double)(count - 1);
 }
 
-static void put_in_order(desk *own, const double *values, int64_t count) {
+static void put_in_order(tf_desk *own, const double *values, int64_t count) {
     tf_sort(values, own->order, own->sorting, count, count, count, 1, 0);
 }
 
 /* Of the values that were last put in order. */
-static double quantile(const desk *own, const double *values, int64_t count, double share) {
+static double quantile(const tf_desk *own, const double *values, int64_t count, double share) {
     double place = share * (double)(count - 1);
     int64_t below = (int64_t)place;
     double low = values[own->order[below]], part = place - (double)below;
@@ -50,7 +38,7 @@ static double quantile(const desk *own, const double *values, int64_t count, dou
 }
 
 /* Likewise. Ties share their mean rank, and `values` may be `derived` itself. */
-static void derive_scores(desk *own, const double *values) {
+static void derive_scores(tf_desk *own, const double *values) {
     const int64_t *order = own->order;
     for (int64_t first = 0, end = 0; first < own->count;) {
         while (end < own->count && values[order[end]] == values[order[first]]) end++;
@@ -60,29 +48,29 @@ static void derive_scores(desk *own, const double *values) {
     }
 }
 
-static spread spread_of(const desk *own, const double *values) {
-    double within = 0, between = 0, mean = mean_of(values, own->count);
+static spread spread_of(const tf_desk *own, const double *values) {
+    double within = 0, between = 0, mean = tf_mean_of(values, own->count);
     double halves = (double)own->halves, length = (double)own->length;
     for (const double *half = values; half < values + own->count; half += own->length) {
-        double offset = mean_of(half, own->length) - mean;
-        within += variance_of(half, own->length) / halves;
+        double offset = tf_mean_of(half, own->length) - mean;
+        within += tf_variance_of(half, own->length) / halves;
         between += offset * offset / (halves - 1);
     }
     return (spread){within, within * (length - 1) / length + between};
 }
 
-static double r_hat_of(const desk *own, const double *values) {
+static double r_hat_of(const tf_desk *own, const double *values) {
     spread found = spread_of(own, values);
     return sqrt(found.overall / found.within);
 }
 
 /* Leaves the mean autocorrelation at lag t in spectrum[2 t]. Two halves go through one transform,
  * as real and imaginary parts; their cross terms end up in the imaginary part. */
-static void autocorrelate(desk *own, const double *values, spread found) {
+static void autocorrelate(tf_desk *own, const double *values, spread found) {
     int64_t length = own->length, padded = own->padded;
     memset(own->power, 0, (size_t)padded * 2 * sizeof(double));
     for (int64_t half = 0; half < own->halves; half++, values += length) {
-        double mean = mean_of(values, length);
+        double mean = tf_mean_of(values, length);
         for (int64_t at = 0; at < length; at++) own->signal[2 * at + half % 2] = values[at] - mean;
         if (half % 2 == 0) continue;
         tf_fourier(own->signal, own->plan, own->spectrum, own->work, padded);
@@ -98,7 +86,7 @@ static void autocorrelate(desk *own, const double *values, spread found) {
 }
 
 /* Geyer's estimate: sum pairs of lags while they are positive, and make them fall. */
-static double ess_of(desk *own, const double *values) {
+static double ess_of(tf_desk *own, const double *values) {
     double count = (double)own->count;
     spread found = spread_of(own, values);
     if (found.overall == 0) return count;
@@ -115,48 +103,48 @@ static double ess_of(desk *own, const double *values) {
     return count / (time < least ? least : time);
 }
 
-static double ess_below(desk *own, double bound) {
+static double ess_below(tf_desk *own, double bound) {
     for (int64_t at = 0; at < own->count; at++) own->derived[at] = own->split[at] <= bound;
     return ess_of(own, own->derived);
 }
 
-static void diagnose(desk *own, double *row) {
+static void diagnose(tf_desk *own, double *row) {
     for (int64_t half = 0; half < own->halves; half++)
         memcpy(own->split + half * own->length,
                own->whole + half / 2 * own->draws + half % 2 * (own->draws - own->length),
                (size_t)own->length * sizeof(double));
-    row[MCSE_MEAN] = row[SD] / sqrt(ess_of(own, own->split));
-    double low = ess_below(own, row[Q5]), high = ess_below(own, row[Q95]);
-    row[ESS_TAIL] = low < high ? low : high;
+    row[TF_MCSE_MEAN] = row[TF_SD] / sqrt(ess_of(own, own->split));
+    double low = ess_below(own, row[TF_Q5]), high = ess_below(own, row[TF_Q95]);
+    row[TF_ESS_TAIL] = low < high ? low : high;
 
     if (own->draws % 2) put_in_order(own, own->split, own->count);
     double median = quantile(own, own->split, own->count, 0.5);
     derive_scores(own, own->split);
-    row[ESS_BULK] = ess_of(own, own->derived);
-    row[R_HAT] = r_hat_of(own, own->derived);
+    row[TF_ESS_BULK] = ess_of(own, own->derived);
+    row[TF_R_HAT] = r_hat_of(own, own->derived);
 
     /* Distances from the median show chains that differ only in their spread. */
     for (int64_t at = 0; at < own->count; at++) own->derived[at] = fabs(own->split[at] - median);
     put_in_order(own, own->derived, own->count);
     derive_scores(own, own->derived);
     double folded = r_hat_of(own, own->derived);
-    if (folded > row[R_HAT]) row[R_HAT] = folded;
+    if (folded > row[TF_R_HAT]) row[TF_R_HAT] = folded;
 }
 
-static void summarize(desk *own, double *row) {
+void tf_summarize(tf_desk *own, double *row) {
     int64_t total = own->chains * own->draws;
-    for (int column = 0; column < COLUMNS; column++) row[column] = UNDEFINED;
+    for (int column = 0; column < TF_COLUMNS; column++) row[column] = UNDEFINED;
     if (!tf_all_finite(own->whole, (size_t)total)) return;
-    row[MEAN] = mean_of(own->whole, total);
-    row[SD] = sqrt(variance_of(own->whole, total));
+    row[TF_MEAN] = tf_mean_of(own->whole, total);
+    row[TF_SD] = sqrt(tf_variance_of(own->whole, total));
     put_in_order(own, own->whole, total);
-    row[Q5] = quantile(own, own->whole, total, 0.05);
-    row[MEDIAN] = quantile(own, own->whole, total, 0.5);
-    row[Q95] = quantile(own, own->whole, total, 0.95);
-    if (own->draws >= FEWEST_DRAWS && row[SD] > 0) diagnose(own, row);
+    row[TF_Q5] = quantile(own, own->whole, total, 0.05);
+    row[TF_MEDIAN] = quantile(own, own->whole, total, 0.5);
+    row[TF_Q95] = quantile(own, own->whole, total, 0.95);
+    if (own->draws >= TF_FEWEST_DRAWS && row[TF_SD] > 0) diagnose(own, row);
 }
 
-static int32_t open_desk(tf_request *request, desk *own) {
+int32_t tf_open_desk(tf_request *request, tf_desk *own) {
     int64_t total = own->chains * own->draws;
     own->halves = 2 * own->chains, own->length = own->draws / 2;
     own->count = own->halves * own->length;
@@ -178,21 +166,21 @@ int32_t tf_serve_pyro_summarize(tf_request *request) {
     static const int64_t any[] = {-1, -1, -1};
     TF_TRY(tf_expect_counts(request, 1, 1));
     TF_TRY(tf_expect_input(request, 0, "samples", TF_FLOAT64, 3, any));
-    const int64_t *shape = request->inputs[0].shape, table[] = {shape[2], COLUMNS};
+    const int64_t *shape = request->inputs[0].shape, table[] = {shape[2], TF_COLUMNS};
     if (!shape[0] || !shape[1])
         return tf_fail(request->error, TF_BAD_ARGUMENT, "samples: expected at least one draw");
     TF_TRY(tf_declare_output(request, 0, "table", TF_FLOAT64, 2, table));
     if (!request->session || !shape[2]) return TF_OK;
 
-    desk own = {.chains = shape[0], .draws = shape[1]};
+    tf_desk own = {.chains = shape[0], .draws = shape[1]};
     const double *samples = tf_elements(request, 0);
     if (!samples) return TF_NO_RESOURCES;
-    TF_TRY(open_desk(request, &own));
+    TF_TRY(tf_open_desk(request, &own));
     for (int64_t value = 0; value < shape[2]; value++) {
         TF_TRY(tf_check_stop(request->session, 1, request->error));
         for (int64_t at = 0; at < shape[0] * shape[1]; at++)
             own.whole[at] = samples[at * shape[2] + value];
-        summarize(&own, (double *)request->outputs[0].data + value * COLUMNS);
+        tf_summarize(&own, (double *)request->outputs[0].data + value * TF_COLUMNS);
         tf_session_report(request->session, value, shape[2]);
     }
     return TF_OK;

@@ -10,6 +10,7 @@ Object ofNuts(NutsFit fit) => {
   'stats': fit.stats,
   'ends': [fit.position, fit.stepSize, fit.inverseMass],
   'divergences': fit.divergences,
+  'warnings': fit.warnings,
 };
 
 Object ofSvi(SviFit fit) => {
@@ -62,22 +63,38 @@ Map<String, Object? Function()> scenarios(Map<String, dynamic> given) {
       ),
     ),
     'warm start': () {
-      final dense = model.nuts(data, warmup: 50, draws: 5, denseMass: true);
+      final dense = model.nuts(
+        data,
+        warmup: 50,
+        draws: 5,
+        denseMass: true,
+        seed: 0,
+      );
       return ofNuts(
         model.nuts(data, warmup: 0, draws: 9, seed: 1, start: dense),
       );
     },
     'start from values': () {
       final start = NutsStart(Tensor.int32(List.filled(10, 1), [10]));
-      return ofNuts(model.nuts(data, warmup: 9, draws: 9, start: start));
+      return ofNuts(
+        model.nuts(data, warmup: 9, draws: 9, seed: 0, start: start),
+      );
     },
-    'divergences': () =>
-        ofNuts(model.nuts({...data, 'wall': -1}, warmup: 40, draws: 30)),
-    'no rows': () =>
-        ofNuts(model.nuts({'x': [], 'wall': 50, 'y': []}, warmup: 9, draws: 9)),
+    'divergences': () => ofNuts(
+      model.nuts({...data, 'wall': -1}, warmup: 40, draws: 30, seed: 0),
+    ),
+    'no rows': () => ofNuts(
+      model.nuts({'x': [], 'wall': 50, 'y': []}, warmup: 9, draws: 9, seed: 0),
+    ),
     for (final guide in Guide.values)
       'svi, ${guide.name}': () async {
-        final first = model.svi(data, steps: 20, draws: 4, guide: guide);
+        final first = model.svi(
+          data,
+          steps: 20,
+          draws: 4,
+          seed: 0,
+          guide: guide,
+        );
         return ofSvi(
           await model.sviAsync(
             data,
@@ -92,6 +109,31 @@ Map<String, Object? Function()> scenarios(Map<String, dynamic> given) {
         );
       },
     'svi': () => ofSvi(model.svi(data, steps: 10, draws: 3, seed: 2)),
+    'svi, to the optimum': () async =>
+        ofSvi(await model.sviAsync(data, draws: 3, seed: 2)),
+    'svi, table': () => '${model.svi(data, steps: 1).summary()}',
+    'new seeds': () => [
+      for (final call in <(int, Tensor?) Function(int?)>[
+        (seed) {
+          final it = model.nuts(data, warmup: 9, draws: 5, seed: seed);
+          return (it.seed, it.samples['weights']);
+        },
+        (seed) {
+          final it = model.svi(data, steps: 1, draws: 5, seed: seed);
+          return (it.seed, it.samples['weights']);
+        },
+        (seed) {
+          final it = model.predict(fit.samples, fresh, seed: seed);
+          return (it.seed, it['y']);
+        },
+        (seed) {
+          final it = model.predictPrior(fresh, draws: 5, seed: seed);
+          return (it.seed, it['y']);
+        },
+      ])
+        if (call(null) case (final seed, final first))
+          [first, call(seed).$2, call(null).$2],
+    ],
     'predict': () async => [
       model.predict(fit.samples, fresh, seed: 6),
       await model.predictAsync(fit.samples, {...fresh, 'y': null}, seed: 7),

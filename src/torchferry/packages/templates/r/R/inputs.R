@@ -87,7 +87,10 @@ pack_columns <- function(frame, input) {
 
 pack_values <- function(values, dtype, place) {
   if (is.factor(values)) {
-    refuse(place, ": expected numbers, got a factor; encode it as it was encoded for training")
+    refuse(
+      place, ": expected numbers, got a factor; encode it as it was encoded for training. ",
+      "Codes count from 0, as in as.integer(f) - 1L"
+    )
   }
   is_digits <- is.character(values) && dtype == "int64"
   is_numbers <- is.numeric(values) || is.logical(values) || is.raw(values)

@@ -1,7 +1,8 @@
 # What users call. NAMESPACE registers the methods for the model's class.
 
 load_model <- function(threads = NULL, weights = NULL, int64 = "double", backend = NULL,
-                       backend_library = NULL) {
+                       backend_library = NULL, columns = NULL) {
+  columns <- checked_columns(columns)
   if (!is.null(threads) && !(is.numeric(threads) && isTRUE(threads %in% 1:256))) {
     refuse("threads: expected NULL or a whole number from 1 to 256")
   }
@@ -15,6 +16,8 @@ load_model <- function(threads = NULL, weights = NULL, int64 = "double", backend
   if (is.null(backend) && !is.null(backend_library)) backend <- model_signature$backend
   if (!is.null(backend)) backend_library <- checked_choice(backend, backend_library)
   handle <- new_handle(threads, weights, int64, backend, backend_library)
+  handle$columns <- columns
+  handle$earlier_columns <- list()
   structure(list(handle = handle), class = model_class)
 }
 

@@ -4,19 +4,27 @@ pyro_members <- list(
   nuts = function(handle) {
     function(..., warmup = 500, draws = 1000, chains = 4, seed = NULL, target_accept = 0.8,
              max_depth = 10, dense_mass = NULL, start = NULL, progress = FALSE) {
-      data <- match_data("nuts", list(...))
+      data <- fitted_data(handle, match_data("nuts", list(...)), start)
       start <- nuts_start(start)
       if (is.null(dense_mass)) dense_mass <- isTRUE(dim(start$inverse_mass)[2L] > 1L)
       if (is.null(seed)) seed <- seed_from_r()
       options <- list(warmup, draws, chains, seed, target_accept, max_depth, dense_mass)
-      nuts_fit(handle, run_watched(handle, "pyro.nuts", c(options, start, data), progress), seed)
+      outputs <- run_watched(handle, "pyro.nuts", c(options, start, data$values), progress)
+      fit <- nuts_fit(handle, outputs, seed, data$columns)
+      moves <- fit$stats[c("energy", "tree_depth", "diverging")]
+      latents <- fit$samples[seq_along(pyro_facts$latents)]
+      diagnosed(handle, fit, "pyro.diagnose", c(list(max_depth), moves, latents))
     }
   },
   svi = function(handle) {
-    function(..., steps = 2000, lr = 0.01, final_lr = NULL, particles = 1, draws = 1000,
+    function(..., steps = NULL, lr = NULL, final_lr = NULL, particles = 1, draws = 1000,
              seed = NULL, guide = NULL, start = NULL, progress = FALSE) {
-      data <- match_data("svi", list(...))
+      data <- fitted_data(handle, match_data("svi", list(...)), start)
       guide <- chosen_guide(guide, start)
+      is_adam <- !is.null(steps) || !is.null(lr) || !is.null(final_lr)
+      if (is.numeric(lr) && isTRUE(lr == 0)) refuse("lr: expected a number above 0")
+      if (is.null(steps)) steps <- 2000
+      if (is.null(lr)) lr <- if (is_adam) 0.01 else 0 # which asks for the optimum
       if (is.null(final_lr)) final_lr <- lr
       if (is.null(seed)) seed <- seed_from_r()
       state <- if (is.null(start)) double() else start$state
@@ -25,7 +33,9 @@ pyro_members <- list(
       if (guide != "traced") {
         options <- c(options, match(guide, automatic_guides) - 1L, pyro_facts$init_scale)
       }
-      svi_fit(handle, run_watched(handle, name, c(options, data), progress), seed, guide)
+      outputs <- run_watched(handle, name, c(options, data$values), progress)
+      fit <- svi_fit(handle, outputs, seed, data$columns, guide)
+      if (is_adam) diagnosed(handle, fit, "pyro.diagnose_adam", list(fit$losses)) else fit
     }
   },
   predict = function(handle) {
@@ -41,7 +51,8 @@ pyro_members <- list(
 
 pyro_facts <- model_signature$pyro
 automatic_guides <- c("normal", "multivariate", "delta") # as pyro.svi numbers them
-data_names <- vapply(model_signature$procedures$pyro.origin$inputs, `[[`, "", "name")
+data_inputs <- model_signature$procedures$pyro.origin$inputs
+data_names <- vapply(data_inputs, `[[`, "", "name")
 
 # The values of the data that are `needed`. The others may be given too, and are left out.
 match_data <- function(call, arguments, needed = data_names) {
@@ -62,7 +73,51 @@ match_data <- function(call, arguments, needed = data_names) {
   given[!is_named] <- setdiff(data_names, given)[seq_len(sum(!is_named))]
   values <- arguments[match(needed, given)]
   for (name in needed[vapply(values, is.null, NA)]) complain("'", name, "' is missing")
-  values
+  named(values, needed)
+}
+
+# By input: those of a fit, and for the rest those that the model was loaded with.
+known_columns <- function(handle, fit) {
+  recorded <- if (inherits(fit, fit_class)) fit[["columns"]]
+  utils::modifyList(declared_columns(handle, data_inputs), as.list(recorded))
+}
+
+# The first data with named columns decide their order, for this fit and whatever follows from it.
+fitted_data <- function(handle, values, start) {
+  columns <- known_columns(handle, start)
+  for (name in names(values)) {
+    if (is.null(columns[[name]])) columns[[name]] <- column_names(values[[name]])
+    values[[name]] <- in_column_order(values[[name]], name, columns[[name]])
+    if (name %in% pyro_facts$codes) warn_of_codes(values[[name]], name)
+  }
+  list(values = values, columns = columns)
+}
+
+# The data may merely lack the first group, so this cannot be an error.
+warn_of_codes <- function(codes, name) {
+  if (is.numeric(codes) && length(codes) && isTRUE(min(codes) == 1)) {
+    text <- paste0(name, ": no code is 0. The model counts from 0, so code 1 is its second group")
+    warning(warningCondition(text, class = "torchferry_codes_warning"))
+  }
+}
+
+predicted_data <- function(handle, values, fit) {
+  columns <- known_columns(handle, fit)
+  Map(function(value, name) {
+    if (!is.null(columns[[name]])) {
+      return(in_column_order(value, name, columns[[name]]))
+    }
+    remedy <- paste0("Fit to named columns, or set fit$columns$", name)
+    if (!is.null(fit)) refuse_unmatched_frame(value, name, remedy)
+    value
+  }, values, names(values))
+}
+
+diagnosed <- function(handle, fit, procedure, inputs) {
+  text <- run_procedure(handle, procedure, inputs, "raw")$warnings
+  fit$warnings <- strsplit(rawToChar(text[text != 0]), "\n", fixed = TRUE)[[1L]]
+  for (one in fit$warnings) warning(warningCondition(one, class = "torchferry_convergence_warning"))
+  fit
 }
 
 run_watched <- function(handle, name, values, progress) {
@@ -110,16 +165,18 @@ predict_sites <- function(handle, fit, arguments, seed, draws, progress) {
   if (is.null(prior)) fail("this model cannot predict; compile_pyro gave the reason in a warning")
   needed <- names_of(prior$inputs)
   if (!"newdata" %in% data_names) arguments <- without_newdata(arguments, data_names)
-  data <- match_data("predict", arguments, needed)
+  data <- predicted_data(handle, match_data("predict", arguments, needed), fit)
   if (is.null(seed)) seed <- seed_from_r()
   if (is.null(fit)) {
     inputs <- c(list(seed, if (is.null(draws)) 1000 else draws), data)
-    return(named(run_watched(handle, "pyro.predict_prior", inputs, progress), pyro_facts$prior))
+    drawn <- run_watched(handle, "pyro.predict_prior", inputs, progress)
+    return(structure(named(drawn, pyro_facts$prior), seed = seed))
   }
   if (!is.null(draws)) refuse("draws: it is for the prior; a fit gives one for each of its own")
   inputs <- c(list(seed), latent_draws(fit), data)
   sites <- pyro_facts$conditional
-  named(if (length(sites)) run_watched(handle, "pyro.predict", inputs, progress) else list(), sites)
+  drawn <- if (length(sites)) run_watched(handle, "pyro.predict", inputs, progress) else list()
+  structure(named(drawn, sites), seed = seed)
 }
 
 latent_draws <- function(fit) {

@@ -13,7 +13,7 @@ named <- function(values, names) {
 }
 
 new_fit <- function(handle, sites, ...) {
-  fields <- list(samples = named(sites, pyro_facts$sites), ...)
+  fields <- list(samples = named(sites, pyro_facts$sites), ..., warnings = character())
   structure(fields, class = fit_class, threads = handle$threads, weights = handle$weights)
 }
 
@@ -22,16 +22,17 @@ is_fit <- function(value, algorithm) {
 }
 
 # Outputs go by position, since a site may have the name of any other.
-nuts_fit <- function(handle, outputs, seed) {
+nuts_fit <- function(handle, outputs, seed, columns) {
   stats <- outputs[4:10]
   new_fit(
     handle, outputs[-(1:10)],
-    algorithm = "nuts", seed = seed, stats = stats, divergences = sum(stats$diverging),
+    algorithm = "nuts", seed = seed, columns = columns,
+    stats = stats, divergences = sum(stats$diverging),
     last_position = outputs[[1L]], last_step_size = outputs[[2L]], inverse_mass = outputs[[3L]]
   )
 }
 
-svi_fit <- function(handle, outputs, seed, guide) {
+svi_fit <- function(handle, outputs, seed, columns, guide) {
   sites <- seq_along(pyro_facts$sites) + if (guide == "traced") 2L else 4L
   params <- switch(guide,
     traced = named(outputs[-c(1:2, sites)], pyro_facts$params),
@@ -41,7 +42,7 @@ svi_fit <- function(handle, outputs, seed, guide) {
   )
   new_fit(
     handle, outputs[sites],
-    algorithm = "svi", seed = seed, guide = guide, params = params,
+    algorithm = "svi", seed = seed, columns = columns, guide = guide, params = params,
     losses = outputs[[1L]], state = outputs[[2L]]
   )
 }
@@ -86,11 +87,19 @@ fit_as_array <- function(x, ...) {
   aperm(stacked(x$samples), c(2L, 1L, 3L))
 }
 
+# Draw by variable, chain after chain.
+fit_as_matrix <- function(x, ...) {
+  draws <- fit_as_array(x)
+  matrix(draws, prod(dim(draws)[1:2]), dimnames = list(NULL, dimnames(draws)$variable))
+}
+
 summarize_draws <- function(fit, draws) {
   table <- with_own_session(fit, function(handle) {
     run_procedure(handle, "pyro.summarize", list(draws))$table
   })
   colnames(table) <- statistic_names
+  # Independent draws would pass R-hat, however bad the guide.
+  if (is_fit(fit, "svi")) table <- table[, statistic_names != "r_hat", drop = FALSE]
   data.frame(variable = as.character(dimnames(draws)$variable), table)
 }
 
@@ -114,7 +123,7 @@ print_fit <- function(x, digits = 3L, ...) {
   writeLines(sprintf("<%s fit: %d x %d draws by %s>", package_name, shape[1L], shape[2L], how))
   table <- summarize_draws(x, draws[, , seq_len(min(shape[3L], printed_variables)), drop = FALSE])
   table[c("ess_bulk", "ess_tail")] <- round(table[c("ess_bulk", "ess_tail")])
-  table$r_hat <- sprintf("%.3f", table$r_hat)
+  if (is_fit(x, "nuts")) table$r_hat <- sprintf("%.3f", table$r_hat)
   print(table, digits = digits, row.names = FALSE)
   if (shape[3L] > printed_variables) {
     writeLines(paste("... and", shape[3L] - printed_variables, "more in summary()"))

@@ -133,7 +133,8 @@ seed_from_r <- function() {
 }
 
 run_method <- function(handle, method, arguments) {
-  inputs <- Map(pack_input, match_inputs(method, arguments), method$inputs)
+  values <- match_columns(handle, match_inputs(method, arguments), method$inputs)
+  inputs <- Map(pack_input, values, method$inputs)
   outputs <- run_packed(handle, method, inputs, handle$int64)
   names(outputs) <- names(method$outputs)
   for (name in names(Filter(is.null, outputs))) {

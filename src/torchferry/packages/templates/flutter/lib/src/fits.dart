@@ -1,7 +1,9 @@
+import 'dart:async';
 import 'dart:isolate';
 
 import 'exceptions.dart';
 import 'method.dart';
+import 'name.dart';
 import 'summary.dart';
 import 'tensor.dart';
 import 'weights.dart';
@@ -20,20 +22,27 @@ enum Guide {
 /// Draws from a posterior. A fit outlives its model, and can be sent to
 /// another isolate.
 sealed class Fit {
-  Fit._(this.samples, this._weights);
+  Fit._(this.samples, this._weights, this.seed);
 
   /// By site, constrained, in the shape `[chains, draws, ...]`.
   final Map<String, Tensor> samples;
   final WeightsPlace _weights;
 
-  /// Moments, quantiles, effective sample sizes and split R-hat, of these
-  /// [sites] or of all.
+  /// Given as `seed:`, it repeats the call.
+  final int seed;
+
+  /// Why the draws cannot be trusted, if they cannot.
+  List<String> get warnings => _warnings;
+  List<String> _warnings = const [];
+
+  /// Moments, quantiles, effective sample sizes and, from NUTS, split R-hat, of
+  /// these [sites] or of all.
   FitSummary summary([Iterable<String>? sites]) =>
-      summarize(_chosen(sites), _weights);
+      summarize(_chosen(sites), _weights, this is NutsFit);
 
   /// [summary] on another isolate.
   Future<FitSummary> summaryAsync([Iterable<String>? sites]) async =>
-      _summarizeAside(_chosen(sites), _weights);
+      _summarizeAside(_chosen(sites), _weights, this is NutsFit);
 
   Map<String, Tensor> _chosen(Iterable<String>? sites) => {
     for (final site in sites ?? samples.keys)
@@ -53,7 +62,8 @@ sealed class Fit {
 Future<FitSummary> _summarizeAside(
   Map<String, Tensor> draws,
   WeightsPlace at,
-) => Isolate.run(() => summarize(draws, at));
+  bool hasChains,
+) => Isolate.run(() => summarize(draws, at, hasChains));
 
 /// Where chains begin. A [NutsFit] is one, and its three tensors make it anew
 /// in a later run of the app.
@@ -71,7 +81,7 @@ final class NutsStart {
 }
 
 final class NutsFit extends Fit implements NutsStart {
-  NutsFit._(super.samples, super.weights, Outputs outputs)
+  NutsFit._(super.samples, super.weights, super.seed, Outputs outputs)
     : position = outputs[0],
       stepSize = outputs[1],
       inverseMass = outputs[2],
@@ -119,6 +129,7 @@ final class SviFit extends Fit implements SviStart {
   SviFit._(
     super.samples,
     super.weights,
+    super.seed,
     Outputs outputs,
     this.guide,
     this.params,
@@ -131,7 +142,8 @@ final class SviFit extends Fit implements SviStart {
   @override
   final Tensor state;
 
-  /// The negative ELBO, as estimated before each step.
+  /// The negative ELBO, as estimated before each step. Once at the optimum, it
+  /// repeats.
   final List<double> losses;
 
   /// A traced guide's, by name; otherwise `loc`, with `scale` or `scale_tril`.
@@ -141,20 +153,33 @@ final class SviFit extends Fit implements SviStart {
   String toString() => 'SviFit($_contents)';
 }
 
+/// Records the [warnings] in the [fit], and prints them.
+T warned<T extends Fit>(T fit, List<String> warnings) {
+  for (final warning in warnings) {
+    Zone.current.print('$name: $warning');
+  }
+  return fit.._warnings = List.unmodifiable(warnings);
+}
+
 /// The last of [outputs], under [names].
 Map<String, Tensor> lastByName(List<String> names, List<Tensor> outputs) =>
     Map.unmodifiable(
       Map.fromIterables(names, outputs.skip(outputs.length - names.length)),
     );
 
-NutsFit readNuts(Outputs outputs, List<String> sites, WeightsPlace weights) =>
-    NutsFit._(lastByName(sites, outputs), weights, outputs);
+NutsFit readNuts(
+  Outputs outputs,
+  List<String> sites,
+  WeightsPlace weights,
+  int seed,
+) => NutsFit._(lastByName(sites, outputs), weights, seed, outputs);
 
 /// Only a traced guide has [paramNames], whose outputs follow the sites'.
 SviFit readSvi(
   Outputs outputs,
   List<String> sites,
   WeightsPlace weights,
+  int seed,
   Guide guide,
   List<String> paramNames,
 ) {
@@ -169,5 +194,12 @@ SviFit readSvi(
   };
   final rest = outputs.sublist(0, outputs.length - paramNames.length);
   final samples = lastByName(sites, rest);
-  return SviFit._(samples, weights, outputs, guide, Map.unmodifiable(params));
+  return SviFit._(
+    samples,
+    weights,
+    seed,
+    outputs,
+    guide,
+    Map.unmodifiable(params),
+  );
 }

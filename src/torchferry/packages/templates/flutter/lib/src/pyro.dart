@@ -1,11 +1,15 @@
+import 'dart:math';
+
 import 'arguments.dart';
 import 'cancelling.dart';
 import 'data.dart';
+import 'diagnosis.dart';
 import 'exceptions.dart';
 import 'fits.dart';
 import 'method.dart';
 import 'model.dart';
 import 'name.dart';
+import 'prediction.dart';
 import 'tensor.dart';
 import 'watching.dart';
 
@@ -17,6 +21,9 @@ typedef _Plan<T> = (Method, List<Tensor>, T Function(Outputs));
 /// Data go by name. Each is a [Tensor], a number, a boolean, or nested lists.
 /// The `Async` forms copy them at once, and work on another isolate. Their
 /// `cancel` ends them with a [CancelledException].
+///
+/// Without a `seed`, each call draws a new one, and its result's `seed` repeats
+/// it.
 extension Inference on Model {
   /// The data that the model takes.
   List<TensorSpec> get dataInputs => entry('pyro.origin').inputs;
@@ -25,21 +32,23 @@ extension Inference on Model {
   ///
   /// With an earlier fit as [start], the chains go on with their step sizes and
   /// mass matrices. The matrix is diagonal unless [denseMass] says otherwise,
-  /// or that of [start] is dense.
+  /// or that of [start] is dense. If the draws cannot be trusted, the fit's
+  /// [Fit.warnings] say why, and are printed.
   NutsFit nuts(
     Map<String, Object?> data, {
     int warmup = 500,
     int draws = 1000,
     int chains = 4,
-    int seed = 0,
+    int? seed,
     double targetAccept = 0.8,
     int maxDepth = 10,
     bool? denseMass,
     NutsStart? start,
-  }) => _here(
+  }) => _fitHere(
     _nuts(
       data,
-      [warmup, draws, chains, seed],
+      [warmup, draws, chains],
+      seed ?? _newSeed(),
       targetAccept,
       maxDepth,
       denseMass,
@@ -53,17 +62,18 @@ extension Inference on Model {
     int warmup = 500,
     int draws = 1000,
     int chains = 4,
-    int seed = 0,
+    int? seed,
     double targetAccept = 0.8,
     int maxDepth = 10,
     bool? denseMass,
     NutsStart? start,
     OnProgress? onProgress,
     CancelToken? cancel,
-  }) async => _aside(
+  }) async => _fitAside(
     _nuts(
       data,
-      [warmup, draws, chains, seed],
+      [warmup, draws, chains],
+      seed ?? _newSeed(),
       targetAccept,
       maxDepth,
       denseMass,
@@ -73,81 +83,102 @@ extension Inference on Model {
     cancel,
   );
 
-  /// Fits a guide with Adam, and draws from it.
+  /// Fits a guide, and draws from it.
   ///
-  /// The default [guide] is that of [start], or the one that was compiled. The
-  /// rate goes geometrically from [lr] to [finalLr].
+  /// The default [guide] is that of [start], or the one that was compiled. It
+  /// goes to the optimum, or throws. Given any of [steps] (2000), [lr] (0.01)
+  /// and [finalLr], it takes that many steps of Adam instead, at a rate that
+  /// goes geometrically from [lr] to [finalLr].
   SviFit svi(
     Map<String, Object?> data, {
-    int steps = 2000,
-    double lr = 0.01,
+    int? steps,
+    double? lr,
     double? finalLr,
     int particles = 1,
     int draws = 1000,
-    int seed = 0,
+    int? seed,
     Guide? guide,
     SviStart? start,
-  }) => _here(
-    _svi(data, steps, lr, finalLr, [particles, draws, seed], guide, start),
+  }) => _fitHere(
+    _svi(
+      data,
+      steps,
+      lr,
+      finalLr,
+      [particles, draws],
+      seed ?? _newSeed(),
+      guide,
+      start,
+    ),
   );
 
   /// [svi] on another isolate.
   Future<SviFit> sviAsync(
     Map<String, Object?> data, {
-    int steps = 2000,
-    double lr = 0.01,
+    int? steps,
+    double? lr,
     double? finalLr,
     int particles = 1,
     int draws = 1000,
-    int seed = 0,
+    int? seed,
     Guide? guide,
     SviStart? start,
     OnProgress? onProgress,
     CancelToken? cancel,
-  }) async => _aside(
-    _svi(data, steps, lr, finalLr, [particles, draws, seed], guide, start),
+  }) async => _fitAside(
+    _svi(
+      data,
+      steps,
+      lr,
+      finalLr,
+      [particles, draws],
+      seed ?? _newSeed(),
+      guide,
+      start,
+    ),
     onProgress,
     cancel,
   );
 
   /// For each draw in [samples], such as [Fit.samples], one of every other
   /// site. Observations that the model can run without may be left out.
-  Map<String, Tensor> predict(
+  Prediction predict(
     Map<String, Object?> samples,
     Map<String, Object?> data, {
-    int seed = 0,
-  }) => switch (_predict(samples, data, seed)) {
+    int? seed,
+  }) => switch (_predict(samples, data, seed ??= _newSeed())) {
     final plan? => _here(plan),
-    null => const {},
+    null => Prediction(const {}, seed),
   };
 
   /// [predict] on another isolate.
-  Future<Map<String, Tensor>> predictAsync(
+  Future<Prediction> predictAsync(
     Map<String, Object?> samples,
     Map<String, Object?> data, {
-    int seed = 0,
+    int? seed,
     OnProgress? onProgress,
     CancelToken? cancel,
-  }) async => switch (_predict(samples, data, seed)) {
+  }) async => switch (_predict(samples, data, seed ??= _newSeed())) {
     final plan? => await _aside(plan, onProgress, cancel),
-    null => const {},
+    null => Prediction(const {}, seed),
   };
 
   /// Draws of every site from the prior, as one chain.
-  Map<String, Tensor> predictPrior(
+  Prediction predictPrior(
     Map<String, Object?> data, {
     int draws = 1000,
-    int seed = 0,
-  }) => _here(_prior(data, draws, seed));
+    int? seed,
+  }) => _here(_prior(data, draws, seed ?? _newSeed()));
 
   /// [predictPrior] on another isolate.
-  Future<Map<String, Tensor>> predictPriorAsync(
+  Future<Prediction> predictPriorAsync(
     Map<String, Object?> data, {
     int draws = 1000,
-    int seed = 0,
+    int? seed,
     OnProgress? onProgress,
     CancelToken? cancel,
-  }) async => _aside(_prior(data, draws, seed), onProgress, cancel);
+  }) async =>
+      _aside(_prior(data, draws, seed ?? _newSeed()), onProgress, cancel);
 
   /// At the unconstrained values [z], with the Jacobian included.
   ({double value, List<double> gradient}) logDensity(
@@ -180,9 +211,24 @@ extension Inference on Model {
     ).then(read);
   }
 
-  _Plan<NutsFit> _nuts(
+  T _fitHere<T extends Fit>(_Plan<(T, Diagnosis?)> plan) {
+    final (fit, diagnosis) = _here(plan);
+    return warned(fit, diagnosis?.run() ?? []);
+  }
+
+  Future<T> _fitAside<T extends Fit>(
+    _Plan<(T, Diagnosis?)> plan,
+    OnProgress? onProgress,
+    CancelToken? cancel,
+  ) async {
+    final (fit, diagnosis) = await _aside(plan, onProgress, cancel);
+    return warned(fit, await diagnosis?.runAside() ?? []);
+  }
+
+  _Plan<(NutsFit, Diagnosis?)> _nuts(
     Map<String, Object?> data,
     List<int> leadingOptions,
+    int seed,
     double targetAccept,
     int maxDepth,
     bool? denseMass,
@@ -195,6 +241,7 @@ extension Inference on Model {
     final mass = _start(start?.inverseMass, 3);
     final inputs = [
       ...leadingOptions.map(integer),
+      integer(seed),
       real(targetAccept),
       integer(maxDepth),
       flag(denseMass ?? mass.shape.length == 3 && mass.shape[1] > 1),
@@ -206,16 +253,26 @@ extension Inference on Model {
     return (
       entry('pyro.nuts'),
       inputs,
-      (outputs) => readNuts(outputs, _names('sites'), weightsPlace),
+      (outputs) {
+        final fit = readNuts(outputs, _names('sites'), weightsPlace, seed);
+        final inputs = [
+          integer(maxDepth),
+          for (final key in ['energy', 'tree_depth', 'diverging'])
+            fit.stats[key]!,
+          for (final site in _names('latents')) fit.samples[site]!,
+        ];
+        return (fit, Diagnosis('pyro.diagnose', inputs, weightsPlace));
+      },
     );
   }
 
-  _Plan<SviFit> _svi(
+  _Plan<(SviFit, Diagnosis?)> _svi(
     Map<String, Object?> data,
-    int steps,
-    double lr,
+    int? steps,
+    double? lr,
     double? finalLr,
     List<int> laterOptions,
+    int seed,
     Guide? wanted,
     SviStart? start,
   ) {
@@ -232,11 +289,15 @@ extension Inference on Model {
         'start: its guide is ${start.guide.name}, not ${guide.name}',
       );
     }
+    if (lr == 0) throw InputException('lr: expected a number above 0');
+    final isAdam = steps != null || lr != null || finalLr != null;
+    final rate = lr ?? (isAdam ? 0.01 : 0.0); // 0 asks for the optimum
     final inputs = [
-      integer(steps),
-      real(lr),
-      real(finalLr ?? lr),
+      integer(steps ?? 2000),
+      real(rate),
+      real(finalLr ?? rate),
       ...laterOptions.map(integer),
+      integer(seed),
       _start(start?.state, 1),
       if (!isTraced) integer(guide.index),
       if (!isTraced) real((_facts['init_scale'] as num).toDouble()),
@@ -246,13 +307,17 @@ extension Inference on Model {
     return (
       entry(isTraced ? 'pyro.svi_traced' : 'pyro.svi'),
       inputs,
-      (outputs) =>
-          readSvi(outputs, _names('sites'), weightsPlace, guide, params),
+      (outputs) => (
+        readSvi(outputs, _names('sites'), weightsPlace, seed, guide, params),
+        isAdam
+            ? Diagnosis('pyro.diagnose_adam', [outputs[0]], weightsPlace)
+            : null,
+      ),
     );
   }
 
   /// Null if the samples leave no site to draw.
-  _Plan<Map<String, Tensor>>? _predict(
+  _Plan<Prediction>? _predict(
     Map<String, Object?> samples,
     Map<String, Object?> data,
     int seed,
@@ -271,20 +336,16 @@ extension Inference on Model {
     return (
       procedure,
       [...inputs, ...predictors],
-      (outputs) => lastByName(_names('conditional'), outputs),
+      (outputs) => Prediction(lastByName(_names('conditional'), outputs), seed),
     );
   }
 
-  _Plan<Map<String, Tensor>> _prior(
-    Map<String, Object?> data,
-    int draws,
-    int seed,
-  ) {
+  _Plan<Prediction> _prior(Map<String, Object?> data, int draws, int seed) {
     final inputs = [integer(seed), integer(draws), ..._predictors(data)];
     return (
       entry('pyro.predict_prior'),
       inputs,
-      (outputs) => lastByName(_names('prior'), outputs),
+      (outputs) => Prediction(lastByName(_names('prior'), outputs), seed),
     );
   }
 
@@ -300,6 +361,12 @@ extension Inference on Model {
   Map<String, dynamic> get _facts => signature['pyro'] as Map<String, dynamic>;
 
   List<String> _names(String key) => List.from(_facts[key] as List);
+}
+
+/// As from pyro.new_seed, which would have to wait for the session.
+int _newSeed() {
+  final entropy = Random.secure();
+  return entropy.nextInt(1 << 21) << 32 | entropy.nextInt(1 << 32);
 }
 
 /// An empty tensor of the right [rank] stands for none.

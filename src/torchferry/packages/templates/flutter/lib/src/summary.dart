@@ -31,6 +31,8 @@ final class SiteSummary {
   Tensor get mcseMean => _column(5);
   Tensor get essBulk => _column(6);
   Tensor get essTail => _column(7);
+
+  /// NaN for SVI, whose independent draws would pass however bad the guide.
   Tensor get rHat => _column(8);
 
   Tensor _column(int first) => Tensor.float64([
@@ -65,7 +67,9 @@ final class SiteSummary {
 
 /// Statistics by site. It prints as a table.
 final class FitSummary extends UnmodifiableMapView<String, SiteSummary> {
-  FitSummary._(super.map);
+  FitSummary._(super.map, this._hasChains);
+
+  final bool _hasChains;
 
   @override
   String toString() {
@@ -79,35 +83,52 @@ final class FitSummary extends UnmodifiableMapView<String, SiteSummary> {
     ];
     String line(List<String> row) => [
       for (final (at, cell) in row.indexed)
-        at == 0 ? cell.padRight(widths[at]) : cell.padLeft(widths[at]),
+        if (_hasChains || at < _columns.length)
+          at == 0 ? cell.padRight(widths[at]) : cell.padLeft(widths[at]),
     ].join('  ');
     return rows.map(line).join('\n');
   }
 }
 
-/// It loads a model of its own, so that a fit outlives the one that made it.
-FitSummary summarize(Map<String, Tensor> samples, WeightsPlace weights) {
+/// So that a fit outlives the model that made it.
+T withOwnModel<T>(WeightsPlace weights, T Function(Model) use) {
   final model = Model.load(
     threads: 1,
     weights: weights.path,
     weightsOffset: weights.offset,
   );
-  SiteSummary ofSite(String site, Tensor draws) {
+  try {
+    return use(model);
+  } finally {
+    model.close();
+  }
+}
+
+FitSummary summarize(
+  Map<String, Tensor> samples,
+  WeightsPlace weights,
+  bool hasChains,
+) {
+  SiteSummary ofSite(Model model, String site, Tensor draws) {
     final [chains, count, ...shape] = draws.shape;
     final reals = converted(site, draws, DType.float64, []).data;
     final values = shape.fold(1, (product, extent) => product * extent);
     final table = model.runHere('summary', model.entry('pyro.summarize'), [
       Tensor.float64(reals, [chains, count, values]),
     ]);
-    return SiteSummary._(table.single.doubles, shape);
+    return SiteSummary._([
+      for (final (at, value) in table.single.doubles.indexed)
+        hasChains || _columns[at % _columns.length] != 'rHat'
+            ? value
+            : double.nan,
+    ], shape);
   }
 
-  try {
-    return FitSummary._({
+  return withOwnModel(
+    weights,
+    (model) => FitSummary._({
       for (final MapEntry(:key, :value) in samples.entries)
-        key: ofSite(key, value),
-    });
-  } finally {
-    model.close();
-  }
+        key: ofSite(model, key, value),
+    }, hasChains),
+  );
 }

@@ -1,0 +1,39 @@
+/* The statistics of one value's draws. */
+#ifndef TF_PYRO_SUMMARY_H
+#define TF_PYRO_SUMMARY_H
+
+#include "pyro_calls.h"
+
+#define TF_FEWEST_DRAWS 4 /* of a chain, for the diagnostics */
+
+enum {
+    TF_MEAN,
+    TF_SD,
+    TF_Q5,
+    TF_MEDIAN,
+    TF_Q95,
+    TF_MCSE_MEAN,
+    TF_ESS_BULK,
+    TF_ESS_TAIL,
+    TF_R_HAT,
+    TF_COLUMNS
+};
+
+/* Diagnostics take the two halves of each chain for chains of their own. */
+typedef struct tf_desk {
+    int64_t chains, draws, halves, length, count; /* count = halves * length */
+    double *whole, *split, *derived;
+    double *scores; /* the normal score of each rank, in steps of a half; 0 until it is needed */
+    int64_t *order, *sorting;
+    int64_t padded; /* the transforms' length */
+    double *plan, *signal, *spectrum, *power, *work;
+} tf_desk;
+
+double tf_mean_of(const double *values, int64_t count);
+double tf_variance_of(const double *values, int64_t count);
+/* Given `chains` and `draws`, it finds memory for the rest. */
+int32_t tf_open_desk(tf_request *request, tf_desk *desk);
+/* Of the draws in `whole`, chain after chain. */
+void tf_summarize(tf_desk *desk, double *row);
+
+#endif
