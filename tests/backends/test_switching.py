@@ -25,6 +25,7 @@ def lib():
 
 def test_a_failure_in_mid_run_warns_once_and_changes_no_answer(lib):
     eager, session, on_cpu = Tally(), lib.session(), lib.session(backend="cpu")
+    on_cpu.seed(session.initial_seed())
     assert (session.backend, session.backend_notice) == ("fickle", None)
     with pytest.warns(FallbackWarning, match=NOTICE) as heard:
         for x in lucky() + 1, unlucky(), unlucky(), lucky():
