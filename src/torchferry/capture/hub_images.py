@@ -106,9 +106,9 @@ def source(transformers: Any, location: str, model: Any, label: str) -> Source:
         processor = hub_processors.read(transformers, location)
         if processor is None:
             return Source(model, (example,))
-        if configured and not detects:  # a detector's gives each picture a size of its own
-            example = _in_processors_size(model, processor, example)
-        example = _natural(processor, example)
+        if not detects:  # a detector's processor gives each picture a size of its own
+            example = _in_processors_size(model, processor, example) if configured else example
+            example = _natural(processor, example)
         preprocess = hub_processors.followed(processor, may_vary=detects)
     except Exception as error:  # whatever a processor raises, the network itself still compiles
         reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
