@@ -11,9 +11,9 @@ import pytest
 import torch
 from backends.layers import compiled, inputs, spoilt, steps_on_backend
 from llm_models import greedy, tiny
+from needs import runner_or_skip
 from oracle import assert_matches
 from packages.source_support import run
-from platforms.support import runner_or_skip
 from torch import nn
 
 import torchferry

@@ -52,7 +52,7 @@ def _is_as_written(path: Path, stem: str) -> bool:
             rows = []
             for member in members:
                 with archive.open(member) as file:
-                    digest = hashlib.file_digest(file, "sha256")  # type: ignore[arg-type]
+                    digest = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
                 rows.append(_record_row(member, digest.digest()))
             is_ours = b"Generator: torchferry" in archive.read(f"{stem}.dist-info/WHEEL")
             return is_ours and archive.read(record) == _record(rows, record.filename).encode()

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from .binding import CANCELLED, ArgumentsError, Error, InputError, NativeSession, Tensor
+from .missing import refuse_missing
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -66,6 +67,10 @@ def _joined(texts: Sequence[bytes]) -> list[object]:
 
 def _listed(ids: Any) -> object:
     """Arrays of any integer type will do."""
+    try:
+        refuse_missing(ids)
+    except ValueError as error:
+        raise InputError(f"ids: {error}") from None
     return ids.tolist() if hasattr(ids, "tolist") else ids
 
 
