@@ -10,7 +10,7 @@ import pytest
 import torch
 from inference import linear
 from inference.moments import assert_posterior
-from platforms.support import runner_or_skip
+from needs import runner_or_skip
 
 from torchferry import emulate
 from torchferry.emulate import protocol

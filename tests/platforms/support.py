@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-from needs import runner_or_skip as runner_or_skip
 
 from torchferry.runtime import c_sources
 from torchferry.targets import TARGETS
