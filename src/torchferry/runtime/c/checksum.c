@@ -7,8 +7,8 @@
 #define STRIPES 4 /* a processor fetches several streams faster than one */
 #define STRIPE_BYTES 16384
 #define BLOCK_BYTES (STRIPES * STRIPE_BYTES)
-#define TASK_BYTES (16 * BLOCK_BYTES)
-#define BYTES_FOR_A_THREAD (4 * TASK_BYTES)
+#define TASK_BYTES (32 * BLOCK_BYTES) /* a huge page, which maps in one fault */
+#define BYTES_FOR_A_THREAD (2 * TASK_BYTES)
 #define MOST_THREADS 4
 
 typedef uint64_t pair __attribute__((vector_size(16)));
