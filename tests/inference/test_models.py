@@ -164,6 +164,7 @@ def test_bad_data_are_an_error_that_names_the_site(name, position, value, messag
 
 
 def test_a_prediction_refuses_the_code_of_a_missing_group():
+    assert library_of("hierarchical_regression").signature["pyro"]["codes"] == ["group"]
     with pytest.raises(torchferry.InputError, match="group: expected an index of at least 0"):
         library_of("hierarchical_regression").predict(None, [0, -1], [0.5, 0.5])
 

@@ -51,7 +51,7 @@ def test_arviz_reads_a_wheels_fit(site, monkeypatch):
         import arviz
     monkeypatch.syspath_prepend(site)
     with importlib.import_module("linear").load() as model:
-        fit = model.nuts(*(x.numpy() for x in DATA), draws=100, seed=0)
+        fit = model.nuts(*(x.numpy() for x in DATA), seed=0)
     read = arviz.from_dict(**fit.to_dict())
     np.testing.assert_allclose(arviz.rhat(read)["weights"], fit.summary()["weights"]["r_hat"])
     assert read.sample_stats["diverging"].dtype == bool

@@ -58,7 +58,7 @@ def test_a_pickled_fit_summarises_predicts_and_goes_on(library, name):
     assert y.shape == (*DRAWS[name], 4)
     assert (y - fit.samples["mu"][..., None]).std() == pytest.approx(1, abs=0.25)
     later = getattr(library, name)(Y, start=fit, seed=0)
-    assert later.samples["mu"].mean() == pytest.approx(Y.sum() / (4 + 1 / 9), abs=0.06)
+    assert later.samples["mu"].mean() == pytest.approx(5 / (4 + 1 / 9), abs=0.06)
 
 
 def test_a_wheels_pickled_fit(library, tmp_path):
