@@ -215,3 +215,10 @@ def test_errors_that_pass_through_state_and_random_draws_are_measured():
     lib = torchferry.compile(Delayed().eval(), (rows(),), quantize="int4")
     assert 0.01 < lib.losses[0].error < 0.1
     assert lib.verify(inputs=[rows(), rows(), rows()]).error < 0.1
+
+
+def test_a_clear_winner_may_not_come_second():
+    model, x = Tabular(vision.TopK(5)), rows(1)
+    model.second.bias[7] += 5
+    probabilities, classes = model(x)
+    assert faults(model, x, (probabilities, classes[:, [1, 0, 2, 3, 4]]))[1]

@@ -107,7 +107,8 @@ def _widths(scores: torch.Tensor, method: AtenMethod) -> set[int]:
 
 def _class_counts(methods: Sequence[AtenMethod]) -> Iterator[dict[str, set[int]]]:
     """By output, the surest signs first."""
-    chosen, scored = {}, {}
+    chosen: dict[tuple[str, str], set[int]] = {}
+    scored: dict[tuple[str, str], set[int]] = {}
     for method in methods:
         picked, own = _selections(method.graph), {}
         for name, node in method.outputs.items():

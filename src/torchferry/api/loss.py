@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from torchferry.ir.value import Array
-
+Array = NDArray[Any]
 LEAST_ELEMENTS = 8
 """Fewer numbers may all be near zero, or all be wrong, by chance."""
 _MOST_DISTANCES = 1 << 22
@@ -123,4 +124,4 @@ def share_wrong(got: Array, expected: Array, is_wrong: Array) -> float:
         return float(np.mean(is_wrong))
     background = values[counts.argmax()]
     foreground = np.count_nonzero((got != background) | (expected != background))
-    return np.count_nonzero(is_wrong) / max(foreground, expected.size / 100)
+    return int(is_wrong.sum()) / max(float(foreground), expected.size / 100)

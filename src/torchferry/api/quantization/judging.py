@@ -9,13 +9,14 @@ from torch import fx
 from torchferry.api import loss
 from torchferry.api.loss import Loss
 from torchferry.api.matching import Sample
-from torchferry.api.quantization.limits import LIMITS, MOST_SHARE_WRONG
+from torchferry.api.quantization.limits import LIMITS, MOST_OF_A_RANKING_WRONG, MOST_SHARE_WRONG
 from torchferry.api.quantization.near_ties import Choices, Nudged
 from torchferry.aten import AtenMethod
 from torchferry.errors import MismatchError
 from torchferry.ir.value import Array
 
 Outputs = Iterable[Sequence[Array]]
+_MOST_PAIRS = 1 << 24
 
 
 def _axis_of_items(node: fx.Node, is_picked: bool) -> int | None:
@@ -33,10 +34,15 @@ def _axis_of_items(node: fx.Node, is_picked: bool) -> int | None:
 class _Dispute:
     """An output that differs from eager's, and the evidence that near ties are the cause."""
 
-    def __init__(self, got: Array, expected: Array, axis: int | None, most_error: float) -> None:
+    def __init__(
+        self, got: Array, expected: Array, axis: int | None, is_ranked: bool, most_error: float
+    ) -> None:
         self._got, self._expected, self.axis = got, expected, axis
         self._most = MOST_SHARE_WRONG if loss.is_whole(expected) else most_error
-        self._is_unseen = np.ones(got.shape, bool)
+        self._is_ranking = is_ranked and got.ndim > 0 and got.size * got.shape[-1] <= _MOST_PAIRS
+        self._most = MOST_OF_A_RANKING_WRONG if self._is_ranking else self._most
+        self._seen = np.zeros((2, *got.shape), bool)
+        """Whether each element was in some answer, no later than its place; and no earlier."""
         self._sizes: set[int] = set()
         self.error = float("inf")
         self.weigh(expected)
@@ -47,8 +53,17 @@ class _Dispute:
         if got.shape == answer.shape and not loss.is_whole(got):
             errors.append(loss.measure("", "", got, answer).error or 0)
         elif got.shape == answer.shape == self._expected.shape and got.size:
-            self._is_unseen &= got != answer
-            errors.append(loss.share_wrong(got, self._expected, self._is_unseen))
+            self._seen |= got == answer
+            if self._is_ranking:
+                places, matches = np.arange(got.shape[-1]), got[..., None] == answer[..., None, :]
+                ranks = np.where(matches.any(-1), matches.argmax(-1), len(places))
+                self._seen |= np.stack([ranks <= places, ranks >= places])
+                weights = np.broadcast_to(1 / (places + 1), got.shape)
+                errors.append(float(np.average(~self._seen.all(0), weights=weights)))
+            else:
+                errors.append(
+                    loss.share_wrong(got, self._expected, ~(self._seen[0] & self._seen[1]))
+                )
         if self.axis is not None:
             errors.append(loss.error_in_any_order(got, answer, self.axis))
         self.error = min(errors)
@@ -138,7 +153,9 @@ class Judge:
             is_part_wrong = found.error is not None and found.error <= self.limits.output
             axis = _axis_of_items(node, node in choices.picked)
             if found.fault and node in choices.affected and not (is_part_wrong and axis is None):
-                disputes[name] = _Dispute(got, expected, axis, self.limits.output)
+                disputes[name] = _Dispute(
+                    got, expected, axis, node in choices.ranked, self.limits.output
+                )
         if undecided := [name for name, dispute in disputes.items() if dispute.fault]:
             nudged = Nudged(self.methods, samples[:count], undecided, self.limits.usual)
             for answers in nudged:

@@ -55,7 +55,7 @@ def _rounded_blocks(x: Tensor, bits: int) -> Tensor:
     if bits == 8:
         reach = reach.maximum((parts[..., ::2] + parts[..., 1::2]).abs().amax(-1, True))
     step = (reach / 127).clamp(min=torch.finfo().tiny)
-    return ((parts / step).round() * step).flatten(-2)[..., : x.shape[-1]]
+    return torch.mul((parts / step).round(), step).flatten(-2)[..., : x.shape[-1]]
 
 
 def _dequantized(columns: Tensor, quantize: str) -> Tensor:
@@ -128,7 +128,7 @@ def _convolution(call: LayerCall, quantize: str) -> Pair | None:
     by_tap = weights.movedim(1, -1)
     rounded = _dequantized(by_tap.flatten(1), quantize).reshape(by_tap.shape).movedim(-1, 1)
     exact, quantized = (
-        torch.convolution(images.reshape(x.shape), own, None, *geometry, groups)
+        torch.ops.aten.convolution(images.reshape(x.shape), own, None, *geometry, groups)
         .movedim(1, -1)
         .flatten(0, -2)
         for images, own in ((x, weights), (near, rounded))

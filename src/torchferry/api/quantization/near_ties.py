@@ -5,6 +5,7 @@ layers can make eager choose as the library did, then the scores were too close 
 """
 
 import math
+import operator
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -23,10 +24,11 @@ from torchferry.ir.value import Array
 RUNS = 96
 _STRENGTHS = (1, 1 / 3, 1, 1 / 10)
 """Weak noise tips one choice and leaves the others."""
-_MOST_NOISE = 0.3
-_MARGIN = 3
-"""Errors grow on their way through a network: to 2 to 4 times their sum, in ResNet-50."""
+_MOST_NOISE = 0.5
+_GROWTH = 0.75
+"""With the number of layers. Errors that merely added up would give 0.5; real ones grow faster."""
 _FEW_CHANNELS = 8
+_RANK_KEEPERS = ("slice", "select", "squeeze", "unsqueeze", "alias", "clone", "_to_copy")
 _LOOKUPS = ("gather", "index", "index_select", "masked_select", "take")
 
 
@@ -37,6 +39,15 @@ def _has_layers(node: fx.Node) -> bool:
 def _is_discrete(node: fx.Node) -> bool:
     example = node.meta.get("val")
     return isinstance(example, Tensor) and not (example.is_floating_point() or example.is_complex())
+
+
+def _ranks_last_axis(node: fx.Node) -> bool:
+    whole = node.args[0] if node.target is operator.getitem else None
+    if not isinstance(whole, fx.Node) or kind_of(whole) not in ("sort", "topk"):
+        return False
+    position = 1 + (kind_of(whole) == "topk")
+    axis = whole.kwargs.get("dim", whole.args[position] if len(whole.args) > position else -1)
+    return axis in (-1, node.meta["val"].dim() - 1)
 
 
 class Choices:
@@ -53,8 +64,14 @@ class Choices:
         self.affected: set[fx.Node] = set()
         self.picked: set[fx.Node] = set()
         """Lists of items, whose order and number the choices decide."""
+        self.ranked: set[fx.Node] = set()
+        """Positions along the last axis, best first."""
         for node in method.graph.nodes:
             read = node.all_input_nodes
+            if _ranks_last_axis(node) or (
+                kind_of(node) in _RANK_KEEPERS and read and read[0] in self.ranked
+            ):
+                self.ranked.add(node)
             if _has_layers(node) or not inexact.isdisjoint(read):
                 inexact.add(node)
             if (node in inexact and _is_discrete(node)) or not self.affected.isdisjoint(read):
@@ -144,7 +161,7 @@ class Nudged:
         self._noise = _Noise()
         assert method.graph.owning_module is not None
         depth = sum(kind_of(one) in OPERANDS for one in operator_calls(method.graph.owning_module))
-        self._strength = min(_MARGIN * usual_error * math.sqrt(depth), _MOST_NOISE)
+        self._strength = min(2 * usual_error * depth**_GROWTH, _MOST_NOISE)
 
     @property
     def last_layers(self) -> set[str]:

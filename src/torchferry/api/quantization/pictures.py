@@ -22,7 +22,7 @@ def _is_noise(planes: Tensor) -> bool:
 
 def _bounded(method: AtenMethod, size: int | torch.SymInt, wanted: int) -> int | None:
     bounds = None if isinstance(size, int) else method.sizes.get(size.node.expr)
-    return bounds and min(max(wanted, bounds.least), bounds.most)
+    return min(max(wanted, bounds.least), bounds.most) if bounds else None
 
 
 def _pixels(method: AtenMethod, node: fx.Node, example: Tensor) -> Tensor:

@@ -75,14 +75,18 @@ class Replay:
 
     def run(self, sample: Sample, keeps_values: bool = False) -> dict[fx.Node, Any]:
         method = self.methods[sample.method]
-        given = dict(zip(method.inputs.values(), map(as_tensor, sample.inputs), strict=True))
+        given: dict[fx.Node, Any] = dict(
+            zip(method.inputs.values(), map(as_tensor, sample.inputs), strict=True)
+        )
         for node, (path, tensor) in method.stored.items():
             latest = self._state.get(path)
             given[node] = tensor if latest is None else latest
             if path not in self._state:
                 self.names[tensor] = path.removeprefix("lm.").removesuffix(".weight")
         placeholders = method.graph.find_nodes(op="placeholder")
-        values = {n: given[n] if n in given else fixed_argument(n) for n in placeholders}
+        values: dict[fx.Node, Any] = {
+            n: given[n] if n in given else fixed_argument(n) for n in placeholders
+        }
         self.resume(method, values, keeps_values)
         self._state |= {path: values[node] for path, node in method.updates.items()}
         return values
