@@ -105,7 +105,7 @@ def test_a_fault_that_needs_fusion_to_show(monkeypatch):
 
 def test_python_that_tracing_did_not_see_is_told_from_a_wrong_operator():
     def model(x):
-        return x.clamp(max=1e6) if type(x) is torch.Tensor else x + 0
+        return x.clamp(max=1e6) if x.__class__ is torch.Tensor else x + 0
 
     lib = torchferry.compile(model, (torch.randn(3),))
     assert "No operator is wrong" in mismatch(lambda: lib.verify(inputs=torch.full((3,), 2e6)))

@@ -79,7 +79,8 @@ def test_code_that_asks_gets_eagers_answer():
     def model(x):
         n = x.shape[0]
         y = x if torch.compiler.is_compiling() else x.clamp(max=HUGE)
-        return y.sum(0) / (n if isinstance(n, int) else 4)
+        y = y.clamp(min=-HUGE) if type(y) is torch.Tensor and isinstance(int, type) else y
+        return y.sum(0) / (n if isinstance(n, int) else 4) + isinstance(n, torch.SymInt)
 
     lib = torchferry.compile(model, (torch.randn(4, 3),), dynamic_shapes=({0: Dim("n", max=9)},))
     assert_runs_like(lib, model, torch.randn(9, 3) * 1e12)
@@ -105,7 +106,7 @@ def at_one_width(x):
 
 
 def by_type(x):
-    return x.sum(1) / (x.shape[1] if type(x.shape[1]) is int else 3)
+    return x.sum(1) / (x.shape[1] if x.shape[1].__class__ is int else 3)
 
 
 def with_another_result(x):

@@ -3,8 +3,10 @@
 import copy
 import functools
 import itertools
+import os
 import queue
 import random
+import time
 from collections import deque
 from types import SimpleNamespace
 
@@ -48,6 +50,7 @@ class Hiding(nn.Module):
         self.past, self.line = torch.zeros(6, 3), [torch.zeros(3)] * 20
         self.recent, self.outer = deque(maxlen=50), Holder(Holder(SimpleNamespace(calls=0)))
         self.slotted, self.array, self.ticks = Slotted(), np.zeros(1), itertools.count()
+        self.order = dict.fromkeys("abcdefghijklmnopqrstuvwxyz")
         self.python, self.numpy = random.Random(1), np.random.default_rng(1)
         self.first, self.second = nn.Buffer(torch.zeros(3)), nn.Buffer(torch.zeros(3))
 
@@ -165,6 +168,22 @@ def delaying(self, x):
     return x + self.line[0]
 
 
+def rotating(self, x):
+    key = next(iter(self.order))
+    self.order[key] = self.order.pop(key)
+    return x * (key != "z")
+
+
+def counting_on_a_tensor(self, x):
+    self.first.calls = getattr(self.first, "calls", 0) + 1
+    return x * (self.first.calls < 999)
+
+
+def reacting_to_the_last_peak(self, x):
+    was_loud, self.last = self.last is not None and self.last > 1e9, x.max().item()
+    return x * (not was_loud)
+
+
 def growing(self, x):
     self.past = torch.cat([self.past, x[None]])
     return x + self.past[0]
@@ -193,6 +212,9 @@ def growing(self, x):
         (queueing_in_a_global, "SEEN"),
         (delaying, "line"),
         (growing, "past"),
+        (rotating, "order"),
+        (counting_on_a_tensor, "first.calls"),
+        (reacting_to_the_last_peak, "last"),
     ],
 )
 def test_what_cannot_be_state_is_refused_by_name_and_put_back(step, name):
@@ -213,6 +235,7 @@ def test_what_cannot_be_state_is_refused_by_name_and_put_back(step, name):
         (lambda self: random.random(), "Python's global generator"),
         (lambda self: np.random.rand(), "NumPy's global generator"),
         (lambda self: np.random.default_rng().random(), "a generator with no seed"),
+        (lambda self: os.urandom(1)[0], "a generator with no seed"),
         (lambda self: random.SystemRandom().random(), "a generator with no seed"),
     ],
 )
@@ -221,6 +244,11 @@ def test_a_rare_choice_by_another_generator_is_refused(draw, name):
     with pytest.raises(torchferry.UnsupportedError, match=f"each call draws from {name}"):
         torchferry.compile(model, (torch.ones(3),))
     assert (model.python.random(), random.getstate()) == (random.Random(1).random(), before)
+
+
+def test_the_clock_is_refused():
+    with pytest.raises(torchferry.UnsupportedError, match="computes with the clock"):
+        torchferry.compile(lambda x: x + time.perf_counter() / 1e12, (torch.ones(3),))
 
 
 def test_a_queue_is_seen_into():
@@ -300,11 +328,13 @@ class Caching(nn.Module):
         super().__init__()
         with pytest.warns(FutureWarning):
             self.linear = nn.utils.weight_norm(nn.Linear(3, 3))
-        self.features, self.table, self.has_run = {}, None, False
+        self.features, self.has_run = {}, False
+        self.register_buffer("table", None)
         self.linear.register_forward_hook(lambda _, __, y: self.features.update(linear=y))
 
     def forward(self, x):
         self.attention, self.has_run = self.linear(x).softmax(-1), True
+        self.peak, _started = x.sum().item(), time.time()
         if self.table is None:
             self.table = torch.arange(3.0).cos()
             self.register_forward_hook(lambda *_: None)

@@ -19,7 +19,7 @@ from torchferry.api.session import Session
 from torchferry.api.translation import Progress, Settings
 from torchferry.capture.hidden_state import STATE_ONLY
 from torchferry.capture.labelling import Captured
-from torchferry.capture.private import without_dynamo
+from torchferry.capture.private import is_stand_in, without_dynamo
 from torchferry.capture.snapshot import Snapshot
 from torchferry.capture.turns import in_turn
 from torchferry.errors import (
@@ -66,7 +66,7 @@ def _eager_sample(
     except Exception as error:
         raise _Rejected(in_brief(error)) from error
     results = method.structure.tensors_of(returned)
-    if any(type(result).__name__ in ("FakeTensor", "FunctionalTensor") for result in results):
+    if any(map(is_stand_in, results)):
         raise UsageError("tracing left a stand-in in a cache; call the model once before compiling")
     outputs = map(as_output, results, method.aten.outputs.values())
     inputs = [as_array(tensor).copy() for tensor in tensors]
@@ -225,8 +225,8 @@ class Oracle:
 
     def _check_layouts(self, method: Captured) -> None:
         """A library is given values alone, so eager's answer may not hang on their strides."""
-        calls, layouts = [(method, method.examples)], list(other_layouts(method.examples))
-        calls += self._examples * self._has_state
+        calls: list[Call] = [(method, method.examples), *self._examples * self._has_state]
+        layouts = list(other_layouts(method.examples))
         expected = self._answers(calls) if layouts else []
         for layout, tensors in layouts:
             samples = self._answers(calls, f"on inputs that are {layout}", first_inputs=tensors)

@@ -55,7 +55,7 @@ def with_assignments_written(
     model: nn.Module, around: Callable[[], AbstractContextManager[None]], call: Callable[[], Any]
 ) -> Any:
     """For `self.buffer = new`, which export drops in a submodule, and `buffer.data = new`."""
-    before = [
+    before: list[tuple[Any, str, Tensor | None]] = [
         (table, name, old)
         for part in model.modules()
         for table in (part._buffers, part._parameters)
@@ -68,13 +68,13 @@ def with_assignments_written(
     for table, name, old in before:
         held = table.get(name)
         new = data.current(held)
-        if new is old:
+        table[name] = old
+        if new is old or old is None:  # the latter is a cache, or has been refused
             continue
-        if old is None or new is None or (old.dtype, old.shape) != (new.dtype, new.shape):
+        if new is None or (old.dtype, old.shape) != (new.dtype, new.shape):
             raise UnsupportedError(f"the buffer {name} changes type or shape; state must keep both")
         if held is not old and owners[id(held)] > 1:
             raise UnsupportedError(f"the buffer {name} is made an alias of another; assign a clone")
-        table[name] = old
         assigned.append((old, new.clone()))
     # The result, like a new value, may be an old buffer that is about to change.
     result = pytree.tree_map_only(

@@ -1,8 +1,6 @@
 """Keeps tracing on the path that eager takes, and refuses a trace that may have left it."""
 
-import builtins
 import contextlib
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
@@ -11,25 +9,22 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from torchferry.capture import private
+from torchferry.capture.disguise import Disguise
 from torchferry.capture.hidden_state import other_readings
 from torchferry.capture.rehearsal import READS, Rehearsal
-from torchferry.capture.users_code import Site, calling_site, is_users, site_of
+from torchferry.capture.users_code import Site, calling_site, site_of
 from torchferry.errors import UnsupportedError
 
 _Trace = TypeVar("_Trace")
 Watch = Callable[[], AbstractContextManager[None]]
 """A tracer enters it just around the user's function."""
-_NUMBERS = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
 _ADVICE = "use torch.where or torch.cond"
 
 
 class _Watching(TorchFunctionMode):
-    def __init__(self, rehearsal: Rehearsal, is_disguised: bool) -> None:
+    def __init__(self, disguise: Disguise | None = None) -> None:
         super().__init__()
-        self._scopes = list({id(one): one for one in rehearsal.footprint.values()}.values())
-        self._is_disguised = is_disguised
-        self.was_asked = False
-        """Whether the user's code would have seen that it is being traced."""
+        self._disguise = disguise
         self.reads: set[Site | None] = set()
         self.errors: list[Exception] = []
 
@@ -49,38 +44,9 @@ class _Watching(TorchFunctionMode):
 
     @contextlib.contextmanager
     def around(self) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(private.noting_data_dependence(self.errors))
-            if self._is_disguised:
-                stack.enter_context(private.compiling_flags_as(self._flag()))
-                for scope in self._scopes:
-                    if "isinstance" not in scope:
-                        scope["isinstance"] = self._isinstance
-                        stack.callback(scope.pop, "isinstance")
-            stack.enter_context(self)
+        disguise = self._disguise.worn() if self._disguise else contextlib.nullcontext()
+        with private.noting_data_dependence(self.errors), disguise, self:
             yield
-
-    def _flag(self) -> int:
-        watching = self
-
-        class Flag(int):
-            """True to the frameworks, and false to the user's code."""
-
-            def __bool__(self) -> bool:
-                is_asking = is_users(sys._getframe(1))
-                watching.was_asked |= is_asking
-                return not is_asking
-
-        return Flag(1)
-
-    def _isinstance(self, item: Any, kinds: Any) -> bool:
-        """A traced size is also the number that it is in eager."""
-        if builtins.isinstance(item, kinds):
-            return True
-        if type(item) in _NUMBERS and builtins.isinstance(_NUMBERS[type(item)], kinds):
-            self.was_asked = True
-            return True
-        return False
 
 
 def _refuse_caught_errors(rehearsal: Rehearsal, watching: _Watching) -> None:
@@ -97,7 +63,7 @@ def _refuse_caught_errors(rehearsal: Rehearsal, watching: _Watching) -> None:
 @contextlib.contextmanager
 def refusing_caught_errors(rehearsal: Rehearsal) -> Iterator[None]:
     """Just around the user's function, for a tracer that does not announce itself."""
-    watching = _Watching(rehearsal, is_disguised=False)
+    watching = _Watching()
     with watching.around():
         yield
     _refuse_caught_errors(rehearsal, watching)
@@ -112,9 +78,9 @@ def _refuse_untraced_reads(
     untraced = {site: reads[site] for site in reads if (site.code, site.line) not in lines}
     if untraced:
         usual = rehearsal.outcome(state).result
-        for site, other in other_readings(rehearsal, state, untraced):
+        for forced, other in other_readings(rehearsal, state, untraced):
             if other.result != usual:
-                raise _depends_on_values(site)
+                raise _depends_on_values(next(iter(forced)))
 
 
 def _depends_on_values(site: Site) -> UnsupportedError:
@@ -128,14 +94,15 @@ def traced_as_in_eager(
     rehearsal: Rehearsal, trace: Callable[[Watch], _Trace], state: Sequence[torch.Tensor] = ()
 ) -> _Trace:
     """The user's code is not told that it is being traced, unless only that lets it be."""
-    watching = _Watching(rehearsal, is_disguised=True)
+    disguise = Disguise(rehearsal.footprint)
+    watching = _Watching(disguise)
     try:
         traced = trace(watching.around)
     except UnsupportedError as refusal:
         cause = refusal.__cause__ or refusal
-        if not (watching.was_asked or private.arose_in_dynamo(cause)):
+        if not (disguise.was_needed or private.arose_in_dynamo(cause)):
             raise
-        watching = _Watching(rehearsal, is_disguised=False)
+        watching = _Watching()
         traced = trace(watching.around)
         site = site_of(cause) if private.is_data_dependence(cause) else None
         if site and not any(site.code is read.code for read in rehearsal.first.reads):

@@ -21,6 +21,7 @@ from torchferry.errors import UnsupportedError
 MOST_OTHER_READINGS = 200
 _OTHER_NUMBERS = (0.0, 1.0, -1.0, 1e5, math.inf, -math.inf, math.nan)
 _MOST_NAMES = 5
+_CLOCKS = {"time", "time_ns", "monotonic", "perf_counter", "process_time", "now", "utcnow"}
 STATE_ONLY = (
     "only a tensor that keeps its type and shape carries over from call to call; "
     "compute it anew in each call, or give such a tensor to register_buffer"
@@ -30,7 +31,7 @@ Attribute = tuple[torch.nn.Module, str]
 
 def other_readings(
     rehearsal: Rehearsal, state: Sequence[Tensor], sites: dict[Site, bool]
-) -> Iterator[tuple[Site, Outcome]]:
+) -> Iterator[tuple[Forced, Outcome]]:
     """The calls in which Python reads something else at one of the sites, and at any that only
     this leads to. A call that raises is left out: that read validates the input."""
 
@@ -51,7 +52,7 @@ def other_readings(
             raise
         except (Exception, SystemExit):
             continue
-        yield site, outcome
+        yield forced, outcome
         pending += choices(forced, {k: x for k, x in outcome.reads.items() if k not in known})
         known |= outcome.reads.keys()
 
@@ -60,40 +61,60 @@ def _differing(one: Outcome, other: Outcome) -> list[str]:
     return [path for path in one.left | other.left if one.left.get(path) != other.left.get(path)]
 
 
+def _histories(
+    changing: Sequence[Rehearsal], state: Sequence[Tensor]
+) -> Iterator[tuple[Sequence[Rehearsal], Forced]]:
+    """A number has no lineage, so one that follows what Python reads is made to differ."""
+    yield from (([method], {}) for method in changing)
+    if len(changing) > 1:
+        yield changing, {}
+    for method in changing:
+        usual = method.outcome(state)
+        for forced, other in other_readings(method, state, usual.reads):
+            if other.left != usual.left:
+                yield [method], forced
+
+
 def _remembered(methods: Sequence[Rehearsal], state: Sequence[Tensor]) -> list[str]:
     """The paths through which one call reaches another."""
     changing = [one for one in methods if changed_paths(one, state)]
-    histories = [[one] for one in changing] + [changing] * (len(changing) > 1)
-    for method in methods if changing else ():
-        alone = method.outcome(state)
-        for history in histories:
+    outcomes = {method: method.outcome(state) for method in methods if changing}
+    for history, forced in _histories(changing, state):
+        for method, alone in outcomes.items():
             try:
-                later = method.outcome(state, after=history)
+                later = method.outcome(state, history, forced)
             except UnsupportedError:
                 raise
-            except Exception:  # such as a branch that only later calls take
-                return [path for one in history for path in one.outcome(state).left]
+            except Exception:  # such as in a branch that only later calls take
+                return [path for one in history for path in changed_paths(one, state)]
             differing = _differing(alone, later)
-            if history != [method]:  # the others leave things of their own
+            if history != [method] or forced:  # the others may leave things of their own
                 differing = [path for path in differing if path in alone.left]
             if differing or later.result != alone.result:
                 return differing or list(later.left)
-        # A number or a flag has no lineage, so see whether it follows what Python reads.
-        for _, other in other_readings(method, state, alone.reads) if alone.left else ():
-            if differing := _differing(alone, other):
-                return differing
     return []
+
+
+def _refuse_clocks(method: Rehearsal) -> None:
+    has_clock = any(_CLOCKS.intersection(code.co_names) for code in method.footprint)
+    if has_clock and method.outcome().result != method.first.result:
+        raise UnsupportedError(
+            "the model computes with the clock, and a library would keep the time at which it was "
+            "traced; pass the time as an input"
+        )
 
 
 def refuse_hidden_state(methods: Sequence[Rehearsal], state: Sequence[Tensor]) -> None:
     paths = list(dict.fromkeys(_remembered(methods, state)))
     changes = (change for method in methods for change in method.first.changes)
     if generators := [c.path for c in changes if isinstance(c.new, GENERATORS) and c.path in paths]:
-        raise UnsupportedError(draws_refusal(f"{_listed(generators[:1])}, which is not PyTorch's"))
+        raise UnsupportedError(draws_refusal(_listed(generators[:1])))
     if paths:
         raise UnsupportedError(
             f"a call changes {_listed(paths)}, which later calls may depend on, but {STATE_ONLY}"
         )
+    for method in methods:
+        _refuse_clocks(method)
 
 
 def refuse_views_of_state(methods: Sequence[AtenMethod]) -> None:

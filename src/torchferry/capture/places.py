@@ -65,14 +65,18 @@ def _is_same(old: Any, new: Any) -> bool:
 class Table:
     """A container, or the attributes of an object."""
 
-    def __init__(self, path: str, container: Container) -> None:
+    def __init__(self, path: str, container: Container, is_ordered: bool = True) -> None:
         self._path, self._container, self.old = path, container, entries(container)
+        self._is_ordered = is_ordered
 
     def changes(self) -> Iterator[Change]:
         now, is_keyed = entries(self._container), isinstance(self._container, dict)
         if now.keys() != self.old.keys() and not is_keyed:
             yield Change(self._path, self._container, self._container, self._refill)
             return
+        kept = [key for key in self.old if key in now]
+        if is_keyed and self._is_ordered and kept != [key for key in now if key in self.old]:
+            yield Change(self._path, self._container, self._container, self._refill)
         for number, key in enumerate(self.old | now):
             old, new = self.old.get(key, ABSENT), now.get(key, ABSENT)
             if not _is_same(old, new):

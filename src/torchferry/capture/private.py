@@ -297,6 +297,11 @@ def write_count(tensor: torch.Tensor) -> int:
     return tensor._version
 
 
+def is_stand_in(item: object) -> bool:
+    """For a tensor, while tracing."""
+    return type(item).__name__ in ("FakeTensor", "FunctionalTensor")
+
+
 def is_data_dependence(error: BaseException) -> bool:
     return isinstance(error, GuardOnDataDependentSymNode)
 

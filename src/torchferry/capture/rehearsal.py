@@ -92,16 +92,18 @@ class Rehearsal:
         forced: Forced | None = None,
     ) -> Outcome:
         """The calls that it comes `after` are of the same model, with other inputs. What they do
-        to the state is undone."""
+        to the state is undone. If there are any, it is their reads that are `forced`."""
         kept = set(map(id, state))
         with Snapshot(self.module, self._lent, self.footprint) as snapshot, _quietly():
             lineage = Lineage(self.module.parameters(), snapshot.before_write)
             for number, earlier in enumerate(after):
-                earlier._run(f"earlier {number}", state, snapshot, lineage, {})
+                earlier._run(f"earlier {number}", state, snapshot, lineage, forced or {})
                 for change in snapshot.changes():
                     if id(change.old) in kept:
                         change.undo()
-            result, reading = self._run("last", state, snapshot, lineage, forced or {})
+            result, reading = self._run(
+                "last", state, snapshot, lineage, {} if after else forced or {}
+            )
             _refuse_what_cannot_repeat(snapshot)
             changes = snapshot.changes()
             left = {c.path: lineage.described(c.new) for c in changes if id(c.old) not in kept}
@@ -143,7 +145,7 @@ def _refuse_what_cannot_repeat(snapshot: Snapshot) -> None:
 def draws_refusal(generator: str) -> str:
     return (
         f"each call draws from {generator}, and a library would repeat what was drawn while "
-        "tracing; draw with torch instead, as with torch.rand"
+        "tracing; draw from PyTorch's global generator instead, as torch.rand does"
     )
 
 

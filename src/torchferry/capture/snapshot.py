@@ -116,7 +116,7 @@ class Snapshot:
         """Inside, whatever code the user runs joins the footprint, and is watched from then on."""
 
         def on_call(frame: types.FrameType, _event: str, _argument: Any) -> None:
-            if frame.f_code in _SEEDING and (site := _asking_for_entropy(frame)):
+            if _may_seed(frame.f_code) and (site := _asking_for_entropy(frame)):
                 self.unseeded = site
             is_new = frame.f_code not in self._footprint and is_users(frame)
             if is_new and _import_depth(frame) == depth:
@@ -162,7 +162,8 @@ class Snapshot:
         for name in names.variables:
             self._watch_variable(name, scope, name)
         self._queue.extend((name, sys.modules.get(name)) for name in names.imports)
-        for key in (code, *names.attributes, *code.co_freevars):
+        keys: list[str | types.CodeType] = [code, *names.attributes, *code.co_freevars]
+        for key in keys:
             if key not in self._used:
                 self._used.add(key)
                 self._queue.extend(self._waiting.pop(key, ()))
@@ -214,7 +215,7 @@ class Snapshot:
     def _visit_tensor(self, path: str, tensor: torch.Tensor) -> None:
         if _is_watchable(tensor):
             elements = Elements(path, tensor)
-            self._places.append(elements)
+            self._places += [elements, Table(path, vars(tensor), is_ordered=False)]
             self._elements[tensor.untyped_storage().data_ptr()].append(elements)
             if self._is_small or type(tensor) is not torch.nn.Parameter:
                 elements.save()
@@ -233,7 +234,7 @@ class Snapshot:
         attributes = getattr(item, "__dict__", None)
         if not isinstance(attributes, dict) or attributes is item:
             return
-        self._places.append(Table(path, attributes))
+        self._places.append(Table(path, attributes, is_ordered=False))
         is_open = isinstance(item, torch.nn.Module) or not is_users_class(type(item))
         for name, value in attributes.items():
             if is_open or not is_record(value) or callable(value):
@@ -276,8 +277,12 @@ class Snapshot:
             self._queue.append((name, vars(function)))
 
 
+def _may_seed(code: types.CodeType) -> bool:
+    return code in _SEEDING or "urandom" in code.co_names
+
+
 def _asking_for_entropy(frame: types.FrameType) -> Site | None:
-    if frame.f_code.co_name == "seed" and frame.f_locals["a"] is not None:
+    if frame.f_code is random.Random.seed.__code__ and frame.f_locals["a"] is not None:
         return None
     while frame.f_back and frame.f_globals.get("__name__") in ("random", "secrets"):
         frame = frame.f_back
