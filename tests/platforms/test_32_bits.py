@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from needs import runner_or_skip
+from oracle import assert_matches
 
 import torchferry
 from torchferry.emulate import Call
@@ -59,3 +61,32 @@ def test_subnormal_numbers_are_not_zero():
         (x, torch.zeros(20)),
     )
     assert lib.verify(ARMV7.name).error == 0
+
+
+def test_the_tuned_kernels_keep_subnormal_numbers():
+    runner = runner_or_skip(ARMV7)
+    torch.manual_seed(0)
+    matrix, filters = torch.randn(32, 37), torch.randn(32, 32, 3, 3)
+    depthwise = torch.randn(32, 1, 3, 3)
+
+    def layers(x):
+        rows, heads = x.reshape(-1, 32), x[:, :2]
+        totals = rows.cumsum(1)
+        return (
+            rows @ (matrix * 1e30),
+            (rows @ matrix[:, :32] + totals).relu(),
+            F.conv2d(x, filters, padding=1),
+            F.conv2d(x, depthwise, padding=1, stride=2, groups=32),
+            F.conv2d(x, depthwise, dilation=2, groups=32),
+            F.layer_norm(rows, [32]),
+            F.scaled_dot_product_attention(heads, heads, heads),
+        )
+
+    lib = torchferry.compile(layers, (torch.randn(1, 32, 12, 12),))
+    assert "Winograd" in lib.explain()
+    images = [(torch.randn(1, 32, 12, 12) + 1) * scale for scale in (2e-39, 1)]
+    result = runner.run(
+        lib.build(ARMV7), lib.name, [Call("forward", [image.numpy()]) for image in images]
+    )
+    for image, outputs in zip(images, result.outputs, strict=True):
+        assert_matches(tuple(map(torch.tensor, outputs)), layers(image))

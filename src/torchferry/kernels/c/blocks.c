@@ -48,8 +48,26 @@ static void move_down(tf_tile *tile, int64_t rows) {
     if (tile->residual) tile->residual += rows * tile->out_stride;
 }
 
+/* One float tile of one panel, summed in a microkernel's order. `out` has rows of a panel. */
+static void multiply_scalars(const tf_tile *tile, int64_t rows, int64_t columns, float *out) {
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t column = 0; column < columns; column++) {
+            const float *weight = tile->weights + column;
+            float sum = 0;
+            for (int64_t tap = 0; tap < tile->taps; tap++) {
+                const float *input = tile->rows[tap * tile->tap_stride + row] + tile->row_offset;
+                for (int64_t at = 0; at < tile->depth; at++, weight += TF_PANEL)
+                    sum += input[at] * *weight;
+            }
+            if (tile->initial) sum += tile->initial[row * tile->initial_stride + column];
+            if (tile->residual) sum += tile->residual[row * tile->out_stride + column];
+            out[row * TF_PANEL + column] = tf_clamped_scalar(sum, tile->low, tile->high);
+        }
+}
+
 /* Microkernels write whole or half panels, so other widths go through a tile on the stack. */
-static void run_narrow(tf_tile_kernel kernel, tf_tile tile, int64_t rows, int64_t columns) {
+static void run_narrow(tf_tile_kernel kernel, tf_tile tile, int64_t rows, int64_t columns,
+                       int is_watched) {
     float out[TF_MOST_TILE_ROWS * TF_PANEL] = {0}, residual[TF_MOST_TILE_ROWS * TF_PANEL] = {0};
     tf_tile wide = tile;
     wide.count = 1;
@@ -64,7 +82,9 @@ static void run_narrow(tf_tile_kernel kernel, tf_tile tile, int64_t rows, int64_
         if (tile.residual)
             copy_tile(residual, TF_PANEL, tile.residual, tile.out_stride, rows, columns);
         wide.rows = tile.rows;
+        tf_forget_flushes();
         kernel(&wide);
+        if (is_watched && tf_has_flushed()) multiply_scalars(&tile, rows, columns, out);
         copy_tile(tile.out, tile.out_stride, out, TF_PANEL, rows, columns);
     }
 }
@@ -74,10 +94,16 @@ static void run_alike(const tf_tiles *tiles, tf_tile *tile, int64_t count, int64
     int is_half = columns <= TF_PANEL / 2 && tiles->kernels[0][0];
     tf_tile_kernel kernel = tiles->kernels[is_half ? 0 : parts(columns, TF_PANEL)][rows - 1];
     tile->count = count;
-    if (tiles->has_masks || columns == (is_half ? TF_PANEL / 2 : TF_PANEL))
+    /* A tile that may have to run again cannot write over its own operands. */
+    const int is_watched = TF_FLUSHES && !tiles->header_words;
+    const int needs_copy =
+        is_watched && (tile->initial == tile->out || tile->residual == tile->out);
+    if (!needs_copy && (tiles->has_masks || columns == (is_half ? TF_PANEL / 2 : TF_PANEL))) {
+        tf_forget_flushes();
         kernel(tile);
-    else
-        run_narrow(kernel, *tile, rows, columns);
+        if (!is_watched || !tf_has_flushed()) return;
+    }
+    run_narrow(kernel, *tile, rows, columns, is_watched);
 }
 
 void tf_run_tiles(const tf_tiles *tiles, tf_tile *tile, const tf_heights *heights,

@@ -2,6 +2,7 @@
 #ifndef TF_BLOCKS_H
 #define TF_BLOCKS_H
 
+#include "flushing.h"
 #include "kernels.h"
 
 /* Enough tasks per thread that a slow core does not hold up the rest. */

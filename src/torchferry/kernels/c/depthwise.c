@@ -9,6 +9,18 @@ typedef struct job {
     int64_t blocks;
 } job;
 
+static void convolve_scalars(const tf_tile *tile, int64_t rows) {
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t at = 0; at < tile->depth; at++) {
+            float sum = tile->initial[at];
+            for (int64_t tap = 0; tap < tile->taps; tap++)
+                sum += tile->rows[tap * tile->tap_stride + row][at] *
+                       tile->weights[tap * tile->depth + at];
+            if (tile->residual) sum += tile->residual[row * tile->out_stride + at];
+            tile->out[row * tile->out_stride + at] = tf_clamped_scalar(sum, tile->low, tile->high);
+        }
+}
+
 static void run_block(const void *argument, int64_t task, int thread) {
     const job *job = argument;
     const tf_product *product = job->product;
@@ -35,7 +47,9 @@ static void run_block(const void *argument, int64_t task, int thread) {
         tile.rows = rows + done;
         tile.residual = product->residual ? product->residual + corner : NULL;
         tile.out = product->out + corner;
+        tf_forget_flushes();
         microkernels->depthwise[height - 1](&tile);
+        if (tf_has_flushed()) convolve_scalars(&tile, height);
     }
     if (product->finish)
         product->finish(job->launch, product->out + first * product->columns, product->columns,

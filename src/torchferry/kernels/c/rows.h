@@ -3,6 +3,7 @@
 #ifndef TF_ROWS_H
 #define TF_ROWS_H
 
+#include "flushing.h"
 #include "lanes.h"
 
 #define STEP (2 * TF_LANES)
@@ -26,6 +27,7 @@ TF_INLINE float row_maximum(const float *row, int64_t count) {
 TF_INLINE double row_sum(const float *row, int64_t count, float centre, int squared) {
     double total = 0;
     int64_t at = 0;
+    tf_forget_flushes();
     while (at + STEP <= count) {
         floats left = {0}, right = {0};
         for (int64_t end = tf_min(count, at + RUN); at + STEP <= end; at += STEP) {
@@ -35,6 +37,7 @@ TF_INLINE double row_sum(const float *row, int64_t count, float centre, int squa
         }
         total += sum_of_lanes(left + right);
     }
+    if (tf_has_flushed()) total = 0, at = 0;
     for (; at < count; at++)
         total += squared ? (row[at] - centre) * (row[at] - centre) : row[at] - centre;
     return total;
@@ -106,7 +109,8 @@ static TF_TARGET void scale_rows(float *row, int64_t stride, int64_t rows, int64
     for (; rows; rows--, row += stride) {
         const float factor = *factors++;
         int64_t at = 0;
-        for (; at + TF_LANES <= columns; at += TF_LANES) store(row + at, load(row + at) * factor);
+        for (; !TF_FLUSHES && at + TF_LANES <= columns; at += TF_LANES)
+            store(row + at, load(row + at) * factor);
         for (; at < columns; at++) row[at] *= factor;
     }
 }

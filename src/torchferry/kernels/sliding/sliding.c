@@ -25,6 +25,19 @@ static lines input_lines(const tf_product *product, int64_t image) {
                    window->line_stride, window->pixel_stride};
 }
 
+static void slide_scalars(const tf_slide *line, int64_t taps, int64_t step) {
+    for (int64_t x = 0; x < line->count; x++)
+        for (int64_t at = 0; at < line->channels; at++) {
+            const float *weight = line->weights + at;
+            float sum = line->bias[at];
+            for (int64_t down = 0; down < line->taps_down; down++)
+                for (int64_t tap = 0; tap < taps; tap++, weight += line->channels)
+                    sum += line->pixels[down * line->reach + x * step + tap][at] * *weight;
+            if (line->residual) sum += line->residual[x * line->out_stride + at];
+            line->out[x * line->out_stride + at] = tf_clamped_scalar(sum, line->low, line->high);
+        }
+}
+
 /* Computes `count` outputs of one line, from output `row` on. */
 static void slide(const job *job, const lines *input, const float **table, int64_t row,
                   int64_t count, float *out, int64_t out_stride) {
@@ -46,7 +59,7 @@ static void slide(const job *job, const lines *input, const float **table, int64
         }
         for (; at < reach; at++) to[at] = zeros;
     }
-    job->chain.slide(&(tf_slide){
+    const tf_slide outputs = {
         .pixels = table,
         .taps_down = window->taps_down,
         .reach = reach,
@@ -59,7 +72,10 @@ static void slide(const job *job, const lines *input, const float **table, int64
         .out_stride = out_stride,
         .low = product->low,
         .high = product->high,
-    });
+    };
+    tf_forget_flushes();
+    job->chain.slide(&outputs);
+    if (tf_has_flushed()) slide_scalars(&outputs, window->taps_across, window->step_across);
     if (product->finish)
         product->finish(job->launch, out, out_stride, row, row + count, 0, product->columns);
 }

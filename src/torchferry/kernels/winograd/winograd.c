@@ -15,6 +15,7 @@ typedef struct job {
     const tf_product *product;
     const tf_transforms *transforms;
     int64_t tiles_down, tiles_across, tiles, blocks, strips;
+    int *has_flushed;
 } job;
 
 typedef struct block {
@@ -25,6 +26,10 @@ typedef struct block {
 typedef struct corner {
     int64_t image, y, x;
 } corner;
+
+static void note_flushes(const job *job) {
+    if (tf_has_flushed()) __atomic_store_n(job->has_flushed, 1, __ATOMIC_RELAXED);
+}
 
 static corner corner_of(const job *job, int64_t tile) {
     int64_t line = tile / job->tiles_across;
@@ -85,6 +90,7 @@ static void multiply(const job *job, const block *block, int64_t column, int64_t
             job->transforms->spread_weights(
                 strip + panel * 9 * tap_stride + at * TF_PANEL, tap_stride, tile.depth * TF_PANEL,
                 block->weights + panel * tile.panel_stride, WEIGHTS_STRIDE);
+        note_flushes(job);
         const float *upcoming = at + DEPTH < product->depth ? strip + (at + DEPTH) * TF_PANEL
                                                             : strip + columns * 9 * product->depth;
         for (int point = 0; point < TF_POINTS; point++, tile.row_offset += block->input_stride) {
@@ -146,8 +152,11 @@ static void gather(const job *job, const block *block, int64_t column, int64_t c
         patch.residual = product->residual ? product->residual + place : NULL;
         patch.height = least(4, window->out_height - corner.y);
         patch.width = least(4, window->out_width - corner.x);
-        if (!job->transforms->gather(block->sums + tile * COLUMNS, block->sums_stride, &patch))
-            convolve(job, &patch, row, column);
+        tf_forget_flushes();
+        const int is_sound =
+            job->transforms->gather(block->sums + tile * COLUMNS, block->sums_stride, &patch);
+        note_flushes(job);
+        if (!is_sound) convolve(job, &patch, row, column);
         for (int64_t y = 0; product->finish && y < patch.height; y++, row += window->out_width)
             product->finish(job->launch, patch.out + y * patch.line_stride, product->columns, row,
                             row + patch.width, column, column + columns);
@@ -166,6 +175,7 @@ static void run_task(const void *argument, int64_t task, int thread) {
     block.weights = (float *)held + TF_PANEL;
     block.sums = block.weights + TF_POINTS * WEIGHTS_STRIDE;
     block.input = block.sums + TF_POINTS * block.sums_stride;
+    tf_forget_flushes();
     if (*held != number) spread_input(job, &block);
     *held = number;
     multiply(job, &block, column, columns);
@@ -176,6 +186,7 @@ void tf_run_winograd(const tf_launch *launch, const tf_product *product,
                      const tf_transforms *transforms, int64_t block_tiles) {
     if (!product->rows) return;
     const tf_window *window = product->window;
+    int has_flushed = 0;
     job job = {
         .launch = launch,
         .product = product,
@@ -183,6 +194,7 @@ void tf_run_winograd(const tf_launch *launch, const tf_product *product,
         .tiles_down = parts(window->out_height, 4),
         .tiles_across = parts(window->out_width, 4),
         .strips = parts(product->columns, COLUMNS),
+        .has_flushed = &has_flushed,
     };
     int64_t images = product->rows / (window->out_height * window->out_width);
     job.tiles = images * job.tiles_down * job.tiles_across;
@@ -194,4 +206,5 @@ void tf_run_winograd(const tf_launch *launch, const tf_product *product,
     for (int thread = 0; thread < launch->threads; thread++)
         *(int64_t *)thread_scratch(launch, thread) = -1;
     tf_parallel(launch->pool, run_task, &job, job.blocks * job.strips);
+    if (TF_FLUSHES && has_flushed) tf_run_product(launch, product);
 }
