@@ -202,6 +202,7 @@ def test_training_and_its_checkpoints_are_python_s(outcomes, app, tmp_path):
     losses.append(session.step(*BATCHES[3]).item())
     session.save(tmp_path / "fourth")
     assert outcomes["training: losses"] == [*losses, 4]
+    assert outcomes["training: seeds"] == [5, False]
     assert outcomes["training: prediction"] == _plain(session(BATCHES[4][0]))
     assert outcomes["training: resumed"] == [3, losses[3]]
     assert (app / "states" / CHECKPOINT).read_bytes() == (tmp_path / "third").read_bytes()

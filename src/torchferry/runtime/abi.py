@@ -142,7 +142,7 @@ class Image:
     def __init__(self, path: str) -> None:
         self.library = ctypes.CDLL(path)
         self._users: set[int] = set()
-        self._unloads = [getattr(_ctypes, "FreeLibrary" if os.name == "nt" else "dlclose")]
+        self._unloads = [getattr(_ctypes, "FreeLibrary" if os.name == "nt" else "dlclose", None)]
 
     def retain(self, user: object) -> None:
         self._users.add(id(user))

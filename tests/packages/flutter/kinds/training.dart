@@ -25,6 +25,10 @@ Map<String, Object? Function()> scenarios(List<dynamic> given) {
       await saved;
       return [...losses, await third, await fourth, model.stepsTaken];
     },
+    'seeds': () => [
+      model.initialSeed,
+      Model.load().initialSeed == Model.load().initialSeed,
+    ],
     'prediction': () => model.run([batches[4].first]).single,
     'resumed': () async {
       model.reset();
