@@ -118,7 +118,7 @@ def draws_by_itself(y):
     observe(y, centre() + torch.randn(()))
 
 
-@refused(torchferry.MismatchError, "random in a way that PyTorch does not see")
+@refused(torchferry.UnsupportedError, "each call draws from a default argument")
 def draws_in_python(y, generator=random.Random(0)):  # noqa: B008
     observe(y, centre() + generator.random())
 

@@ -6,6 +6,7 @@ import operator
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from pyro.infer.mcmc.util import TraceEinsumEvaluator
@@ -14,6 +15,7 @@ from pyro.ops.rings import LogRing
 from pyro.poutine import Trace
 from torch import Tensor
 
+from torchferry.capture.pyro import log_einsum
 from torchferry.capture.pyro.sites import Site, refusal
 
 Named = Any
@@ -112,4 +114,5 @@ def pyros_sum(trace: Trace, plate_depth: int) -> Tensor:
     for site in trace.nodes.values():
         site["log_prob_sum"] = site["log_prob"].sum()
     evaluator = TraceEinsumEvaluator(trace, _is_enumerated(trace), plate_depth)
-    return total([torch.as_tensor(evaluator.log_prob(trace))])
+    with mock.patch.object(LogRing, "_backend", log_einsum.__name__):
+        return total([torch.as_tensor(evaluator.log_prob(trace))])
