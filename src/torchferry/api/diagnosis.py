@@ -49,6 +49,8 @@ class _Reference(fx.Interpreter):
         return {node: as_flat_output(kept) for node, kept in self._kept.items()}
 
     def run_node(self, node: fx.Node) -> Any:
+        if "_assert_async" in str(node.target):  # ours may be of a whole tensor, unlike PyTorch's
+            return None
         result = super().run_node(node)
         if node in self._kept:
             self._kept[node] = result

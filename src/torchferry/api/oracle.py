@@ -243,17 +243,21 @@ class Oracle:
     def _is_rounding(
         self, calls: Sequence[Call], samples: Sequence[Sample], outputs: Sequence[Sequence[Array]]
     ) -> bool:
-        """Also true where eager meets a NaN, for then the input is outside the model's domain."""
-        runs = []
+        """Also true where eager overflows or meets a NaN, and does not on the examples: such an
+        input is outside the model's domain."""
+        finite = {one.method for one in self.samples if rounding.is_finite(one)}
+        if any(one.method in finite and not rounding.is_finite(one) for one in samples):
+            return True
+        others = [[one] for one in samples]
         for jitter in rounding.jitters():
             moved = [(method, [jitter.moved(x.clone()) for x in own]) for method, own in calls]
-            runs.append(self._answers(moved, within=jitter.active))
+            for known, new in zip(others, self._answers(moved, within=jitter.active), strict=False):
+                known.append(new)
+            if all(map(rounding.is_within_rounding, samples, outputs, others)):
+                return True
             if jitter.made_nan and not self._examples_make_nan():
                 return True
-        return all(
-            rounding.is_within_rounding(one, got, [one, *(x[at] for x in runs if at < len(x))])
-            for at, (one, got) in enumerate(zip(samples, outputs, strict=False))
-        )
+        return False
 
     def _examples_make_nan(self) -> bool:
         jitter = rounding.Jitter(0, 0)

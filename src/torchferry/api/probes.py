@@ -103,14 +103,16 @@ class _Sizes:
         costs = [x.count * _FLOPS_OF_AN_ELEMENT for x in values] + [n.flops for n in graph.nodes]
         self._cost = Index(tuple(term for cost in costs for term in cost.terms))
         self._overhead = _FLOPS_OF_A_STEP * (len(graph.nodes) + 10)
-        self._from_data = {one.name: 1 for one in graph.symbols if one.is_from_data}
-        self._usual = self._work({})
+        self._from_data = {one.name: one.bounds[1] for one in graph.symbols if one.is_from_data}
 
-    def _work(self, sizes: Sizes) -> int:
-        return self._cost.evaluate({**self._from_data, **self.traced, **sizes}) + self._overhead
+    def _work(self, sizes: Sizes, is_most: bool = False) -> int:
+        """Sizes that come from data count as 1, or else as their bounds."""
+        unknown = self._from_data if is_most else dict.fromkeys(self._from_data, 1)
+        return self._cost.evaluate({**unknown, **self.traced, **sizes}) + self._overhead
 
     def _affordable(self, sizes: Sizes) -> Sizes:
-        while self._work(sizes) > max(_MOST_GROWTH * self._usual, _FREE_FLOPS):
+        most = max(_MOST_GROWTH * self._work({}), _FREE_FLOPS)
+        while self._work(sizes) > most:
             nearer = {name: min(n, (n + self.traced[name]) // 2) for name, n in sizes.items()}
             if nearer == sizes:
                 break
@@ -149,10 +151,10 @@ class _Sizes:
 
     def others(self) -> Iterator[Sizes]:
         seen = [self.traced, *({**self.traced, **small} for small in self.small())]
-        left = max(_MOST_CALLS_WORTH * self._usual, 6 * _FREE_FLOPS)
+        left = max(_MOST_CALLS_WORTH * self._work({}, is_most=True), 6 * _FREE_FLOPS)
         for wish in self._wished():
             if (sizes := {**self.traced, **self._affordable(wish)}) not in seen:
-                if (left := left - self._work(sizes)) < 0:
+                if (left := left - self._work(sizes, is_most=True)) < 0:
                     return
                 seen.append(sizes)
                 yield sizes

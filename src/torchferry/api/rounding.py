@@ -31,10 +31,10 @@ class Jitter:
         is_dense = isinstance(item, torch.Tensor) and item.layout == torch.strided
         if is_dense and not item.is_nested and (item.is_floating_point() or item.is_complex()):
             real = torch.view_as_real(item) if item.is_complex() else item
-            noise = torch.from_numpy(np.asarray(self._generator.uniform(-1, 1, real.shape)))
-            is_inexact = (real.frac() != 0) | (real.abs() > _LEAST_INEXACT_WHOLE)
+            noise = torch.from_numpy(np.asarray(self._generator.random(real.shape, np.float32)))
+            is_inexact = real.frac().ne_(0).add_(real.abs().gt_(_LEAST_INEXACT_WHOLE))
             self.made_nan |= bool(real.isnan().any())
-            real.copy_(real * (1 + self._share * noise * is_inexact))
+            real.mul_(noise.sub_(0.5).mul_(2 * self._share).mul_(is_inexact.sign_()).add_(1))
         return item
 
     def _run(self, operator: Any, args: Any, kwargs: Any) -> Any:
@@ -68,6 +68,10 @@ def _distance(got: Array, expected: Array) -> float:
         apart = np.nan_to_num(np.abs(ours - eagers), nan=np.inf, posinf=np.inf)
     is_same = (ours == eagers) | (np.isnan(ours) & np.isnan(eagers))
     return float(np.where(is_same, 0, apart).max(initial=0))
+
+
+def is_finite(sample: Sample) -> bool:
+    return all(np.isfinite(output).all() for output in sample.outputs.values())
 
 
 def is_within_rounding(sample: Sample, outputs: Sequence[Array], moved: Sequence[Sample]) -> bool:
