@@ -220,7 +220,7 @@ Be "brief"??/ 100% \\ caf\xe9 */<|im_end|>
 @cache
 def _program():
     call = Method((torch.zeros(1),))
-    return optimized([capture(torch.nn.ReLU(), "forward", None, call, DECOMPOSITIONS).aten])
+    return optimized([capture(torch.nn.ReLU(), {"forward": call}, DECOMPOSITIONS)[0].aten])
 
 
 def translation_of(extension):
