@@ -9,7 +9,12 @@ from torch import fx
 from torchferry.api import loss
 from torchferry.api.loss import Loss
 from torchferry.api.matching import Sample
-from torchferry.api.quantization.limits import LIMITS, MOST_OF_A_RANKING_WRONG, MOST_SHARE_WRONG
+from torchferry.api.quantization.limits import (
+    LIMITS,
+    MOST_ERROR_OF_PROBABILITIES,
+    MOST_OF_A_RANKING_WRONG,
+    MOST_SHARE_WRONG,
+)
 from torchferry.api.quantization.near_ties import Choices, Nudged
 from torchferry.aten import AtenMethod
 from torchferry.errors import MismatchError
@@ -29,6 +34,14 @@ def _axis_of_items(node: fx.Node, is_picked: bool) -> int | None:
         return from_data[0]
     is_table = len(shape) > 1 and node.meta["val"].is_floating_point()
     return len(shape) - 2 if is_picked and is_table else None
+
+
+def _is_improbable(found: Loss, expected: Array) -> bool:
+    """Whether probabilities are further off than any noise may excuse."""
+    if (found.error or 0) <= MOST_ERROR_OF_PROBABILITIES:
+        return False
+    numbers = expected.astype(np.float64)
+    return bool(numbers.min() >= 0 and numbers.max() <= 1 and (numbers % 1).any())
 
 
 class _Dispute:
@@ -152,7 +165,10 @@ class Judge:
             losses[name] = found = self._measured(sample.method, name, got, expected, typical)
             is_part_wrong = found.error is not None and found.error <= self.limits.output
             axis = _axis_of_items(node, node in choices.picked)
-            if found.fault and node in choices.affected and not (is_part_wrong and axis is None):
+            is_excusable = axis is not None or not (
+                is_part_wrong or _is_improbable(found, expected)
+            )
+            if found.fault and node in choices.affected and is_excusable:
                 disputes[name] = _Dispute(
                     got, expected, axis, node in choices.ranked, self.limits.output
                 )

@@ -6,6 +6,8 @@ MOST_SHARE_WRONG = 0.1
 """Of an integer or boolean output, apart from near ties."""
 MOST_OF_A_RANKING_WRONG = 0.3
 """Its n-th place counts 1/n, so the last two of a top five may be wrong, and the first may not."""
+MOST_ERROR_OF_PROBABILITIES = 0.5
+"""Of those that a choice picks. Softmax magnifies ordinary rounding, which excuses this much."""
 
 
 @dataclass(frozen=True)
