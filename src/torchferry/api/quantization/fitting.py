@@ -58,7 +58,7 @@ def quantized(
         warnings.warn(
             f"quantizing to {judge.quantize} would spoil {len(names)} of {len(layers)} layers, "
             f"so these stay in float32: {listed}",
-            stacklevel=4,
+            stacklevel=5,
         )
     for one in library.losses:
         say(f"Quantizing cost {one}")
