@@ -97,6 +97,19 @@ def test_eager_may_validate_and_log_what_tracing_does_not():
     assert_runs_like(torchferry.compile(model, (X,)), model, torch.randn(3))
 
 
+@pytest.mark.parametrize("mask", [[1, 1, 1], [1, 1, 0]])
+def test_a_shortcut_for_a_full_mask_is_checked(mask):
+    def model(x, mask, gain):
+        if not torch.compiler.is_compiling() and mask.all():
+            return x.mean() * gain
+        return (x * mask).sum() / mask.sum()
+
+    lib = torchferry.compile(model, (X, torch.tensor(mask), 1))
+    assert_runs_like(lib, model, torch.randn(3), torch.tensor([0, 1, 1]), 1)
+    with pytest.raises(torchferry.MismatchError):
+        torchferry.compile(model, (X + 1, torch.tensor(mask), 2))
+
+
 def windowed(x):
     return x[:, -8:].sum(1) if x.shape[0] == 1 and x.shape[1] > 8 else x.sum(1)
 

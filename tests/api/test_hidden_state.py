@@ -278,7 +278,11 @@ def writing_through_data(self, x):
     return held + self.second * self.gain, old
 
 
-@pytest.mark.parametrize("step", [echoing, writing_through_data])
+def using_scratch(self, x):
+    return self.plain.copy_(x).exp()
+
+
+@pytest.mark.parametrize("step", [echoing, writing_through_data, using_scratch])
 @torch.no_grad()
 def test_tensors_that_keep_their_shape_become_state(step):
     model = Hiding(step)

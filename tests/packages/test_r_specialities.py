@@ -96,8 +96,16 @@ def assert_refused(run, name, cases, before="", after=""):
     ("name", "members", "topics"),
     [
         ("bayes", "log_density nuts svi predict", "pyro"),
-        ("learner", "forward step set_learning_rate steps_taken save restore seed initial_seed", "training"),
-        ("talker", "forward generate chat generate_ids encode encode_chat decode seed initial_seed", "llm"),
+        (
+            "learner",
+            "forward step set_learning_rate steps_taken save restore seed initial_seed",
+            "training",
+        ),
+        (
+            "talker",
+            "forward generate chat generate_ids encode encode_chat decode seed initial_seed",
+            "llm",
+        ),
     ],
 )
 def test_each_kind_has_its_own_members_and_help_and_the_fastest_kernels(run, name, members, topics):

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torchferry.api.step_facts import sizes_for
 from torchferry.aten import operator_calls
-from torchferry.capture.examples import resized
+from torchferry.capture.examples import is_mask, resized, with_padding
 from torchferry.capture.labelling import Captured
 from torchferry.ir.graph import Graph
 from torchferry.ir.index import Index
@@ -63,26 +63,21 @@ class _Values:
             return (shuffled * (self._noise(tensor) / 4).exp()).to(tensor.dtype)
         if (tensor != tensor.flatten()[0]).any():
             return shuffled
-        return self._noise(tensor).to(tensor.dtype) if tensor.is_floating_point() else _cut(tensor)
+        return (
+            self._noise(tensor).to(tensor.dtype)
+            if tensor.is_floating_point()
+            else with_padding(tensor)
+        )
 
     def loud(self, tensor: Tensor) -> Tensor:
         if not tensor.is_floating_point() or not tensor.numel():
-            return _cut(tensor)
+            return with_padding(tensor)
         scale = float(tensor.double().abs().nan_to_num(0, 0).max().clamp(1, 10**6))
         return (self._noise(tensor) * scale * LOUDNESS).to(tensor.dtype)
 
 
 def _is_continuous(tensor: Tensor) -> bool:
     return tensor.is_floating_point() and bool((tensor.frac().abs() > 0).any())
-
-
-def _cut(tensor: Tensor) -> Tensor:
-    """A mask whose first row ends early, as a padded batch's does. Anything else is left."""
-    if not tensor.dim() or not tensor.numel() or not ((tensor == 0) | (tensor == 1)).all():
-        return tensor
-    rows = tensor.clone().view(-1, tensor.shape[-1])
-    rows[0, (rows.shape[1] + 1) // 2 :] = not rows[0, 0]
-    return rows.view(tensor.shape)
 
 
 def _numbers_in(method: Captured) -> set[int]:
@@ -190,6 +185,10 @@ def probes(method: Captured, graph: Graph) -> Iterator[Probe]:
     if method.examples:
         yield Probe("on other values than the examples'", fresh(method.examples)[:-1])
         yield from loud("on large values, or with padding", method.examples)
+    for tensors in method.shortcuts:
+        context = "on a mask for which eager takes a path of its own"
+        louder = [x if is_mask(x) or not is_free else values.loud(x) for x in tensors]
+        yield from (Probe(context, [tensors]), Probe(context, [louder], is_loud=True))
     for small in sizes.small():
         yield Probe(f"at {_text(small)}", [at(small)], _text(small))
         if 0 not in small.values():

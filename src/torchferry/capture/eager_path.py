@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from torchferry.capture import private
 from torchferry.capture.disguise import Disguise
+from torchferry.capture.examples import is_mask, with_padding
 from torchferry.capture.hidden_state import other_readings
 from torchferry.capture.rehearsal import READS, Rehearsal
 from torchferry.capture.users_code import Site, calling_site, site_of
@@ -72,15 +73,28 @@ def refusing_caught_errors(rehearsal: Rehearsal) -> Iterator[None]:
 def _refuse_untraced_reads(
     rehearsal: Rehearsal, watching: _Watching, state: Sequence[torch.Tensor]
 ) -> None:
-    """Eager may validate or log what tracing passed over, but not compute with it."""
+    """Eager may validate or log what tracing passed over, but not compute with it. The exception
+    is a shortcut for a mask that hides nothing, since an input can be made that takes it."""
     lines = {(site.code, site.line) for site in watching.reads if site}
     reads = rehearsal.first.reads
     untraced = {site: reads[site] for site in reads if (site.code, site.line) not in lines}
-    if untraced:
-        usual = rehearsal.outcome(state).result
-        for forced, other in other_readings(rehearsal, state, untraced):
-            if other.result != usual:
-                raise _depends_on_values(next(iter(forced)))
+    if not untraced:
+        return
+    paths = {rehearsal.outcome(state).result: rehearsal.inputs}
+    for inputs in _with_other_masks(rehearsal.inputs):
+        with contextlib.suppress(Exception):  # the model may reject such a mask
+            paths.setdefault(rehearsal.outcome(state, inputs=inputs).result, inputs)
+    for forced, other in other_readings(rehearsal, state, untraced):
+        if other.result not in paths:
+            raise _depends_on_values(next(iter(forced)))
+    rehearsal.shortcuts = list(paths.values())[1:]
+
+
+def _with_other_masks(inputs: Sequence[torch.Tensor]) -> Iterator[list[torch.Tensor]]:
+    for change in (with_padding, torch.ones_like, torch.zeros_like):
+        for at, tensor in enumerate(inputs):
+            if is_mask(tensor):
+                yield [*inputs[:at], change(tensor), *inputs[at + 1 :]]
 
 
 def _depends_on_values(site: Site) -> UnsupportedError:

@@ -20,3 +20,16 @@ def resized(example: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
         if extent != example.shape[axis]:
             example = example.index_select(axis, torch.arange(extent) % example.shape[axis])
     return example.clone()
+
+
+def is_mask(tensor: torch.Tensor) -> bool:
+    return bool(tensor.dim() and tensor.numel() and ((tensor == 0) | (tensor == 1)).all())
+
+
+def with_padding(tensor: torch.Tensor) -> torch.Tensor:
+    """A mask whose first row ends early, as a padded batch's does. Anything else is left."""
+    if not is_mask(tensor):
+        return tensor
+    rows = tensor.clone().view(-1, tensor.shape[-1])
+    rows[0, (rows.shape[1] + 1) // 2 :] = not rows[0, 0]
+    return rows.view(tensor.shape)

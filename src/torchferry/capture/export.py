@@ -179,7 +179,8 @@ def _traced(
 
     state = [*hidden_state.registered(eager), *(getattr(*one) for one in attributes)]
     traced = traced_as_in_eager(rehearsal, export, state)
-    return without_rejected_sizes(replace(traced, footprint=rehearsal.footprint))
+    traced = replace(traced, footprint=rehearsal.footprint, shortcuts=rehearsal.shortcuts)
+    return without_rejected_sizes(traced)
 
 
 def _capture_callables(

@@ -162,10 +162,10 @@ def attributes_to_keep(methods: Sequence[Rehearsal]) -> list[Attribute]:
     """The plain tensor attributes that have to be state. Refuses whatever else would."""
     module = methods[0].module
     state = registered(module)
-    if not _remembered(methods, state):
-        return []
+    remembers = bool(_remembered(methods, state))
     changes = [change for method in methods for change in method.first.changes]
-    changed = {id(one.old) for one in changes} - set(map(id, state))
+    # Export cannot write to a constant, so a scratch tensor is state too.
+    changed = {id(x.old) for x in changes if remembers or x.old is x.new} - set(map(id, state))
     changed -= {id(one.old) for one in changes if not _is_alike(one.old, one.new)}
     found = [
         (part, name, value)
@@ -175,7 +175,8 @@ def attributes_to_keep(methods: Sequence[Rehearsal]) -> list[Attribute]:
     ]
     holders = Counter(id(value) for _, _, value in found)
     attributes = [(part, name) for part, name, value in found if holders[id(value)] == 1]
-    refuse_hidden_state(methods, state + [getattr(*one) for one in attributes])
+    if remembers:
+        refuse_hidden_state(methods, state + [getattr(*one) for one in attributes])
     return attributes
 
 

@@ -35,6 +35,8 @@ class Captured:
     written: list[torch.Tensor]
     """The tensors of `eager` that a call changes."""
     footprint: Footprint = field(default_factory=dict)
+    shortcuts: Sequence[Sequence[torch.Tensor]] = ()
+    """Inputs on which eager takes another path than on the examples."""
     caches: Sequence[str] = ()
     """What else a call changes. At the examples' sizes, no later call depends on it."""
 

@@ -17,6 +17,8 @@ from torchferry.capture.private import pytree, written_arguments
 from torchferry.capture.snapshot import is_record, slots_of
 
 _MOST_NESTING = 32
+aten = torch.ops.aten
+_OVERWRITING = (aten.copy_.default, aten.fill_.Scalar, aten.fill_.Tensor, aten.zero_.default)
 
 
 class _Origin(NamedTuple):
@@ -28,6 +30,11 @@ class _Origin(NamedTuple):
 def _storage(tensor: torch.Tensor) -> torch.UntypedStorage | None:
     is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_nested
     return tensor.untyped_storage() if is_plain and tensor.layout == torch.strided else None
+
+
+def _is_whole(tensor: torch.Tensor) -> bool:
+    storage = _storage(tensor)
+    return storage is not None and tensor.is_contiguous() and tensor.nbytes == storage.nbytes()
 
 
 def _tensors(tree: Any) -> list[torch.Tensor]:
@@ -62,6 +69,8 @@ class Lineage:
         draws = torch.Tag.nondeterministic_seeded in getattr(operator, "tags", ())
         draws &= not any(isinstance(one, torch.nn.Parameter) for one in written)  # a lazy layer
         leaves = pytree.tree_leaves((args, kwargs))
+        if operator in _OVERWRITING and _is_whole(args[0]):  # what it held no longer matters
+            leaves[0], operands = (args[0].dtype, args[0].shape), operands[1:]
         described = [self._view(x) if isinstance(x, torch.Tensor) else repr(x) for x in leaves]
         number = hash((str(operator), self._call * draws, *described))
         varies = draws or any(map(self.varies, operands))

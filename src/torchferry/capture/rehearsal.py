@@ -81,7 +81,9 @@ class Rehearsal:
     ) -> None:
         """`call` takes copies of `inputs`, and may write to the tensors that are `lent`."""
         self.module, self.footprint = module, footprint
-        self._call, self._inputs, self._lent = call, inputs, list(lent)
+        self._call, self.inputs, self._lent = call, inputs, list(lent)
+        self.shortcuts: list[Sequence[Tensor]] = []
+        """Inputs on which eager takes a path of its own, which the build has to check."""
         self.first = self.outcome()
         """With nothing taken for state."""
 
@@ -90,6 +92,7 @@ class Rehearsal:
         state: Sequence[Tensor] = (),
         after: Sequence["Rehearsal"] = (),
         forced: Forced | None = None,
+        inputs: Sequence[Tensor] | None = None,
     ) -> Outcome:
         """The calls that it comes `after` are of the same model, with other inputs. What they do
         to the state is undone. If there are any, it is their reads that are `forced`."""
@@ -97,12 +100,18 @@ class Rehearsal:
         with Snapshot(self.module, self._lent, self.footprint) as snapshot, _quietly():
             lineage = Lineage(self.module.parameters(), snapshot.before_write)
             for number, earlier in enumerate(after):
-                earlier._run(f"earlier {number}", state, snapshot, lineage, forced or {})
+                label = f"earlier {number}"
+                earlier._run(label, earlier.inputs, state, snapshot, lineage, forced or {})
                 for change in snapshot.changes():
                     if id(change.old) in kept:
                         change.undo()
             result, reading = self._run(
-                "last", state, snapshot, lineage, {} if after else forced or {}
+                "last",
+                inputs or self.inputs,
+                state,
+                snapshot,
+                lineage,
+                {} if after else forced or {},
             )
             _refuse_what_cannot_repeat(snapshot)
             changes = snapshot.changes()
@@ -114,12 +123,13 @@ class Rehearsal:
     def _run(
         self,
         label: str,
+        given: Sequence[Tensor],
         state: Sequence[Tensor],
         snapshot: Snapshot,
         lineage: Lineage,
         forced: Forced,
     ) -> tuple[Any, _Reading]:
-        inputs = [tensor.clone() for tensor in self._inputs]
+        inputs = [tensor.clone() for tensor in given]
         lineage.begin(label, [*inputs, *state])
         with (
             InterceptingOperators(lineage.run),

@@ -263,4 +263,5 @@ def capture_step(trainee: Trainee, call: Method, departures: Departures) -> Capt
     def trace(watch: Watch) -> Captured:
         return _traced(trainee, outline, partial(_step, trainee, watch), paths, departures)
 
-    return traced_as_in_eager(rehearsal, trace, state)
+    traced = traced_as_in_eager(rehearsal, trace, state)
+    return replace(traced, shortcuts=rehearsal.shortcuts)
