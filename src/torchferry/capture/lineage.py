@@ -79,7 +79,7 @@ class Lineage:
         result = operator(*args, **kwargs)
         stores = map(_storage, _tensors(result))
         made = [one for one in stores if one is not None and one not in self._origins]
-        for index, storage in enumerate([*made, *map(_storage, _tensors(written))]):
+        for index, storage in enumerate(dict.fromkeys([*map(_storage, _tensors(written)), *made])):
             if storage is not None:
                 self._origins[storage] = _Origin(hash((number, index)), varies)
         return result
