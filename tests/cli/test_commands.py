@@ -154,11 +154,11 @@ def test_verify_reports_each_target_on_the_chosen_processor(torchferry, arm_emul
 
 
 def test_verify_takes_files_of_inputs_and_names_the_wrong_operator(torchferry, monkeypatch):
-    def wrong_past_100(b, x, factor):
-        return b.map(x.shape, lambda at: apply("min", load(x, at), 100) * factor)
+    def wrong_past_a_million(b, x, factor):
+        return b.map(x.shape, lambda at: apply("min", load(x, at), 10**6) * factor)
 
-    monkeypatch.setitem(LOWERINGS, "aten.mul.Tensor", wrong_past_100)
-    for name, number in (("small.json", 5), ("large.json", 500)):
+    monkeypatch.setitem(LOWERINGS, "aten.mul.Tensor", wrong_past_a_million)
+    for name, number in (("small.json", 5), ("large.json", 5e6)):
         Path(name).write_text(json.dumps({"x": [[number] * 3] * 2, "shift": [1, 2, 3]}))
     assert "matches PyTorch" in torchferry("verify", MODEL, "small.json")
     message = torchferry("verify", MODEL, "small.json", "large.json", status=1)
@@ -251,7 +251,7 @@ def test_trust_admits_a_file_that_is_otherwise_refused(torchferry):
 def test_errors_have_their_status_and_a_traceback_only_on_request(torchferry):
     assert re.search(r"(?s)eigh.*net\.py", torchferry("build", "net.py:refused", status=1))
     brief = torchferry("build", "net.py:broken", status=2)
-    assert "net.py:15: ZeroDivisionError" in brief
+    assert "net.py:21: ZeroDivisionError" in brief
     assert "Traceback" not in brief
     assert "Traceback" in torchferry("build", "net.py:broken", "--debug", status=2)
     assert not Path("dist").exists()

@@ -133,7 +133,7 @@ def test_orthogonal_polynomials():
 
     x = torch.tensor([*ODD, -0.7, 0.9], dtype=torch.float64)[:, None]
     degree = torch.tensor([-1, -0.5, 0, 1, 2.7, 3, 9, 40, 41, 2000], dtype=torch.float64)
-    got = torchferry.compile(model, (x * 0, degree)).session()(x, degree)
+    got = torchferry.compile(model, (torch.zeros_like(x), degree)).session()(x, degree)
     for name, own, expected in zip(names, got, model(x, degree), strict=True):
         assert_close(own.numpy(), expected, 1e-9, 1, name)
 

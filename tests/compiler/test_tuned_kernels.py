@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 from oracle import (
     Each,
-    assert_matches,
     assert_right_on_other_processors,
     assert_runs_like,
     compile_and_compare,
@@ -200,9 +199,7 @@ def test_transformer_layer_from_torch_nn():
     model = randomise_norms(nn.TransformerEncoder(layer, 2))
     padding = torch.arange(9) >= torch.tensor([[9], [4]])
     lib = torchferry.compile(model, (torch.randn(2, 9, 32), None, padding))
-    # With gradients on, eager takes its ordinary path, which does not zero the padded positions.
-    args = torch.randn(2, 9, 32), None, padding.flip(0)
-    assert_matches(lib(*args), model(*args))
+    assert_runs_like(lib, model, torch.randn(2, 9, 32), None, padding.flip(0))
 
 
 @pytest.mark.parametrize("rows", [1, 13])

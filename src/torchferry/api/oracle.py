@@ -224,7 +224,10 @@ class Oracle:
         self._compare(session, samples, probe.context, advice)
 
     def _check_layouts(self, method: Captured) -> None:
-        """A library is given values alone, so eager's answer may not hang on their strides."""
+        """A library is given values alone, so eager's answer may not hang on their strides.
+        A graph that was traced earlier is only valid for the strides that it saw."""
+        if any(isinstance(part, torch.fx.GraphModule) for part in method.eager.modules()):
+            return
         calls: list[Call] = [(method, method.examples), *self._examples * self._has_state]
         layouts = list(other_layouts(method.examples))
         expected = self._answers(calls) if layouts else []

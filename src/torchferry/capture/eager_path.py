@@ -13,7 +13,7 @@ from torchferry.capture.disguise import Disguise
 from torchferry.capture.examples import is_mask, with_padding
 from torchferry.capture.hidden_state import other_readings
 from torchferry.capture.rehearsal import READS, Rehearsal
-from torchferry.capture.users_code import Site, calling_site, site_of
+from torchferry.capture.users_code import Site, calling_site, is_users, site_of
 from torchferry.errors import UnsupportedError
 
 _Trace = TypeVar("_Trace")
@@ -53,7 +53,8 @@ class _Watching(TorchFunctionMode):
 def _refuse_caught_errors(rehearsal: Rehearsal, watching: _Watching) -> None:
     lines = {(site.code, site.line) for site in rehearsal.first.failures if site}
     for error in watching.errors:
-        site = site_of(error)
+        is_caught = error.__traceback__ and is_users(error.__traceback__.tb_frame)
+        site = site_of(error) if is_caught else None
         if site and (site.code, site.line) not in lines:
             raise UnsupportedError(
                 "the model catches an error that only tracing raises, so the library would always "

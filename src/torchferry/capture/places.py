@@ -6,7 +6,7 @@ import functools
 import pickle
 import random
 import re
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -54,7 +54,9 @@ def as_written(path: str) -> str:
 def entries(container: Container | tuple[Any, ...]) -> dict[Any, Any]:
     if isinstance(container, set):
         return {id(item): item for item in container}
-    return dict(container.items() if isinstance(container, dict) else enumerate(container))
+    if isinstance(container, dict):  # a subclass's own `items` may load what it maps
+        return dict((OrderedDict if isinstance(container, OrderedDict) else dict).items(container))
+    return dict(enumerate(container))
 
 
 def _is_same(old: Any, new: Any) -> bool:

@@ -69,9 +69,11 @@ def is_record(item: Any) -> bool:
 
 
 def slots_of(item: Any) -> list[str]:
-    members = (pair for kind in type(item).__mro__[:-1] for pair in vars(kind).items())
-    is_slotted = hasattr(type(item), "__slots__")
-    return [n for n, one in members if is_slotted and isinstance(one, types.MemberDescriptorType)]
+    kind = type(item)
+    names = (name for base in kind.__mro__[:-1] for name in vars(base) if "__slots__" in vars(base))
+    return [
+        name for name in names if isinstance(getattr(kind, name, None), types.MemberDescriptorType)
+    ]
 
 
 def _is_watchable(tensor: torch.Tensor) -> bool:
