@@ -79,7 +79,7 @@ def _embedding_gradients(x, gradient, weight):
 
 
 def _sizes(x, gradient, weight):
-    part = x[1, :, 1:]
+    part = _dense(x)[1, :, 1:]
     facts = aten.sym_numel(part), aten.sym_size(part, 1), aten.sym_stride(part, 0)
     return x * sum(facts) + aten.sym_storage_offset(part) + aten.sym_is_contiguous(part)
 

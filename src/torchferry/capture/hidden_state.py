@@ -132,7 +132,7 @@ def refuse_views_of_state(methods: Sequence[AtenMethod]) -> None:
 
 
 def _overlap(one: Tensor, other: Tensor) -> bool:
-    if not one.numel() or one.layout != torch.strided:
+    if not all(x.numel() and x.layout == torch.strided for x in (one, other)):
         return False
     (start, end), (other_start, other_end) = memory_span(one), memory_span(other)
     return start < other_end and other_start < end
@@ -171,7 +171,7 @@ def attributes_to_keep(methods: Sequence[Rehearsal]) -> list[Attribute]:
         (part, name, value)
         for part in module.modules()
         for name, value in vars(part).items()
-        if id(value) in changed
+        if id(value) in changed and not any(_overlap(one, value) for one in state)
     ]
     holders = Counter(id(value) for _, _, value in found)
     attributes = [(part, name) for part, name, value in found if holders[id(value)] == 1]

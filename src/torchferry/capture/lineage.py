@@ -13,12 +13,12 @@ import torch
 from torch.distributions import Distribution, Transform
 
 from torchferry.capture import places
-from torchferry.capture.private import pytree, written_arguments
+from torchferry.capture.private import written_arguments
 from torchferry.capture.snapshot import is_record, slots_of
 
 _MOST_NESTING = 32
 aten = torch.ops.aten
-_OVERWRITING = (aten.copy_.default, aten.fill_.Scalar, aten.fill_.Tensor, aten.zero_.default)
+_OVERWRITING = {aten.copy_.default, aten.fill_.Scalar, aten.fill_.Tensor, aten.zero_.default}
 
 
 class _Origin(NamedTuple):
@@ -37,8 +37,13 @@ def _is_whole(tensor: torch.Tensor) -> bool:
     return storage is not None and tensor.is_contiguous() and tensor.nbytes == storage.nbytes()
 
 
-def _tensors(tree: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+def _leaves(arguments: Iterable[Any]) -> list[Any]:
+    """An operator's lists do not nest, and pytree would take most of a rehearsal's time."""
+    return [x for one in arguments for x in (one if isinstance(one, list | tuple) else (one,))]
+
+
+def _tensors(arguments: Iterable[Any]) -> list[torch.Tensor]:
+    return [leaf for leaf in _leaves(arguments) if isinstance(leaf, torch.Tensor)]
 
 
 class Lineage:
@@ -65,21 +70,24 @@ class Lineage:
 
     def run(self, operator: Any, args: Any, kwargs: Any) -> Any:
         """For `InterceptingOperators`."""
-        operands, written = _tensors((args, kwargs)), written_arguments(operator, args, kwargs)
+        leaves, written = (
+            _leaves((*args, *kwargs.values())),
+            written_arguments(operator, args, kwargs),
+        )
+        if operator in _OVERWRITING and _is_whole(args[0]):  # what it held no longer matters
+            leaves[0] = args[0].dtype, args[0].shape
         draws = torch.Tag.nondeterministic_seeded in getattr(operator, "tags", ())
         draws &= not any(isinstance(one, torch.nn.Parameter) for one in written)  # a lazy layer
-        leaves = pytree.tree_leaves((args, kwargs))
-        if operator in _OVERWRITING and _is_whole(args[0]):  # what it held no longer matters
-            leaves[0], operands = (args[0].dtype, args[0].shape), operands[1:]
         described = [self._view(x) if isinstance(x, torch.Tensor) else repr(x) for x in leaves]
-        number = hash((str(operator), self._call * draws, *described))
-        varies = draws or any(map(self.varies, operands))
-        for tensor in _tensors(written):
+        number = hash((operator, self._call * draws, *kwargs, *described))
+        varies = draws or any(self.varies(x) for x in leaves if isinstance(x, torch.Tensor))
+        written = _tensors(written)
+        for tensor in written:
             self._before_write(tensor)
         result = operator(*args, **kwargs)
-        stores = map(_storage, _tensors(result))
+        stores = map(_storage, _tensors(result if isinstance(result, tuple) else [result]))
         made = [one for one in stores if one is not None and one not in self._origins]
-        for index, storage in enumerate(dict.fromkeys([*map(_storage, _tensors(written)), *made])):
+        for index, storage in enumerate(dict.fromkeys([*map(_storage, written), *made])):
             if storage is not None:
                 self._origins[storage] = _Origin(hash((number, index)), varies)
         return result

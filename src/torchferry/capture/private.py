@@ -282,10 +282,15 @@ def depends_on_data(condition: torch.SymBool) -> bool:
     return bool(fx.experimental.symbolic_shapes.free_unbacked_symbols(condition))
 
 
-def written_arguments(operator: Any, args: Any, kwargs: Mapping[str, Any]) -> list[Any]:
+@functools.cache
+def _written_places(operator: Any) -> list[tuple[int, str]]:
     declared = operator._schema.arguments if isinstance(operator, torch._ops.OpOverload) else ()
-    given = dict(zip((one.name for one in declared), args, strict=False)) | dict(kwargs)
-    return [given.get(one.name) for one in declared if one.alias_info and one.alias_info.is_write]
+    return [(at, x.name) for at, x in enumerate(declared) if x.alias_info and x.alias_info.is_write]
+
+
+def written_arguments(operator: Any, args: Any, kwargs: Mapping[str, Any]) -> list[Any]:
+    places = _written_places(operator)
+    return [args[at] if at < len(args) else kwargs.get(name) for at, name in places]
 
 
 def makes_new_tensors(operator: Any) -> bool:

@@ -84,8 +84,16 @@ class Rehearsal:
         self._call, self.inputs, self._lent = call, inputs, list(lent)
         self.shortcuts: list[Sequence[Tensor]] = []
         """Inputs on which eager takes a path of its own, which the build has to check."""
+        self._count_operators()
         self.first = self.outcome()
         """With nothing taken for state."""
+
+    def _count_operators(self) -> None:
+        """Without lineage, an endless loop reaches the limit several times sooner."""
+        with Snapshot(self.module, self._lent, self.footprint) as snapshot, _quietly():
+            if snapshot.saves_parameters:
+                with screening.CountingOperators(), snapshot.following():
+                    self._call([tensor.clone() for tensor in self.inputs])
 
     def outcome(
         self,

@@ -104,7 +104,7 @@ class Snapshot:
         self.unseeded: Site | None = None
         """Where the code drew from the system's entropy, as a generator with no seed does."""
         self._queue: deque[tuple[str, Any]] = deque([("", module)])
-        self._is_small = sum(p.nbytes for p in _parameters(module)) <= MOST_PARAMETER_BYTES
+        self.saves_parameters = sum(p.nbytes for p in _parameters(module)) <= MOST_PARAMETER_BYTES
         self._walk()
         for code, scope in self._footprint.items():
             self._include(code, scope)
@@ -118,6 +118,10 @@ class Snapshot:
         """Inside, whatever code the user runs joins the footprint, and is watched from then on."""
 
         def on_call(frame: types.FrameType, _event: str, _argument: Any) -> None:
+            if id(frame.f_code) in settled:
+                return
+            if not (is_users(frame) or _may_seed(frame.f_code)):
+                settled[id(frame.f_code)] = frame.f_code
             if _may_seed(frame.f_code) and (site := _asking_for_entropy(frame)):
                 self.unseeded = site
             is_new = frame.f_code not in self._footprint and is_users(frame)
@@ -126,6 +130,7 @@ class Snapshot:
                 with real_tensors():
                     self._include(frame.f_code, frame.f_globals)
 
+        settled: dict[int, types.CodeType] = {}  # hashing code is slow
         before, depth = sys.gettrace(), _import_depth(sys._getframe())
         sys.settrace(on_call)
         try:
@@ -219,7 +224,7 @@ class Snapshot:
             elements = Elements(path, tensor)
             self._places += [elements, Table(path, vars(tensor), is_ordered=False)]
             self._elements[tensor.untyped_storage().data_ptr()].append(elements)
-            if self._is_small or type(tensor) is not torch.nn.Parameter:
+            if self.saves_parameters or type(tensor) is not torch.nn.Parameter:
                 elements.save()
 
     def _visit_object(self, path: str, item: Any) -> None:
