@@ -20,7 +20,7 @@ import torchferry
 from torchferry.targets import host
 from torchferry.toolchain import build_library
 
-ROUNDS = 15
+ROUNDS = 61
 LANGUAGE_MODEL = "SmolLM2-135M"
 QUESTION = [{"role": "user", "content": "Name a ferry port."}]
 UNCHECKED = """
@@ -71,9 +71,10 @@ def report(name: str, folder: Path) -> None:
         rest, paths = (library.name, weights, threads, inputs), (unchecked, library.build())
         rounds = [[milliseconds(path, *rest) for path in paths] for _ in range(ROUNDS)]
         without, checked = map(statistics.median, zip(*rounds, strict=True))
+        cost = statistics.median(after / before for before, after in rounds) - 1
         print(
             f"| {name} | {weights.stat().st_size / 1e6:.0f} | {threads} | {without:.1f} "
-            f"| {checked:.1f} | {checked / without - 1:.0%} |",
+            f"| {checked:.1f} | {cost:.0%} |",
             flush=True,
         )
 
