@@ -5,10 +5,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
-from torchferry.peers import Run
+from torchferry.bench.peers import Run
 
 LIBRARY_NAME = "model"
-_BINDING = "torchferry.runtime.binding"
+_BINDING = "torchferry.bindings.python.native"
 
 
 class Adapter(NamedTuple):

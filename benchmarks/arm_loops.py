@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchferry import kernels, runtime
-from torchferry.kernels import int8, sliding
+from torchferry.kernels import depthwise
+from torchferry.quant import int8
 from torchferry.targets import TARGETS
 from torchferry.toolchain.compiler import assembly_of
 
@@ -26,7 +27,7 @@ class Loop(NamedTuple):
 
 
 BOTH = ("neoverse-n1", "cortex-a55")
-SLIDES = [sliding.Slide(taps, step, 7) for taps, step in ((3, 1), (3, 2), (5, 1), (5, 2), (7, 1))]
+SLIDES = [depthwise.Slide(taps, step, 7) for taps, step in ((3, 1), (3, 2), (5, 1), (5, 2), (7, 1))]
 LOOPS = (
     Loop("float32 product", "microkernels_neon.c", "product_5x16", BOTH),
     *(
@@ -49,7 +50,7 @@ LOOPS = (
 def instructions(loop: Loop) -> list[str]:
     """The function's block with the most arithmetic, as it is compiled for Android."""
     sources = (
-        runtime.c_sources() | kernels.c_sources() | int8.c_sources() | sliding.c_sources(SLIDES)
+        runtime.c_sources() | kernels.c_sources() | int8.c_sources() | depthwise.c_sources(SLIDES)
     )
     text = assembly_of(loop.unit, sources, TARGETS["android-arm64"])
     (body,) = re.findall(rf"(?ms)^{loop.function}:(.*?)^\.Lfunc_end", text)

@@ -27,7 +27,7 @@ from read_rate import ReadRate
 from results import threads_text
 from runtimes import ROOT, Failure, process_environment
 
-from torchferry.api import profiling
+from torchferry.bench import profile
 
 PREFILL, DECODE = 128, 64
 PEER_OF = {"int8": "Q8_0", "int4": "Q4_0"}
@@ -152,7 +152,7 @@ def profile_table(one: Contender, ids: list[int], threads: int) -> list[str]:
     for tokens, start in ((ids[:PREFILL], 0), (ids[PREFILL : PREFILL + 1], PREFILL)):
         run = lambda tokens=tokens, start=start: engine.logits(tokens, start)  # noqa: E731
         columns.append(seconds := Counter())
-        for step in profiling.profile(engine.session, run, facts, {"n": len(tokens)}, 1).steps:
+        for step in profile.profile(engine.session, run, facts, {"n": len(tokens)}, 1).steps:
             seconds[step.kernel, step.operators[:50], step.result] += step.seconds
     prefill, decode = columns
     return [

@@ -21,7 +21,7 @@ class Torchferry:
     def __init__(self, path: Path, threads: int) -> None:
         from adapters import LIBRARY_NAME, weights_beside
 
-        from torchferry.runtime.binding import NativeLibrary
+        from torchferry.bindings.python.native import NativeLibrary
 
         model = NativeLibrary(path, LIBRARY_NAME).open_model(weights_beside(path))
         self.session = model.session(threads)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from memory import status_bytes
 
-from torchferry.runtime.binding import NativeLibrary
-from torchferry.runtime.tensor import Tensor
+from torchferry.bindings.python.native import NativeLibrary
+from torchferry.bindings.python.tensor import Tensor
 
 
 def main(library: str, name: str, weights: str, *specs: str) -> None:

@@ -13,8 +13,8 @@ import sys
 import time
 from pathlib import Path
 
-from torchferry.runtime import binding
-from torchferry.runtime.language import Language
+from torchferry.bindings.python import native
+from torchferry.bindings.python.llm import Language
 
 NAME = "phi2_shaped"
 CONTEXT = 2048
@@ -30,10 +30,10 @@ PHI_2 = {
 
 
 class Speaker(Language):
-    def __init__(self, session: binding.NativeSession) -> None:
+    def __init__(self, session: native.NativeSession) -> None:
         self.session = session
 
-    def _native_session(self) -> binding.NativeSession:
+    def _native_session(self) -> native.NativeSession:
         return self.session
 
 
@@ -42,7 +42,7 @@ def show(what: str, size: int) -> None:
 
 
 def generate(library: str, weights: str, threads: int) -> None:
-    speaker = Speaker(binding.NativeLibrary(library, NAME).open_model(weights).session(threads))
+    speaker = Speaker(native.NativeLibrary(library, NAME).open_model(weights).session(threads))
     prompt = random.Random(0).choices(range(PHI_2["vocab_size"]), k=CONTEXT - NEW_TOKENS)
     began = time.perf_counter()
     speaker.generate_ids(prompt, max_tokens=1, stop_at_eos=False)

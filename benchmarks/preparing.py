@@ -19,7 +19,7 @@ from workers import Job
 from workloads import Workload
 
 import torchferry
-from torchferry.api.matching import Sample
+from torchferry.check.tolerance import Sample
 from torchferry.errors import in_brief
 from torchferry.targets import host
 

@@ -15,9 +15,9 @@ from onnxruntime.quantization import quantize_dynamic
 from tables import table
 
 import torchferry
-from torchferry.api.benchmarking import quietly
-from torchferry.api.timing import median_seconds
-from torchferry.peers import ONNX_RUNTIME, Run
+from torchferry.bench.compare import quietly
+from torchferry.bench.peers import ONNX_RUNTIME, Run
+from torchferry.bench.timing import median_seconds
 
 Call = tuple[torch.Tensor, ...]
 SECONDS, TURNS = 3, 10

@@ -25,8 +25,8 @@ from workers import Job, Worker
 from workloads import Workload, workloads_of
 
 import torchferry
-from torchferry.api import timing
-from torchferry.api.matching import Sample
+from torchferry.bench import timing
+from torchferry.check.tolerance import Sample
 
 PARTS = ("latency", "dynamic", "startup", "size", "build")
 

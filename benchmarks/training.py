@@ -12,7 +12,7 @@ from tables import milliseconds, table
 from torch import nn
 
 import torchferry
-from torchferry.api.timing import median_seconds
+from torchferry.bench.timing import median_seconds
 
 CLASSES, BATCHES, TURNS = 10, 64, 10
 SGD = partial(torch.optim.SGD, lr=0.01, momentum=0.9)

@@ -12,7 +12,7 @@ from typing import IO
 
 from runtimes import Failure, Runtime, process_environment
 
-from torchferry.api.matching import Sample, largest_error
+from torchferry.check.tolerance import Sample, largest_error
 from torchferry.errors import MismatchError
 
 

@@ -7,7 +7,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from conformance.outcomes import Verdict
-from torchferry.api.matching import relative_error
+from torchferry.check.tolerance import relative_error
 from torchferry.errors import MismatchError, UnsupportedError
 from torchferry.halves import as_array
 from torchferry.ir.value import Array

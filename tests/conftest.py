@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["two_runs"]
+pytest_plugins = ["tests.support.two_runs"]
 collect_ignore = ["zoos"]
 """It needs torchvision; naming the folder on the command line collects it."""
 

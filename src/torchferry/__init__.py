@@ -16,19 +16,19 @@ from torchferry.errors import (
 
 if TYPE_CHECKING:
     from torchferry.api.library import Library
-    from torchferry.api.llm import compile_llm
-    from torchferry.api.llm_library import LlmLibrary, LlmSession
     from torchferry.api.pipeline import compile
-    from torchferry.api.pyro import compile_pyro
-    from torchferry.api.pyro_library import PyroLibrary, PyroSession
-    from torchferry.api.report import Report
-    from torchferry.api.session import Session
-    from torchferry.api.training import compile_training
-    from torchferry.api.training_library import TrainingLibrary, TrainingSession
+    from torchferry.artifact.session import Session
+    from torchferry.bindings.python.fallback import FallbackWarning
+    from torchferry.bindings.python.pyro_fits import ConvergenceWarning
     from torchferry.capture.export import Method
-    from torchferry.capture.model_files import load_torchscript
-    from torchferry.runtime.fallback import FallbackWarning
-    from torchferry.runtime.pyro_fits import ConvergenceWarning
+    from torchferry.check.report import Report
+    from torchferry.importers.model_files import load_torchscript
+    from torchferry.programs.llm.compile import compile_llm
+    from torchferry.programs.llm.session import LlmLibrary, LlmSession
+    from torchferry.programs.pyro.compile import compile_pyro
+    from torchferry.programs.pyro.session import PyroLibrary, PyroSession
+    from torchferry.programs.training.compile import compile_training
+    from torchferry.programs.training.session import TrainingLibrary, TrainingSession
 
 __all__ = [
     "BackendError",
@@ -61,22 +61,22 @@ __all__ = [
 # Imported on first use: PyTorch takes seconds to load, and some commands never need it.
 _MODULES = {
     "compile": "api.pipeline",
-    "compile_pyro": "api.pyro",
-    "PyroLibrary": "api.pyro_library",
-    "PyroSession": "api.pyro_library",
-    "compile_training": "api.training",
-    "TrainingLibrary": "api.training_library",
-    "TrainingSession": "api.training_library",
-    "compile_llm": "api.llm",
-    "LlmLibrary": "api.llm_library",
-    "LlmSession": "api.llm_library",
+    "compile_pyro": "programs.pyro.compile",
+    "PyroLibrary": "programs.pyro.session",
+    "PyroSession": "programs.pyro.session",
+    "compile_training": "programs.training.compile",
+    "TrainingLibrary": "programs.training.session",
+    "TrainingSession": "programs.training.session",
+    "compile_llm": "programs.llm.compile",
+    "LlmLibrary": "programs.llm.session",
+    "LlmSession": "programs.llm.session",
     "Library": "api.library",
-    "Report": "api.report",
-    "Session": "api.session",
+    "Report": "check.report",
+    "Session": "artifact.session",
     "Method": "capture.export",
-    "load_torchscript": "capture.model_files",
-    "FallbackWarning": "runtime.fallback",
-    "ConvergenceWarning": "runtime.pyro_fits",
+    "load_torchscript": "importers.model_files",
+    "FallbackWarning": "bindings.python.fallback",
+    "ConvergenceWarning": "bindings.python.pyro_fits",
 }
 
 

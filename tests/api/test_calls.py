@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from oracle import assert_matches
 from torch import nn
 from torch.export import Dim
 
 import torchferry
+from tests.support.oracle import assert_matches
 
 Pair = collections.namedtuple("Pair", "low high")
 

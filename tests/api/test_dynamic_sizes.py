@@ -1,11 +1,11 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from oracle import assert_matches, assert_runs_like, randomise_norms
 from torch import nn
 from torch.export import Dim
 
 import torchferry
+from tests.support.oracle import assert_matches, assert_runs_like, randomise_norms
 
 
 def test_image_model_with_dynamic_batch_height_and_width():

@@ -9,9 +9,9 @@ import torch
 from torch import nn
 
 import torchferry
-from torchferry.api.matching import relative_error
+from torchferry.bindings.python.native import NativeLibrary
+from torchferry.check.tolerance import relative_error
 from torchferry.lower.table import LOWERINGS
-from torchferry.runtime.binding import NativeLibrary
 
 X = torch.rand(4, 4) + 1
 

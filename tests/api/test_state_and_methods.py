@@ -2,11 +2,11 @@ import copy
 
 import pytest
 import torch
-from oracle import assert_matches
 from torch import nn
 from torch.export import Dim
 
 import torchferry
+from tests.support.oracle import assert_matches
 
 
 class Copying(nn.Module):

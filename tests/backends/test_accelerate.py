@@ -1,15 +1,15 @@
 """The accelerate back end: the shipped Mach-O in our loader, with OpenBLAS for Accelerate."""
 
-import needs
 import pytest
 import torch
-from backends.layers import compiled, inputs, spoilt, steps_on_backend
-from needs import runner_or_skip, tool
-from oracle import assert_matches
-from packages.source_support import run
 from torch import nn
 
 import torchferry
+from tests.support import needs
+from tests.support.layers import compiled, inputs, spoilt, steps_on_backend
+from tests.support.needs import runner_or_skip, tool
+from tests.support.oracle import assert_matches
+from tests.support.source import run
 from torchferry.emulate import Call, accelerate
 from torchferry.formats import read_library
 from torchferry.targets import TARGETS

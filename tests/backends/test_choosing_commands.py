@@ -5,16 +5,15 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-import needs
 import pytest
 
 import torchferry
+from tests.support import ROOT, needs
 from torchferry import emulate
 from torchferry.backends import BACKENDS
 from torchferry.cli import backends
 from torchferry.cli.app import run_command
 
-ROOT = Path(__file__).parents[2]
 FACTORY = """
 import torch
 

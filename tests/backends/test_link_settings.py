@@ -3,16 +3,16 @@
 import re
 from pathlib import Path
 
-import needs
 import pytest
 import torch
 import ziglang
-from needs import tool
-from packages.source_support import STRICT, Call, run, run_calls
-from packages.xcframework_support import link_app, llvm
 from torch import nn
 
 import torchferry
+from tests.support import needs
+from tests.support.needs import tool
+from tests.support.source import STRICT, Call, run, run_calls
+from tests.support.xcframework import link_app, llvm
 from torchferry.formats import read_library
 from torchferry.packages.bundle import Bundle
 from torchferry.packages.c_sources import REQUIRED_FLAGS

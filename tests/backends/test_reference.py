@@ -5,13 +5,14 @@ import subprocess
 import pytest
 import torch
 import torch.nn.functional as F
-from llm_models import greedy, tiny
-from needs import tool
-from oracle import assert_matches, assert_runs_like
 from torch import nn
 
 import torchferry
-from torchferry.kernels import blockwise, int8, reference
+from tests.support.llm_models import greedy, tiny
+from tests.support.needs import tool
+from tests.support.oracle import assert_matches, assert_runs_like
+from torchferry.kernels import reference
+from torchferry.quant import blockwise, int8
 
 
 class Mixed(nn.Module):

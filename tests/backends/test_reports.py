@@ -1,13 +1,13 @@
 """Reports claim no more than ran, and give the true reason for a step that stayed on the CPU."""
 
-import needs
 import pytest
 import torch
-from oracle import assert_matches
 from torch import nn
 from torch.export import Dim
 
 import torchferry
+from tests.support import needs
+from tests.support.oracle import assert_matches
 from torchferry import FallbackWarning, UsageError
 from torchferry.api.library import Library
 from torchferry.targets import TARGETS

@@ -7,10 +7,10 @@ import warnings
 
 import pytest
 import torch
-from backends.fickle import NOTICE, Tally, lucky, tally_library, unlucky
-from oracle import assert_matches
 
 import torchferry
+from tests.support.fickle import NOTICE, Tally, lucky, tally_library, unlucky
+from tests.support.oracle import assert_matches
 from torchferry import BackendError, FallbackWarning, InputError, UsageError, emulate, targets
 from torchferry.emulate.metal import Device
 

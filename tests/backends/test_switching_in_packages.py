@@ -3,14 +3,15 @@
 import json
 import subprocess
 
-import needs
 import pytest
 import torch
-from backends.fickle import NOTICE, Tally, lucky, tally_library, unlucky
-from oracle import assert_matches
-from packages.flutter_support import dart, run_dart
-from packages.r_support import run_with_packages
-from wheels.support import interpreter, run, unpack
+
+from tests.support import needs
+from tests.support.fickle import NOTICE, Tally, lucky, tally_library, unlucky
+from tests.support.flutter import dart, run_dart
+from tests.support.oracle import assert_matches
+from tests.support.r import run_with_packages
+from tests.support.wheels import interpreter, run, unpack
 
 # Each program makes a lucky call, two unlucky ones, switches back, and makes a lucky one.
 STORY = ["fickle", f"heard {NOTICE}", f"cpu {NOTICE}", "fickle", "refused", "cpu", "fickle"]

@@ -6,17 +6,17 @@ import os
 import signal
 from pathlib import Path
 
-import needs
 import pytest
 import torch
-from backends.layers import compiled, inputs, spoilt, steps_on_backend
-from llm_models import greedy, tiny
-from needs import runner_or_skip
-from oracle import assert_matches
-from packages.source_support import run
 from torch import nn
 
 import torchferry
+from tests.support import needs
+from tests.support.layers import compiled, inputs, spoilt, steps_on_backend
+from tests.support.llm_models import greedy, tiny
+from tests.support.needs import runner_or_skip
+from tests.support.oracle import assert_matches
+from tests.support.source import run
 from torchferry.emulate import Runner
 from torchferry.formats import read_library
 from torchferry.targets import TARGETS

@@ -17,7 +17,7 @@ from runtimes import OURS, Failure, Runtime
 from workers import Job
 
 import torchferry
-from torchferry.api.matching import Sample
+from torchferry.check.tolerance import Sample
 
 STAND_INS = """
 import itertools, os, sys

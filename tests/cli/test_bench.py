@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import torchferry
-from torchferry.api import benchmarking
+from torchferry.bench import compare
+from torchferry.bench.peers import Peer
 from torchferry.cli.app import run_command
-from torchferry.peers import Peer
 
 FACTORY = """
 import torch
@@ -26,7 +26,7 @@ def make():
 def bench(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr(benchmarking, "PEERS", ())
+    monkeypatch.setattr(compare, "PEERS", ())
     Path("net.py").write_text(FACTORY)
 
     def run(*options):
@@ -60,7 +60,7 @@ def test_a_peer_is_timed_only_if_its_answer_is_right(bench, monkeypatch):
     right = Peer("Right", "torch", ("torch",), "right.pt2", convert, load)
     wrong = replace(right, name="Wrong", load=lambda *arguments: load(*arguments, factor=2))
     absent = replace(right, name="Absent", modules=("no_such_runtime",))
-    monkeypatch.setattr(benchmarking, "PEERS", (right, wrong, absent))
+    monkeypatch.setattr(compare, "PEERS", (right, wrong, absent))
     lines = {line.split()[0]: line for line in bench().splitlines() if line}
     assert float(lines["Right"].split()[-1]) > 0 and float(lines["PyTorch"].split()[-1]) > 0
     assert "its answer is wrong" in lines["Wrong"]

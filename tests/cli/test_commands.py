@@ -6,12 +6,12 @@ import sys
 import zipfile
 from pathlib import Path
 
-import needs
 import numpy as np
 import pytest
 import torch
 import transformers
 
+from tests.support import needs
 from torchferry import targets
 from torchferry.api.library import Library
 from torchferry.cli.app import run_command

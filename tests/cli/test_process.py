@@ -8,9 +8,9 @@ import sys
 from contextlib import suppress
 from importlib import metadata
 
-import needs
 import pytest
 
+from tests.support import needs
 from torchferry.targets import TARGETS
 
 COMMAND = [sys.executable, "-m", "torchferry"]

@@ -7,7 +7,8 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from doctor.samples import (
+
+from tests.support.binaries import (
     apk_of,
     compiled_manifest,
     findings,
@@ -21,7 +22,6 @@ from doctor.samples import (
     wheel_of,
     zip_of,
 )
-
 from torchferry.cli.app import run_command
 from torchferry.formats.android_manifest import Manifest, read_manifest
 

@@ -10,7 +10,8 @@ from contextlib import nullcontext
 
 import lief
 import pytest
-from doctor.samples import (
+
+from tests.support.binaries import (
     HOMEBREW_OPENMP,
     compiled_manifest,
     findings,
@@ -23,7 +24,6 @@ from doctor.samples import (
     wheel_of,
     zip_of,
 )
-
 from torchferry.doctor import Options, binaries, examine, loading, package, repair
 from torchferry.doctor.examination import examine_package
 from torchferry.doctor.package import Member, Package

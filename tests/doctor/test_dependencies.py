@@ -4,7 +4,8 @@ import subprocess
 import sys
 
 import pytest
-from doctor.samples import (
+
+from tests.support.binaries import (
     HOMEBREW_OPENMP,
     apk_of,
     findings,
@@ -18,8 +19,7 @@ from doctor.samples import (
     wheel_of,
     zip_of,
 )
-from needs import tool
-
+from tests.support.needs import tool
 from torchferry.doctor import Options, examine, systems
 
 MAC, LINUX, ANDROID, WINDOWS = "macos-arm64", "linux-x86_64", "android-arm64", "windows-x86_64"

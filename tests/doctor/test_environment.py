@@ -7,9 +7,9 @@ import subprocess
 import sys
 import sysconfig
 
-import needs
 import pytest
 
+from tests.support import needs
 from torchferry.cli.app import run_command
 from torchferry.doctor.environment.examination import examine_environment
 from torchferry.doctor.environment.interpreter import describe

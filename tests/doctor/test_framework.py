@@ -7,15 +7,15 @@ import subprocess
 import sys
 import zipfile
 from importlib import import_module
-from pathlib import Path
 
 import pytest
 
+from tests.support import ROOT
 from torchferry import doctor
 from torchferry.cli.app import run_command
 from torchferry.doctor.findings import RULE_NAMES
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = ROOT / "docs"
 
 
 def wheel_of(folder, name):

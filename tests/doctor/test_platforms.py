@@ -4,7 +4,8 @@ import json
 import plistlib
 
 import pytest
-from doctor.samples import (
+
+from tests.support.binaries import (
     apk_of,
     findings,
     folder_of,
@@ -18,7 +19,6 @@ from doctor.samples import (
     wheel_of,
     zip_of,
 )
-
 from torchferry.cli.app import run_command
 from torchferry.doctor import Options, examine
 from torchferry.doctor.platforms import of_wheel_tag

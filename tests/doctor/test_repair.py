@@ -9,7 +9,8 @@ import zipfile
 
 import lief
 import pytest
-from doctor.samples import (
+
+from tests.support.binaries import (
     HOMEBREW_OPENMP,
     findings,
     folder_of,
@@ -21,7 +22,6 @@ from doctor.samples import (
     verdicts,
     wheel_of,
 )
-
 from torchferry.cli.app import run_command
 from torchferry.doctor import Options, repair
 from torchferry.errors import BuildError, UsageError

@@ -22,7 +22,7 @@ from torchferry.formats import script_bytecode, script_code, torchscript
 from torchferry.formats.model_files import Kind
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-MOBILE = Path(__file__).parents[1] / "sources" / "mobile"
+MOBILE = Path(__file__).parents[1] / "importers" / "mobile"
 SDPA = "aten::scaled_dot_product_attention"
 
 

@@ -9,12 +9,11 @@ import sysconfig
 import venv
 from pathlib import Path
 
-import needs
 import pytest
 
+from tests.support import ROOT, needs
 from torchferry import targets
 
-ROOT = Path(__file__).resolve().parents[2]
 FACTORY = """
 import torch
 

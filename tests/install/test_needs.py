@@ -7,16 +7,15 @@ import subprocess
 import sys
 from pathlib import Path
 
-import needs
 import pytest
 
+from tests.support import ROOT, needs
 from torchferry import emulate
 from torchferry.emulate import qemu
 from torchferry.errors import MissingEmulatorError
 from torchferry.extras import how_to_install
 from torchferry.targets import TARGETS
 
-ROOT = Path(__file__).resolve().parents[2]
 SUITE = """
 import shutil, pytest
 from torchferry.emulate import wine
@@ -82,8 +81,8 @@ def test_the_second_run_has_all_that_missed_something_in_the_first(fake, tmp_pat
     (tmp_path / "test_it.py").write_text(SUITE)
 
     def outcomes(*options):
-        command = [sys.executable, "-m", "pytest", "-p", "two_runs", "-rA", *options]
-        variables = {**os.environ, "PYTHONPATH": str(ROOT / "tests")}
+        command = [sys.executable, "-m", "pytest", "-p", "tests.support.two_runs", "-rA", *options]
+        variables = {**os.environ, "PYTHONPATH": str(ROOT)}
         done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
         found = re.findall(r"(?m)^(PASSED|FAILED) test_it.py::test_(\w+)", done.stdout)
         return {name: outcome for outcome, name in found}

@@ -10,14 +10,14 @@ import sys
 import tarfile
 from pathlib import Path
 
-import needs
 import pytest
-from wheels.support import REPOSITORY, run
 
+from tests.support import ROOT, needs
+from tests.support.wheels import run
 from torchferry.targets import TARGETS
 
-WORKFLOW = REPOSITORY / ".github" / "workflows" / "devices.yml"
-SCRIPTS = REPOSITORY / ".github" / "devices"
+WORKFLOW = ROOT / ".github" / "workflows" / "devices.yml"
+SCRIPTS = ROOT / ".github" / "devices"
 WITH_OUR_PYTHON = {
     **os.environ,
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
@@ -42,7 +42,7 @@ def test_actionlint_accepts_the_workflow():
 
 def test_the_workflow_calls_our_scripts_and_installs_wheels_that_it_builds():
     text = WORKFLOW.read_text()
-    called = {REPOSITORY / path for path in re.findall(r"\.github/\S+", text)}
+    called = {ROOT / path for path in re.findall(r"\.github/\S+", text)}
     assert called == {*SCRIPTS.glob("*.sh"), SCRIPTS / "build_wheels.py"}
     targets = re.search(r"build_wheels\.py \S+\s+(.*)", text)[1].split()
     platforms = set(re.findall(r"--platform (\S+)", text))

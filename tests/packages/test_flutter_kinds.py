@@ -6,9 +6,9 @@ import shutil
 
 import pytest
 import torch
-from inference import linear
-from packages.flutter_support import PROGRAMS, dart, make_app
-from packages.speciality_libraries import (
+
+from tests.support.flutter import PROGRAMS, dart, make_app
+from tests.support.program_libraries import (
     AWKWARD_PARAM,
     AWKWARD_SITE,
     language_library,
@@ -16,7 +16,7 @@ from packages.speciality_libraries import (
     training_batch,
     training_library,
 )
-
+from tests.support.pyro import linear
 from torchferry import packages
 from torchferry.targets import host
 

@@ -5,14 +5,14 @@ import re
 import sys
 from pathlib import Path
 
-import needs
 import pytest
 import torch
 import ziglang
-from packages.flutter_support import REPOSITORY, dart, make_app
-from wheels.support import run
 
 import torchferry
+from tests.support import ROOT, needs
+from tests.support.flutter import dart, make_app
+from tests.support.wheels import run
 from torchferry import doctor, packages
 from torchferry.errors import UsageError
 from torchferry.targets import TARGETS, host
@@ -172,7 +172,7 @@ def test_the_dart_structures_are_laid_out_as_the_header_s(package, target):
     include = Path(ziglang.__file__).parent / "lib/include"
     run(
         *(sys.executable, "-m", "ziglang", "clang", f"--target={TARGETS[target].triple}"),
-        *("-ffreestanding", "-isystem", include, "-I", REPOSITORY / "src/torchferry/runtime/c"),
+        *("-ffreestanding", "-isystem", include, "-I", ROOT / "src/torchferry/runtime/c"),
         *("-fsyntax-only", "-x", "c", "-"),
         input="\n".join(lines),
     )

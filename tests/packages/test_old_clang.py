@@ -4,11 +4,11 @@ import shlex
 
 import pytest
 import torch
-from needs import tool
-from packages.source_support import Call, run_calls
 from torch import nn
 
 import torchferry
+from tests.support.needs import tool
+from tests.support.source import Call, run_calls
 
 
 @pytest.fixture(scope="module")

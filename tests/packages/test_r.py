@@ -6,16 +6,16 @@ import platform
 import shutil
 import tarfile
 
-import needs
 import pytest
 import torch
 import torch.nn.functional as F
-from packages.r_support import as_r, emitted, install, r, run_program
 from torch import nn
-from wheels.support import AWKWARD_TEXT, LABELS, Toolbox, assert_matches, perceptron
-from wheels.support import run as run_command
 
 import torchferry
+from tests.support import needs
+from tests.support.r import as_r, emitted, install, r, run_program
+from tests.support.wheels import AWKWARD_TEXT, LABELS, Toolbox, assert_matches, perceptron
+from tests.support.wheels import run as run_command
 from torchferry.errors import UsageError
 from torchferry.packages import check_request
 

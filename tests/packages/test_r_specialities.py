@@ -6,12 +6,12 @@ from functools import cache
 
 import pytest
 import torch
-from inference import linear
-from packages import speciality_libraries as libraries
-from packages.r_support import as_r, emitted, install, run_program
-from packages.speciality_libraries import AWKWARD_PARAM, AWKWARD_SITE, CONTEXT, GRID_MEANS
 from safetensors.torch import load_file
 
+from tests.support import program_libraries as libraries
+from tests.support.program_libraries import AWKWARD_PARAM, AWKWARD_SITE, CONTEXT, GRID_MEANS
+from tests.support.pyro import linear
+from tests.support.r import as_r, emitted, install, run_program
 from torchferry.packages.r.text import literal
 
 MAKERS = {

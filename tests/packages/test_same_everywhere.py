@@ -6,12 +6,12 @@ import sys
 
 import pytest
 import torch
-from oracle import assert_matches
-from packages import flutter_support, r_support, source_support
 from torch import nn
-from wheels.support import run, unpack
 
 import torchferry
+from tests.support import flutter, r, source
+from tests.support.oracle import assert_matches
+from tests.support.wheels import run, unpack
 from torchferry import vision
 
 HEIGHT, WIDTH = 23, 37
@@ -52,19 +52,19 @@ void main() {{
 }}
 """
     package = lib.package("flutter", "host", out)[0]
-    shape, values = json.loads(flutter_support.run_dart(program, [package], out / "app"))
+    shape, values = json.loads(flutter.run_dart(program, [package], out / "app"))
     return torch.tensor(values).view(shape)
 
 
 def in_r(lib, out):
-    program = f"emit(predict(seen::load_model(), {r_support.as_r(PICTURE)}))"
-    printed = r_support.run_with_packages(program, lib.package("r", out=out)[1:], out)
-    return r_support.emitted(printed)[0].float()
+    program = f"emit(predict(seen::load_model(), {r.as_r(PICTURE)}))"
+    printed = r.run_with_packages(program, lib.package("r", out=out)[1:], out)
+    return r.emitted(printed)[0].float()
 
 
 def in_c(lib, out):
-    call = source_support.Call(lib, "forward", [PICTURE])
-    (result,) = source_support.run_calls([call], lib.package("source", out=out)[:1], out / "app")
+    call = source.Call(lib, "forward", [PICTURE])
+    (result,) = source.run_calls([call], lib.package("source", out=out)[:1], out / "app")
     return torch.from_numpy(result.outputs[0])
 
 

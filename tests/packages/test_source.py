@@ -3,16 +3,16 @@
 import json
 import shutil
 
-import needs
 import numpy as np
 import pytest
 import torch
-from needs import tool
-from packages.source_support import Call, attempt, cmake_build, run, run_c, run_calls
 from torch.utils._pytree import tree_leaves
-from wheels.support import AWKWARD_TEXT, LABELS, Toolbox, assert_matches, perceptron
 
 import torchferry
+from tests.support import needs
+from tests.support.needs import tool
+from tests.support.source import Call, attempt, cmake_build, run, run_c, run_calls
+from tests.support.wheels import AWKWARD_TEXT, LABELS, Toolbox, assert_matches, perceptron
 from torchferry.packages import check_request
 from torchferry.packages.c_sources import REQUIRED_FLAGS
 

@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from needs import tool
-from oracle import assert_matches
-from packages.source_support import Call, run_calls
 from torch import nn, special
 from torch.export import Dim
 from torch.utils import _pytree as pytree
 
 import torchferry
+from tests.support.needs import tool
+from tests.support.oracle import assert_matches
+from tests.support.source import Call, run_calls
 from torchferry import vision
 from torchferry.halves import as_tensor
 

@@ -10,16 +10,16 @@ import tarfile
 import zipfile
 
 import jinja2
-import needs
 import pytest
 import torch
 import yaml
 from cibuildwheel.options import CommandLineArguments, Options
-from needs import tool
-from packages.source_support import run
-from wheels.support import AWKWARD_TEXT, LABELS, assert_matches, perceptron, pip_install
 
 import torchferry
+from tests.support import needs
+from tests.support.needs import tool
+from tests.support.source import run
+from tests.support.wheels import AWKWARD_TEXT, LABELS, assert_matches, perceptron, pip_install
 
 MODELS = {"inside": perceptron(8), "Filed__Net": perceptron(16)}
 USE_BOTH = """

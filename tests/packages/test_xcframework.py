@@ -8,9 +8,13 @@ import struct
 import numpy as np
 import pytest
 import torch
-from needs import runner_or_skip
-from oracle import assert_matches
-from packages.xcframework_support import (
+
+import torchferry
+from tests.support.needs import runner_or_skip
+from tests.support.oracle import assert_matches
+from tests.support.platforms import AWKWARD_NAME
+from tests.support.wheels import AWKWARD_TEXT, LABELS, perceptron
+from tests.support.xcframework import (
     PROGRAMS,
     compile_object,
     find_slice,
@@ -19,10 +23,6 @@ from packages.xcframework_support import (
     run_program,
     thin_binary,
 )
-from platforms.support import AWKWARD_NAME
-from wheels.support import AWKWARD_TEXT, LABELS, perceptron
-
-import torchferry
 from torchferry.doctor import check_library
 from torchferry.emulate import Call
 from torchferry.formats import read_library

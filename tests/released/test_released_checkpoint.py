@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
-from oracle import assert_matches
 from torch import nn
 
 import torchferry
+from tests.support.oracle import assert_matches
 
 CHECKPOINT = Path(__file__).with_name("checkpoint.safetensors")
 EXPECTED = json.loads(CHECKPOINT.with_name("checkpoint.json").read_text("utf-8"))

@@ -8,10 +8,10 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
-from packages.r_support import emitted, install, run_program
-from wheels.support import run, unpack
 
 import torchferry
+from tests.support.r import emitted, install, run_program
+from tests.support.wheels import run, unpack
 from torchferry.packages.r.text import literal
 
 HERE = Path(__file__).parent

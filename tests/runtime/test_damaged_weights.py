@@ -7,14 +7,14 @@ import random
 import shutil
 import sys
 
-import needs
 import pytest
 import torch
 from torch import nn
 
 import torchferry
+from tests.support import needs
+from torchferry.bindings.python import native as binding
 from torchferry.emulate import Call
-from torchferry.runtime import binding
 from torchferry.targets import TARGETS
 
 IDS = torch.tensor([3, 1])

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from oracle import assert_matches
 from torch import nn
-from wheels.support import unpack
 
 import torchferry
-from torchferry.runtime import binding
+from tests.support.oracle import assert_matches
+from tests.support.wheels import unpack
+from torchferry.bindings.python import native
 
 pytestmark = [
     pytest.mark.skipif(sys.platform == "win32", reason="needs timers' signals and fork"),
@@ -208,7 +208,7 @@ def test_a_child_draws_anew_unless_a_seed_was_given(counter):
 def test_a_library_is_unloaded_with_its_last_session(spinner, tmp_path, is_in_a_cycle):
     path = tmp_path / "copy.so"
     path.write_bytes(spinner.build().read_bytes())
-    library = binding.NativeLibrary(str(path), spinner.name)
+    library = native.NativeLibrary(str(path), spinner.name)
     holder = [library.open_model().session(2)]
     holder += [holder] * is_in_a_cycle
     del library

@@ -3,14 +3,14 @@
 import subprocess
 from pathlib import Path
 
-import needs
 import pytest
 import torch
 import torch.nn.functional as F
-from oracle import assert_matches
 from torch import nn
 
 import torchferry
+from tests.support import needs
+from tests.support.oracle import assert_matches
 
 HERE = Path(__file__).parent
 FLAGS = "-std=gnu11 -O1 -g -Wall -Wextra -Werror -fno-sanitize-recover=all -fwrapv -pthread"

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from oracle import assert_matches
 from torch import nn
 
 import torchferry
-from torchferry.runtime import binding
+from tests.support.oracle import assert_matches
+from torchferry.bindings.python import native as binding
 
 LIMIT = 80_000
 

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 import torchferry
-from torchferry.runtime import binding
+from torchferry.bindings.python import native as binding
 
 
 @pytest.fixture(scope="module")

@@ -13,17 +13,18 @@ import numpy as np
 import pytest
 import torch
 import transformers as tf
-from oracle import assert_matches, randomise_norms
 from PIL import Image
 from skimage import data
-from wheels.support import REPOSITORY, unpack
 
 import torchferry
-from torchferry.capture import hub_processors
-from torchferry.capture.sources import load
-from torchferry.cli import running
+from tests.support import ROOT
+from tests.support.oracle import assert_matches, randomise_norms
+from tests.support.wheels import unpack
+from torchferry.cli import run
 from torchferry.cli.app import run_command
 from torchferry.formats import input_files
+from torchferry.importers.hub import processors
+from torchferry.importers.load import load
 
 CAT = Image.fromarray(data.chelsea())
 LABELS = {index: f"kind{index}" for index in range(10)}
@@ -92,7 +93,7 @@ def test_the_same_bytes_give_the_same_answer_through_every_binding(lib, package,
 
 
 def test_the_briefcase_example(package, network):
-    logic = runpy.run_path(REPOSITORY / "examples/briefcase/src/classifier/classify.py")
+    logic = runpy.run_path(ROOT / "examples/briefcase/src/classifier/classify.py")
     classifier, grey = logic["Classifier"](), CAT.convert("L")
     probabilities, classes = best_five(network, grey)
     labels, found = zip(*classifier.classify(grey), strict=True)
@@ -105,13 +106,13 @@ def test_the_demo(package, network, tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "resnet_50", package)
     monkeypatch.setattr("sys.argv", ["", str(tmp_path / "cat.ppm")])
     for script in ("save_photograph.py", "classify.py"):
-        runpy.run_path(str(REPOSITORY / "examples/demo" / script), run_name="__main__")
+        runpy.run_path(str(ROOT / "examples/demo" / script), run_name="__main__")
     probabilities, classes = best_five(network, CAT)
     assert f"{probabilities[0]:.1%}  kind{classes[0]}" in capsys.readouterr().out
 
 
 def test_run_prints_an_images_labels(lib, network, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(running, "compile_model", lambda *_: lib)
+    monkeypatch.setattr(run, "compile_model", lambda *_: lib)
     CAT.save(path := tmp_path / "cat", format="PNG")
     assert run_command(["run", "hf:compiled", str(path)]) == 0
     printed = re.findall(r"^kind(\d) +([\d.]+)$", capsys.readouterr().out, re.MULTILINE)
@@ -215,7 +216,7 @@ EDGES = {"shortest_edge": 64, "longest_edge": 107}
     ],
 )
 def test_a_detectors_picture_gets_the_processors_size(processor):
-    prepare = hub_processors.followed(processor, may_vary=True)
+    prepare = processors.followed(processor, may_vary=True)
     nearly_right = [(64, 64), (64, 107), (108, 40), (40, 108), (113, 48), (48, 113)]
     for sides in [*nearly_right, *np.random.default_rng(0).integers(40, 200, (80, 2))]:
         picture = CAT.resize(tuple(sides))

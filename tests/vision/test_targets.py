@@ -1,9 +1,9 @@
 """The vision routines on Arm, and in the other platforms' libraries."""
 
 import torch
-from needs import runner_or_skip
 
 import torchferry
+from tests.support.needs import runner_or_skip
 from torchferry import targets, vision
 
 

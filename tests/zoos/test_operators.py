@@ -4,11 +4,11 @@ import math
 
 import pytest
 import torch
-from oracle import assert_matches, assert_runs_like, compile_and_compare
 from torch.export import Dim
 from torchvision import ops
 
 import torchferry
+from tests.support.oracle import assert_matches, assert_runs_like, compile_and_compare
 from torchferry import vision
 
 

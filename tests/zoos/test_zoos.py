@@ -1,9 +1,9 @@
 """Full-size models of torchvision and timm. `make test-torchvision` runs this folder."""
 
 import pytest
-from architectures import check_architecture
 
 from conformance.models.zoos import ARCHITECTURES
+from tests.support.architectures import check_architecture
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES, ids=lambda entry: entry.name)

@@ -14,22 +14,24 @@ import torch
 from typing_extensions import TypeVar
 
 from torchferry import emulate, packages
-from torchferry.api import backend_choice, benchmarking, loss, verifying
-from torchferry.api.backend_choice import LibraryPath
-from torchferry.api.describing import is_public
-from torchferry.api.matching import Sample
-from torchferry.api.options import as_arguments
-from torchferry.api.oracle import Oracle
-from torchferry.api.quantization.judging import Judge, worst
-from torchferry.api.report import Checked, Report
-from torchferry.api.session import CONTROLS, Session, seeded, translating
-from torchferry.api.translation import Progress, Translation
+from torchferry.artifact import backend_choice
+from torchferry.artifact.artifact import Progress, Translation
+from torchferry.artifact.backend_choice import LibraryPath
+from torchferry.artifact.describe import is_public
+from torchferry.artifact.options import as_arguments
+from torchferry.artifact.session import CONTROLS, Session, seeded, translating
 from torchferry.backends import BACKENDS
+from torchferry.bench import compare as benchmarking
+from torchferry.bindings.python import native as binding
+from torchferry.check import backend_run, quant_error
+from torchferry.check.eager import Oracle
+from torchferry.check.quantization.judging import Judge, worst
+from torchferry.check.report import Checked, Report
+from torchferry.check.tolerance import Sample
 from torchferry.emulate.metal import Device
 from torchferry.errors import UsageError
 from torchferry.halves import as_tensor
 from torchferry.ir.value import Array
-from torchferry.runtime import binding
 from torchferry.targets import Target, host, resolve
 
 SLOW_SECONDS = 20
@@ -96,7 +98,7 @@ class Library(Generic[_Session]):
         return dict(self._translation.sources)
 
     @cached_property
-    def losses(self) -> list[loss.Loss]:
+    def losses(self) -> list[quant_error.Loss]:
         """What quantizing cost each output, at its worst. Empty if nothing is quantized."""
         return worst(self._losses(self._judge, self._judge.samples)) if self._judge else []
 
@@ -183,13 +185,13 @@ class Library(Generic[_Session]):
         """
         chosen = _one_target(target)
         runner = emulate.runner(chosen, cpu)
-        how = verifying.run_options(self.backend, chosen, backend, backend_library, device)
+        how = backend_run.run_options(self.backend, chosen, backend, backend_library, device)
         samples = self._samples(inputs, method, flat)
         self.build(chosen)
         flops = self._own_flops
         if inputs is not None:  # they may be far larger than the examples
             flops = max(
-                self._sample_flops * len(samples), verifying.flops(self._translation, samples)
+                self._sample_flops * len(samples), backend_run.flops(self._translation, samples)
             )
         seconds = runner.estimate_seconds(flops, backend or self.backend)
         notice = f"Running {chosen.name} {runner.how}"
@@ -202,7 +204,7 @@ class Library(Generic[_Session]):
         self._say(notice)
         with backend_choice.advising(self.backend, chosen):
             checked = self._checked(runner, samples, how)
-        return verifying.report(self._translation, runner, checked, allow_fallback)
+        return backend_run.report(self._translation, runner, checked, allow_fallback)
 
     def benchmark(
         self,
@@ -256,7 +258,7 @@ class Library(Generic[_Session]):
     @property
     def _own_flops(self) -> int:
         """Of the calls that `verify` makes by default."""
-        judged = verifying.flops(self._translation, self._judge.samples) if self._judge else 0
+        judged = backend_run.flops(self._translation, self._judge.samples) if self._judge else 0
         return max(self._sample_flops, judged)
 
     def _is_alike(self, other: object) -> bool:
@@ -290,7 +292,7 @@ class Library(Generic[_Session]):
         errors = [one.error for one in there if one.error is not None]
         return Checked(max(errors, default=None), result, losses=worst(there))
 
-    def _losses(self, judge: Judge, samples: Sequence[Sample]) -> list[loss.Loss]:
+    def _losses(self, judge: Judge, samples: Sequence[Sample]) -> list[quant_error.Loss]:
         with seeded(self.session()) as session:
             return judge.losses(samples, (session.run_flat(s.method, s.inputs) for s in samples))
 

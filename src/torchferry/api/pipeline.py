@@ -5,22 +5,24 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from torchferry.api import backend_choice, describing, options, oracle, sampling
-from torchferry.api.labels import as_labels, check_count
 from torchferry.api.library import Library
-from torchferry.api.precision import check_widening
-from torchferry.api.probes import example_sizes
-from torchferry.api.quantization import fitting
-from torchferry.api.quantization.judging import Judge
-from torchferry.api.session import seeded
-from torchferry.api.training_mode import check_eval_mode
-from torchferry.api.translation import Progress, Settings, Translation, optimized, silence
+from torchferry.artifact import backend_choice, describe, options
+from torchferry.artifact.artifact import Progress, Settings, Translation, optimized, silence
+from torchferry.artifact.session import seeded
 from torchferry.aten import AtenMethod
-from torchferry.capture import sources
 from torchferry.capture.export import Method, capture
 from torchferry.capture.labelling import Captured
 from torchferry.capture.turns import in_turn
+from torchferry.check import eager as oracle
+from torchferry.check import user_samples
+from torchferry.check.eval_mode import check_eval_mode
+from torchferry.check.labels import as_labels, check_count
+from torchferry.check.precision import check_widening
+from torchferry.check.probes import example_sizes
+from torchferry.check.quantization import fitting
+from torchferry.check.quantization.judging import Judge
 from torchferry.errors import UsageError
+from torchferry.importers import load
 from torchferry.lower import DECOMPOSITIONS
 
 _Library = TypeVar("_Library", bound=Library)
@@ -39,9 +41,7 @@ def _capture_all(model: Any, main: Method | None, named: Mapping[str, Method]) -
     return capture(model, calls, DECOMPOSITIONS)
 
 
-def _main_call(
-    source: sources.Source, args: Any, kwargs: Any, dynamic_shapes: Any
-) -> Method | None:
+def _main_call(source: load.Source, args: Any, kwargs: Any, dynamic_shapes: Any) -> Method | None:
     if args is None and kwargs is None:
         args, kwargs = source.args, source.kwargs
     if args is None and kwargs is None:
@@ -98,8 +98,8 @@ def compile(
     options.check_choice("weights", weights, (None, "embedded", "file"))
     options.check_buffer_limit(max_buffer_bytes)
     named = options.named_methods(methods)
-    given_samples = sampling.read(samples)
-    source = sources.load(model, trust)
+    given_samples = user_samples.read(samples)
+    source = load.load(model, trust)
     named = options.named_methods(source.methods) if methods is None else named
     name = name or source.name
     given_labels = [] if labels is None else as_labels(labels)
@@ -134,7 +134,7 @@ def assemble(
     captured: Sequence[Captured],
     settings: Settings,
     progress: Progress | None,
-    samples: sampling.Given | None = None,
+    samples: user_samples.Given | None = None,
 ) -> _Library:
     """From traced methods to a checked library. The first method is the default."""
     say, quantize, limit = progress or silence, settings.quantize, settings.max_buffer_bytes
@@ -147,14 +147,14 @@ def assemble(
     say("Running eager PyTorch")
     eager = oracle.Oracle(captured, settings, say)
     sample_flops = sum(
-        describing.flops(graph, example_sizes(method, graph))
+        describe.flops(graph, example_sizes(method, graph))
         for method, graph in zip(captured, program.methods, strict=True)
     )
     library = kind(translation, eager, sample_flops, progress)
     with seeded(library.session()) as session:
         say("Checking against eager")
         eager.check(session, program.methods)
-    answers = sampling.checked(library, eager, samples or {})
+    answers = user_samples.checked(library, eager, samples or {})
 
     def build(methods: Sequence[AtenMethod], judge: Judge) -> _Library:
         program = optimized(methods, quantize, limit, settings.backend)
@@ -163,7 +163,7 @@ def assemble(
 
     if quantize:
         methods = {method.aten.name: method.aten for method in captured}
-        judge = Judge(methods, sampling.to_judge(eager, answers), quantize)
+        judge = Judge(methods, user_samples.to_judge(eager, answers), quantize)
         library = fitting.quantized(judge, build, say)
     backend_choice.announce(settings.backend, library._translation.facts.values())
     return library

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from torchferry.capture.private import pytree
+from torchferry.capture.compat.export import pytree
 from torchferry.errors import UnsupportedError
 
 _DATA: Any = Tensor.data

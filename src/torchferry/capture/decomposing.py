@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from torchferry.capture import private
+from torchferry.capture.compat import export
 
 Departures = Mapping[str, Callable[..., Any] | None]
 """From PyTorch's own decompositions, by operator name. None keeps an operator whole."""
@@ -28,6 +28,6 @@ def departed(table: Any, departures: Departures) -> Any:
 
 def decomposed(program: ExportedProgram, departures: Departures) -> ExportedProgram:
     table = departed(torch.export.default_decompositions(), departures)
-    with private.sequences_defined_by(departures):
+    with export.sequences_defined_by(departures):
         result: ExportedProgram = program.run_decompositions(table)
     return result

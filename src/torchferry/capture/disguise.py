@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from torchferry.capture import private
+from torchferry.capture.compat import export
 from torchferry.capture.users_code import Footprint, is_users
 
 _NUMBERS: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
@@ -22,7 +22,7 @@ class Disguise:
     def worn(self) -> Iterator[None]:
         built_ins = {"isinstance": self._isinstance, "type": self._type()}
         with contextlib.ExitStack() as stack:
-            stack.enter_context(private.compiling_flags_as(self._flag()))
+            stack.enter_context(export.compiling_flags_as(self._flag()))
             for scope in self._scopes:
                 for name in built_ins.keys() - scope.keys():
                     scope[name] = built_ins[name]
@@ -66,6 +66,6 @@ class Disguise:
 
 
 def _type_in_eager(item: Any) -> type:
-    if private.is_stand_in(item):
+    if export.is_stand_in(item):
         return torch.nn.Parameter if isinstance(item, torch.nn.Parameter) else torch.Tensor
     return _NUMBERS.get(type(item), type(item))

@@ -8,7 +8,7 @@ import sympy
 import torch
 
 from torchferry.aten import DynamicSize
-from torchferry.capture.private import is_request_for_dynamic, size_expression
+from torchferry.capture.compat.export import is_request_for_dynamic, size_expression
 from torchferry.capture.structure import unique_names
 from torchferry.errors import UnsupportedError, UsageError
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch.overrides import TorchFunctionMode
 
-from torchferry.capture import private
+from torchferry.capture.compat import export
 from torchferry.capture.disguise import Disguise
 from torchferry.capture.examples import is_mask, with_padding
 from torchferry.capture.hidden_state import other_readings
@@ -46,7 +46,7 @@ class _Watching(TorchFunctionMode):
     @contextlib.contextmanager
     def around(self) -> Iterator[None]:
         disguise = self._disguise.worn() if self._disguise else contextlib.nullcontext()
-        with private.noting_data_dependence(self.errors), disguise, self:
+        with export.noting_data_dependence(self.errors), disguise, self:
             yield
 
 
@@ -115,11 +115,11 @@ def traced_as_in_eager(
         traced = trace(watching.around)
     except UnsupportedError as refusal:
         cause = refusal.__cause__ or refusal
-        if not (disguise.was_needed or private.arose_in_dynamo(cause)):
+        if not (disguise.was_needed or export.arose_in_dynamo(cause)):
             raise
         watching = _Watching()
         traced = trace(watching.around)
-        site = site_of(cause) if private.is_data_dependence(cause) else None
+        site = site_of(cause) if export.is_data_dependence(cause) else None
         if site and not any(site.code is read.code for read in rehearsal.first.reads):
             raise _depends_on_values(site) from refusal  # through a size that comes from data
     _refuse_caught_errors(rehearsal, watching)

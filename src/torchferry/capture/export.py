@@ -14,14 +14,15 @@ import numpy as np
 import torch
 from torch.export import ExportedProgram
 
-from torchferry.capture import hidden_state, private, pt2_sizes, screening
+from torchferry.capture import hidden_state, screening
 from torchferry.capture.assignments import as_buffers, with_assignments_written
+from torchferry.capture.compat import export as private
+from torchferry.capture.compat.export import pytree
+from torchferry.capture.compat.shape_fixes import mending
 from torchferry.capture.decomposing import Departures, decomposed
 from torchferry.capture.dynamic import check_example
 from torchferry.capture.eager_path import Watch, traced_as_in_eager
 from torchferry.capture.labelling import Call, Captured, label
-from torchferry.capture.mending import mending
-from torchferry.capture.private import pytree
 from torchferry.capture.rehearsal import Rehearsal
 from torchferry.capture.small_sizes import without_rejected_sizes
 from torchferry.capture.snapshot import Snapshot
@@ -29,6 +30,7 @@ from torchferry.capture.traceable import Traceable
 from torchferry.capture.users_code import Footprint
 from torchferry.errors import Error, UnsupportedError, UsageError
 from torchferry.halves import as_tensor
+from torchferry.importers.pt2 import sizes
 
 _LINES_OF_CAUSE = 8
 _UNKNOWN_SIZE = (
@@ -113,7 +115,7 @@ def _capture_program(
     if call.dynamic_shapes is not None:
         with explained(name):
             args, kwargs = _as_exported(program, program.module(), call)
-            module = pt2_sizes.for_retracing(program, (args, kwargs), call.dynamic_shapes)
+            module = sizes.for_retracing(program, (args, kwargs), call.dynamic_shapes)
         narrowed = Method(args, kwargs, call.dynamic_shapes)
         return _capture_callables({name: (Traceable(module), narrowed)}, departures, False)[0]
     screening.check_size(program.graph_module)

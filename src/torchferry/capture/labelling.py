@@ -11,10 +11,10 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
 from torchferry.aten import AtenMethod
-from torchferry.capture import private
+from torchferry.capture.compat import export
+from torchferry.capture.compat.export import pytree
 from torchferry.capture.dynamic import dynamic_sizes
 from torchferry.capture.guards import binding_guards, parse_guard
-from torchferry.capture.private import pytree
 from torchferry.capture.structure import Slot, Structure, leaf_names, unique_names
 from torchferry.capture.traceable import PREFIX
 from torchferry.capture.users_code import Footprint
@@ -129,7 +129,7 @@ def label(
     args, kwargs = structure.call_with(list(stand_ins.values()))
     scope = {"args": args, "kwargs": kwargs, "flat_args": [n.meta.get("val") for n in nodes]}
     scope |= kwargs | signature.bind(*args, **kwargs).arguments
-    guards = private.traced_guards(program) + [parse_guard(text, scope) for text in saved_guards]
+    guards = export.traced_guards(program) + [parse_guard(text, scope) for text in saved_guards]
 
     binding, widens = binding_guards(guards, sizes), computes_in_half(program.graph_module)
     aten = AtenMethod(name, program.graph, inputs, outputs, stored, updates, sizes, binding, widens)

@@ -13,7 +13,7 @@ import torch
 from torch.distributions import Distribution, Transform
 
 from torchferry.capture import places
-from torchferry.capture.private import written_arguments
+from torchferry.capture.compat.export import written_arguments
 from torchferry.capture.snapshot import is_record, slots_of
 
 _MOST_NESTING = 32

@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from torchferry.capture import screening
+from torchferry.capture.compat.export import InterceptingOperators, without_dynamo
 from torchferry.capture.lineage import Lineage
 from torchferry.capture.places import Change, as_written
-from torchferry.capture.private import InterceptingOperators, without_dynamo
 from torchferry.capture.snapshot import Snapshot
 from torchferry.capture.users_code import Footprint, Site, calling_site
 from torchferry.errors import UnsupportedError

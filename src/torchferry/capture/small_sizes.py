@@ -6,9 +6,9 @@ from dataclasses import replace
 import sympy
 import torch
 
+from torchferry.capture.compat.export import size_expression, without_dynamo
 from torchferry.capture.examples import resized
 from torchferry.capture.labelling import Captured
-from torchferry.capture.private import size_expression, without_dynamo
 from torchferry.capture.snapshot import Snapshot
 from torchferry.capture.users_code import site_of
 

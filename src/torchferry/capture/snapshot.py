@@ -22,8 +22,8 @@ import numpy as np
 import torch
 
 from torchferry.capture import places
+from torchferry.capture.compat.export import real_tensors
 from torchferry.capture.places import ABSENT, Change, Elements, Place, Table, Variable, joined
-from torchferry.capture.private import real_tensors
 from torchferry.capture.users_code import (
     Footprint,
     Site,

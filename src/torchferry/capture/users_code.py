@@ -17,7 +17,12 @@ from typing import Any
 
 _FRAMEWORKS = {"torch", "torchferry", "numpy", "sympy", "pyro", "opt_einsum", "transformers"}
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
-_ONLY_PASSING_ON = ("torch._tensor", "torch.overrides", "torchferry.capture.", "numpy.")
+_ONLY_PASSING_ON = (
+    "torch._tensor",
+    "torch.overrides",
+    *(f"torchferry.{name}." for name in ("capture", "importers", "programs")),
+    "numpy.",
+)
 
 Footprint = dict[CodeType, dict[str, Any]]
 """The user's functions that have run, each with its globals."""

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from torchferry.cli import backends, doctoring, exiting, terminal
+from torchferry.cli import backends, doctor, exiting, terminal
 from torchferry.cli.options import (
     BufferLimit,
     Context,
@@ -156,12 +156,13 @@ def run(
     debug: Debug = False,
 ) -> None:
     """Compile MODEL and run it on this machine; with a language model, chat."""
-    from torchferry.cli import chatting, commands, running
+    from torchferry.cli import chat, commands
+    from torchferry.cli import run as running
 
     options = commands.ModelOptions(
         model, inputs or (), samples or (), trust, quantize, context, max_buffer_bytes, labels
     ).with_backend(backend, backend_library)
-    talk = chatting.Talk(
+    talk = chat.Talk(
         prompt,
         system,
         max_tokens,
@@ -243,7 +244,8 @@ def bench(
     debug: Debug = False,
 ) -> None:
     """Time MODEL on this machine, and show where the time goes."""
-    from torchferry.cli import benching, commands
+    from torchferry.cli import bench as benching
+    from torchferry.cli import commands
 
     options = commands.ModelOptions(
         model, inputs or (), samples or (), trust, quantize, context, max_buffer_bytes
@@ -286,7 +288,7 @@ def inspect(
     )
 
 
-app.command()(doctoring.doctor)
+app.command()(doctor.doctor)
 
 
 @app.command()

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from torchferry import emulate, packages, targets
+from torchferry.bindings.python.fallback import FallbackWarning
 from torchferry.cli import input_specs, labels, summaries, terminal
 from torchferry.errors import (
     BackendError,
@@ -19,13 +20,12 @@ from torchferry.errors import (
     UsageError,
 )
 from torchferry.formats import input_files
-from torchferry.runtime.fallback import FallbackWarning
 from torchferry.targets import Target
 
 if TYPE_CHECKING:
     from torchferry.api.library import Library
-    from torchferry.api.llm_library import LlmLibrary
-    from torchferry.api.report import Report
+    from torchferry.check.report import Report
+    from torchferry.programs.llm.session import LlmLibrary
 
 Step = Callable[[str], None]
 
@@ -73,9 +73,9 @@ class ModelOptions:
         is_checkpoint = os.path.isfile(os.path.join(os.path.expanduser(self.model), "config.json"))
         if not (is_checkpoint or self.model.startswith("hf:")):
             return None
-        from torchferry.api import sources
+        from torchferry.programs.llm import detect
 
-        return sources.language_model_name(self.model.removeprefix("hf:"))
+        return detect.language_model_name(self.model.removeprefix("hf:"))
 
     @property
     def is_language_model(self) -> bool:
@@ -249,16 +249,17 @@ def compile_model(options: ModelOptions, step: Step) -> "Library":
     import torch
 
     import torchferry
-    from torchferry.capture import pt2_sizes, sources
+    from torchferry.importers.load import load
+    from torchferry.importers.pt2 import sizes
 
-    source = sources.load(options.model, options.trust)
+    source = load(options.model, options.trust)
     options.check_suggested_name(source.name)
     if specs.inputs:
         args, dynamic_shapes = input_specs.make_examples(specs, source.args or ())
         if len(args) < (count := len(source.args or ())):
             step(f"Note: {options.model} has {count} inputs; --input gives {len(args)}")
         is_exported = isinstance(source.model, torch.export.ExportedProgram)
-        if is_exported and pt2_sizes.has_unbounded_input(source.model):
+        if is_exported and sizes.has_unbounded_input(source.model):
             dynamic_shapes = dynamic_shapes or (None,) * len(args)
         source = replace(source, args=args, kwargs=None, dynamic_shapes=dynamic_shapes)
     elif source.args is None and not source.methods:

@@ -7,7 +7,7 @@ import numpy as np
 
 from torchferry.cli import terminal
 from torchferry.formats.input_files import Array
-from torchferry.runtime import generation
+from torchferry.programs.llm import procedures
 
 _SHOWN_VALUES = 6
 _SHOWN_LABELS = 5
@@ -32,7 +32,7 @@ def print_memory_budget(signature: Mapping[str, Any]) -> None:
         f"KV cache, at {facts['context']} tokens": signature["state_bytes"],
         f"arena, for {facts['chunk']} tokens at a time": signature["arena_bytes"],
         f"scratch, for {_BUDGET_THREADS} threads": signature["scratch_bytes"] * _BUDGET_THREADS,
-        "sampling and text": generation.session_bytes(facts),
+        "sampling and text": procedures.session_bytes(facts),
     }
     rows = {
         "weights, mapped read-only": signature["weights"]["bytes"],

@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from torchferry import kernels
-from torchferry.ir.decoding import CachedAttention
+from torchferry.ir.kv_attention import CachedAttention
 from torchferry.ir.nodes import Chain, Node, Product
-from torchferry.kernels import blockwise, decoding, int8, reference, sliding, winograd
-from torchferry.kernels.int8.dots import DOTS, Dot
+from torchferry.kernels import depthwise, kv_attention, reference, winograd
 from torchferry.kernels.isa import ISAS, NEON, NEON32, PORTABLE, Isa
 from torchferry.kernels.microkernels import indented
+from torchferry.quant import blockwise, int8
+from torchferry.quant.int8.dots import DOTS, Dot
 
 _FAMILIES: Mapping[str, Sequence[Dot | blockwise.Multiplier]] = {
     "int8": DOTS,
@@ -80,13 +81,13 @@ def _tuned_unit(isa: Isa, family: str | None) -> str:
 
 def tuned_set(nodes: Sequence[Node]) -> KernelSet:
     products = _products(nodes)
-    family, slides = _family(products), set(filter(None, map(sliding.slide_for, products)))
+    family, slides = _family(products), set(filter(None, map(depthwise.slide_for, products)))
     sources = {
         **kernels.c_sources(),
         **_family_sources(family),
-        **(decoding.c_sources() if _has_cache(nodes) else {}),
+        **(kv_attention.c_sources() if _has_cache(nodes) else {}),
         **(winograd.c_sources() if any(node.is_winograd for node in products) else {}),
-        **(sliding.c_sources(slides) if slides else {}),
+        **(depthwise.c_sources(slides) if slides else {}),
         **{f"model_{isa.name}.c": _tuned_unit(isa, family) for isa in ISAS},
     }
     return KernelSet(sources, sorted(sources.keys() & {"decoding.h", "sliding.h", "winograd.h"}))

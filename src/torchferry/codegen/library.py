@@ -10,7 +10,7 @@ from torchferry.codegen.offload import Offloader, Steps
 from torchferry.codegen.steps import steps_of
 from torchferry.codegen.tables import entry_unit, program_unit
 from torchferry.kernels import routines
-from torchferry.passes.plan import Plan
+from torchferry.plan.plan import Plan
 from torchferry.runtime.extension import Extension
 
 

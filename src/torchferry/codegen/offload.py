@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from torchferry.codegen.steps import Step
-from torchferry.passes.plan import Plan
+from torchferry.plan.plan import Plan
 
 Steps = Mapping[str, Sequence[Step]]
 """By method."""

@@ -5,15 +5,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from torchferry.codegen import decoding, loops, routines, serial, tuned
+from torchferry.codegen import kv_attention, loops, routines, serial, tuned
 from torchferry.codegen.kernel import Kernel
 from torchferry.ir import nodes
 from torchferry.ir.control import Cond, While
-from torchferry.ir.decoding import CachedAttention
 from torchferry.ir.graph import Graph
 from torchferry.ir.index import Symbol
+from torchferry.ir.kv_attention import CachedAttention
 from torchferry.ir.scalar import TRUE, Expr, load
-from torchferry.passes.plan import MethodPlan, Place
+from torchferry.plan.plan import MethodPlan, Place
 
 _GENERATORS: dict[type[nodes.Node], Callable[[Any, Sequence[Symbol]], Kernel]] = {
     nodes.Map: loops.map_kernel,
@@ -27,7 +27,7 @@ _GENERATORS: dict[type[nodes.Node], Callable[[Any, Sequence[Symbol]], Kernel]] =
     nodes.QuantizeBlocks: tuned.quantize_kernel,
     nodes.Chain: tuned.chain_kernel,
     nodes.Attention: tuned.attention_kernel,
-    CachedAttention: decoding.cached_attention_kernel,
+    CachedAttention: kv_attention.cached_attention_kernel,
     nodes.Softmax: tuned.rows_kernel,
     nodes.LayerNorm: tuned.rows_kernel,
 }

@@ -10,8 +10,8 @@ from torchferry.ir.index import Index, Symbol
 from torchferry.ir.nodes import Check
 from torchferry.ir.value import Value
 from torchferry.kernels.microkernels import indented
-from torchferry.passes.plan import MethodPlan, Plan
-from torchferry.passes.weights import Segment
+from torchferry.plan.plan import MethodPlan, Plan
+from torchferry.plan.weights_file import Segment
 from torchferry.runtime.extension import Procedure
 
 _PROLOGUE = """\

@@ -9,7 +9,7 @@ from torchferry.ir.dtype import DType
 from torchferry.ir.index import Index, Symbol, product
 from torchferry.ir.nodes import Attention, Chain, LayerNorm, Product, QuantizeBlocks, Softmax
 from torchferry.ir.value import Value, View
-from torchferry.kernels import sliding, winograd
+from torchferry.kernels import depthwise, winograd
 from torchferry.kernels.microkernels import indented
 
 Field = View | Index | int | str | None
@@ -108,7 +108,7 @@ def _product(call: Call, node: Product, prefix: str = "", unstored: Container[Va
     return call.structure("product", fields, prefix)
 
 
-def _declared(call: Call, slide: sliding.Slide) -> str:
+def _declared(call: Call, slide: depthwise.Slide) -> str:
     call.functions.append(f"void {slide.function}(const tf_slide *line);")
     return slide.function
 
@@ -119,7 +119,7 @@ def product_kernel(node: Product, symbols: Sequence[Symbol], is_reference: bool 
     if not is_reference:
         delegate = "launch->microkernels->delegate"
         call.writer.line(f"if ({delegate}) return {delegate}(launch, {argument});")
-    if not is_reference and (slide := sliding.slide_for(node)):
+    if not is_reference and (slide := depthwise.slide_for(node)):
         arguments = f"{argument}, {_declared(call, slide)}"
         return call.kernel("sliding", arguments, "tuned depthwise convolution")
     if node.is_depthwise:
@@ -140,13 +140,13 @@ def product_kernel(node: Product, symbols: Sequence[Symbol], is_reference: bool 
 
 
 def chain_kernel(node: Chain, symbols: Sequence[Symbol]) -> Kernel:
-    call, slide = Call(symbols), sliding.slide_for(node.depthwise)
+    call, slide = Call(symbols), depthwise.slide_for(node.depthwise)
     assert slide
     unstored = {stage.output for stage in node.stages.values()} - {node.output}
     fields: dict[str, Field] = {
         **{name: _product(call, it, f"{name}_", unstored) for name, it in node.stages.items()},
         "slide": _declared(call, slide),
-        "stripe_lines": sliding.stripe_lines(node.depthwise),
+        "stripe_lines": depthwise.stripe_lines(node.depthwise),
     }
     kind = f"tuned {'-'.join(node.stages)} chain"
     return call.kernel("chain", call.structure("chain", fields), kind)

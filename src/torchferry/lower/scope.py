@@ -14,7 +14,7 @@ from torchferry.ir.index import Index
 from torchferry.ir.nodes import Origin
 from torchferry.ir.scalar import Expr, apply, position
 from torchferry.ir.value import Value
-from torchferry.lower import folding, strides
+from torchferry.lower import constant_folding, strides
 from torchferry.lower.builder import Builder
 from torchferry.lower.complex import Complex, as_traced, is_complex, lowering_for
 from torchferry.lower.promotion import promoted
@@ -124,8 +124,8 @@ class Scope:
             for results in (self.folded, self.lowered):
                 if whole in results:
                     results[node] = results[whole][index]
-        elif name.startswith("aten.") and folding.can_fold(node, self.folded):
-            self.folded[node] = folding.fold(node, self.folded, self.builder.widens_halves)
+        elif name.startswith("aten.") and constant_folding.can_fold(node, self.folded):
+            self.folded[node] = constant_folding.fold(node, self.folded, self.builder.widens_halves)
         elif name == "aten.as_strided.default" and strides.is_unchanged(node):
             self.lowered[node] = self.argument(node.args[0])
         elif name in strides.OPERATORS:

@@ -16,17 +16,17 @@ from torchferry.targets import Target
 
 WEIGHTS_FILE = "weights.bin"
 _RUNTIME_FILES = (
-    "runtime/abi.py",
-    "runtime/binding.py",
-    "runtime/calls.py",
-    "runtime/elements.py",
-    "runtime/fallback.py",
-    "runtime/indexing.py",
-    "runtime/missing.py",
-    "runtime/protocols.py",
-    "runtime/tensor.py",
-    "packages/templates/wheel/locate.py",
-    "packages/templates/wheel/model.py",
+    "abi",
+    "native",
+    "calls",
+    "elements",
+    "fallback",
+    "indexing",
+    "missing",
+    "protocols",
+    "tensor",
+    "locate",
+    "model",
 )
 _LONGEST_NAME = 64  # An iOS framework's name holds it twice, and must fit a file name.
 
@@ -111,9 +111,8 @@ def text_files(bundle: Bundle, library: str) -> dict[str, str]:
     for file, source_name in ("__init__", "hook_dirs"), (f"hook-{bundle.name}", "hook"):
         files[f"_pyinstaller/{file}.py"] = (hooks / f"{source_name}.py").read_text("utf-8")
     for file in (*_RUNTIME_FILES, *speciality.files):
-        source = resources.files("torchferry").joinpath(file)
-        text = source.read_text(encoding="utf-8")
-        files[f"_runtime/{source.name}"] = text.replace("from torchferry.runtime.", "from .")
+        source = resources.files("torchferry.bindings.python") / f"{file}.py"
+        files[f"_runtime/{source.name}"] = source.read_text("utf-8")
     return files
 
 

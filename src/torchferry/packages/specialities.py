@@ -22,23 +22,23 @@ _BY_DESCRIPTION_KEY: dict[str, Speciality] = {
     "training": Speciality(
         "training_model",
         "TrainingModel",
-        files=("runtime/checkpoint_files.py", "packages/templates/wheel/training_model.py"),
+        files=("training", "training_model"),
         readme="training.md.jinja",
     ),
     "llm": Speciality(
         "language_model",
         "LanguageModel",
-        files=("runtime/language.py", "packages/templates/wheel/language_model.py"),
-        exports={"Generation": "language"},
+        files=("llm", "language_model"),
+        exports={"Generation": "llm"},
         readme="language.md.jinja",
     ),
     "pyro": Speciality(
         "pyro_model",
         "PyroModel",
         files=(
-            *("runtime/pyro_inference.py", "runtime/pyro_fits.py"),
-            *("runtime/converting.py", "runtime/watching.py"),
-            "packages/templates/wheel/pyro_model.py",
+            *("pyro", "pyro_fits"),
+            *("convert", "long_calls"),
+            "pyro_model",
         ),
         exports=dict.fromkeys(
             ("ConvergenceWarning", "Fit", "NutsFit", "Prediction", "SviFit"), "pyro_fits"

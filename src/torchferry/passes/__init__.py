@@ -7,20 +7,20 @@ from functools import partial
 from torchferry.ir.control import Control
 from torchferry.ir.dtype import DType
 from torchferry.ir.graph import Graph, Program, verify
-from torchferry.passes.blockwise import BITS, quantize_in_blocks
-from torchferry.passes.caches import halve_caches
 from torchferry.passes.convolutions import chain_depthwise, choose_winograd
 from torchferry.passes.cropping import crop
-from torchferry.passes.epilogues import fuse_epilogues
-from torchferry.passes.hoisting import hoist
-from torchferry.passes.inlining import inline
-from torchferry.passes.narrowing import narrow_constants
+from torchferry.passes.dead_code import prune
+from torchferry.passes.epilogue_fusion import fuse_epilogues
+from torchferry.passes.fusion import inline
+from torchferry.passes.hoist_invariants import hoist
 from torchferry.passes.packing import pack_activations, pack_constants
-from torchferry.passes.pruning import prune
-from torchferry.passes.quantizing import quantize_to_int8, round_to_float16
-from torchferry.passes.sweeping import sweep_rows
-from torchferry.passes.tying import share_tied_tables
-from torchferry.passes.widening import widen_constants
+from torchferry.passes.row_blocking import sweep_rows
+from torchferry.passes.tied_weights import share_tied_tables
+from torchferry.quant.blockwise.rewrite import BITS, quantize_in_blocks
+from torchferry.quant.half.kv_cache import halve_caches
+from torchferry.quant.half.narrow import narrow_constants
+from torchferry.quant.half.widen import widen_constants
+from torchferry.quant.int8.rewrite import quantize_to_int8, round_to_float16
 
 Pass = Callable[[Graph], Graph]
 

@@ -7,7 +7,7 @@ from torchferry.ir.graph import Graph
 from torchferry.ir.index import row_major_strides
 from torchferry.ir.nodes import Chain, Node, Product, Window
 from torchferry.ir.value import Value
-from torchferry.kernels import sliding, winograd
+from torchferry.kernels import depthwise, winograd
 
 LEAST_CHAIN_LINES = 14
 """Threads share a chain by lines, and a smaller image stays in the cache unchained."""
@@ -54,7 +54,7 @@ def chain_depthwise(graph: Graph) -> Graph:
         return is_private and is_free and _feeds(source, user)
 
     for middle in products.values():
-        if not sliding.slide_for(middle) or middle.shape[1].most < LEAST_CHAIN_LINES:
+        if not depthwise.slide_for(middle) or middle.shape[1].most < LEAST_CHAIN_LINES:
             continue
         expand, project = products.get(middle.input.value), users.get(middle.output)
         if not (expand and _is_plain(expand) and links(expand, middle)):
@@ -74,6 +74,6 @@ def chain_depthwise(graph: Graph) -> Graph:
             depthwise=middle,
             project=project,
         )
-        if len(stages) > 1 and sliding.scratch_bytes(chain) <= MOST_CHAIN_BYTES:
+        if len(stages) > 1 and depthwise.scratch_bytes(chain) <= MOST_CHAIN_BYTES:
             replaced |= {stage.output: None for stage in stages} | {chain.output: chain}
     return graph.with_nodes(filter(None, (replaced.get(n.output, n) for n in graph.nodes)))

@@ -6,9 +6,9 @@ A classifier takes one token of its encoder's result, so most of the last layer 
 from dataclasses import dataclass, replace
 from typing import Any
 
-from torchferry.ir.decoding import CachedAttention
 from torchferry.ir.graph import Graph
 from torchferry.ir.index import Axis, Index, Shape, as_shape, at_axes, axes_of
+from torchferry.ir.kv_attention import CachedAttention
 from torchferry.ir.nodes import Attention, LayerNorm, Map, Node, Product, Reduce, Softmax
 from torchferry.ir.scalar import Expr, Load, load
 from torchferry.ir.value import Value, View

@@ -5,7 +5,7 @@ from pathlib import Path
 from torchferry.backends.products import offload_products
 from torchferry.codegen.offload import Offload, Steps
 from torchferry.ir.nodes import Product
-from torchferry.passes.plan import Plan
+from torchferry.plan.plan import Plan
 from torchferry.runtime.extension import sources_in
 
 LEAST_ROWS = 32

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 from torchferry.backends.metal.shaders import Shader, shaders_for
 from torchferry.codegen.steps import Step
-from torchferry.ir.decoding import CachedAttention
+from torchferry.ir.kv_attention import CachedAttention
 from torchferry.ir.nodes import Node
 from torchferry.ir.value import Value
-from torchferry.passes.memory import aligned
-from torchferry.passes.plan import MethodPlan, Plan
+from torchferry.plan.arena import aligned
+from torchferry.plan.plan import MethodPlan, Plan
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from torchferry.backends.metal.trials import choose_trials
 from torchferry.codegen.offload import Offload, Steps
 from torchferry.codegen.steps import Step
 from torchferry.kernels import routines
-from torchferry.passes.plan import Plan
+from torchferry.plan.plan import Plan
 from torchferry.runtime.extension import sources_in
 
 

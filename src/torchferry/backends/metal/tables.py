@@ -13,8 +13,8 @@ from torchferry.ir.control import Control
 from torchferry.ir.nodes import Check
 from torchferry.ir.value import Value
 from torchferry.kernels.microkernels import indented
-from torchferry.passes.memory import aligned
-from torchferry.passes.plan import ARENA, MethodPlan, Plan
+from torchferry.plan.arena import aligned
+from torchferry.plan.plan import ARENA, MethodPlan, Plan
 
 PIECE_DISPATCHES = 64
 PIECE_TERMS = 1 << 32

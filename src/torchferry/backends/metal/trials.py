@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 from torchferry.backends.metal.assigning import Task, caches_of
 from torchferry.backends.metal.trial_sizes import Sizes, sizes_to_try, valid_sizes
-from torchferry.ir.decoding import STRIP, CachedAttention
 from torchferry.ir.dtype import HALVES, DType
+from torchferry.ir.kv_attention import STRIP, CachedAttention
 from torchferry.ir.nodes import Attention, Node, Product, QuantizeBlocks
 from torchferry.ir.value import Value
-from torchferry.passes.memory import ALIGNMENT, aligned
-from torchferry.passes.plan import MethodPlan, Place, Plan
+from torchferry.plan.arena import ALIGNMENT, aligned
+from torchferry.plan.plan import MethodPlan, Place, Plan
 
 _EXACT, _HALF, _QUANTIZED = 1e-3, 1e-2, 3e-2
 """Tolerances. In the last two, a last bit can tip a rounding to 16 or 8 bits."""

@@ -10,7 +10,7 @@ from torchferry.codegen.steps import Step
 from torchferry.ir.dtype import DType
 from torchferry.ir.nodes import Node, Product
 from torchferry.kernels.microkernels import indented
-from torchferry.passes.plan import Plan
+from torchferry.plan.plan import Plan
 from torchferry.runtime.extension import sources_in
 
 AROUND_A_PRODUCT = "it is a copy or a loop, not the layer's float32 product"

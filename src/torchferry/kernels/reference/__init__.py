@@ -6,7 +6,7 @@ It takes the same structures and packed weights as the tuned one, and shares no 
 from pathlib import Path
 
 from torchferry import kernels
-from torchferry.kernels import decoding, tiling
+from torchferry.kernels import kv_attention, tiling
 
 _FOLDER = Path(__file__).parent
 
@@ -18,6 +18,6 @@ def c_sources(family: str | None, has_cache: bool) -> dict[str, str]:
     return {
         "kernels.h": (kernels.C_FOLDER / "kernels.h").read_text("utf-8"),
         "tiling.h": tiling.header(),
-        **(decoding.c_headers() if has_cache else {}),
+        **(kv_attention.c_headers() if has_cache else {}),
         **{name: (_FOLDER / name).read_text("utf-8") for name in own},
     }

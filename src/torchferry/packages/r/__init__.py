@@ -18,7 +18,7 @@ from torchferry.packages.linking import linking_of
 from torchferry.packages.r.text import literal, rd_text
 from torchferry.packages.render import render, visible
 from torchferry.packages.tarball import check_replaceable, write_tarball
-from torchferry.runtime.seeding import SEED
+from torchferry.runtime.rng import SEED
 from torchferry.targets import Target
 
 DEFAULT_TARGETS = ("host",)

@@ -7,8 +7,8 @@ from torchferry.backends.metal.shaders import attention, loops, products, rows
 from torchferry.backends.metal.shaders.function import source
 from torchferry.backends.metal.shaders.shader import Declined, Shader
 from torchferry.ir import nodes
-from torchferry.ir.decoding import CachedAttention
 from torchferry.ir.index import Symbol
+from torchferry.ir.kv_attention import CachedAttention
 
 __all__ = ["Shader", "shaders_for", "source"]
 

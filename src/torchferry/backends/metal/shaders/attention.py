@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from torchferry.backends.metal.shaders.expressions import in_float32
 from torchferry.backends.metal.shaders.function import Function, parts, threads_for
 from torchferry.backends.metal.shaders.shader import Declined, Shader
-from torchferry.ir.decoding import STRIP, CachedAttention
 from torchferry.ir.dtype import DType
 from torchferry.ir.index import Index, Symbol
+from torchferry.ir.kv_attention import STRIP, CachedAttention
 from torchferry.ir.nodes import Attention
 from torchferry.ir.value import View
 

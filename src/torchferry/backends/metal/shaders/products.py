@@ -6,9 +6,9 @@ from torchferry.backends.metal.shaders.function import Function, parts, threads_
 from torchferry.backends.metal.shaders.shader import Shader
 from torchferry.ir.index import Index, Symbol, maximum, minimum, product
 from torchferry.ir.nodes import Product, QuantizeBlocks
-from torchferry.kernels.blockwise import packing as blocks
-from torchferry.kernels.int8.packing import depth_words
 from torchferry.kernels.tiling import PANEL
+from torchferry.quant.blockwise import packing as blocks
+from torchferry.quant.int8.packing import depth_words
 
 TILE = 32
 """The rows, columns and depth of a tile: also the CPU's band of rows, and a block of weights."""

@@ -1,0 +1,1 @@
+"""The compiled result: its options, C, weights, description and sessions."""

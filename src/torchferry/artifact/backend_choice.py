@@ -1,0 +1,80 @@
+"""Checks the choice of a back end, and warns wherever the CPU kernels will run in its place."""
+
+import contextlib
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from torchferry.artifact import options
+from torchferry.artifact.step_facts import MethodFacts
+from torchferry.backends import BACKENDS
+from torchferry.backends.products import AROUND_A_PRODUCT
+from torchferry.bindings.python.fallback import warn_of_fallback
+from torchferry.errors import BackendError, UsageError
+from torchferry.targets import Target, host
+
+LibraryPath = str | os.PathLike[str] | None
+XNNPACK_VARIABLE = "TORCHFERRY_XNNPACK"
+
+
+def checked_library(backend: str, library: LibraryPath) -> Path | None:
+    if library is None:
+        return None
+    if backend != "xnnpack":
+        raise UsageError(f"only the back end xnnpack takes a library, and this one is {backend}")
+    if not isinstance(library, str | os.PathLike) or "\0" in os.fsdecode(library):
+        raise UsageError(f"backend_library must be a path, not {library!r}")
+    return Path(os.path.abspath(os.path.expanduser(library)))
+
+
+def check(backend: str, library: LibraryPath = None) -> Path | None:
+    """For a compiler's options. Returns the library's absolute path."""
+    options.check_choice("backend", backend, tuple(BACKENDS))
+    path = checked_library(backend, library)
+    if path and not path.is_file():
+        raise UsageError(f"the back end's library {path} is not a file")
+    return path
+
+
+@contextlib.contextmanager
+def advising(backend: str, target: Target) -> Iterator[None]:
+    """The library's own message knows nothing of the options by which its user names XNNPACK."""
+    try:
+        yield
+    except BackendError as error:
+        if backend != "xnnpack" or "backend_library" in str(error):
+            raise
+        if target == host():
+            advice = "backend_library, or --backend-library, names the library to use."
+        else:
+            advice = (
+                f"Library.verify takes an XNNPACK for {target.name} as backend_library, and with "
+                'backend="cpu" checks the CPU kernels alone.'
+            )
+        raise BackendError(f"on {target.name}: {error}\n{advice}") from None
+
+
+def announce(backend: str, methods: Iterable[MethodFacts]) -> None:
+    """For a library that has just been compiled. Its sessions do not say this again."""
+    row, steps = BACKENDS[backend], [step for method in methods for step in method.steps]
+    if row.offloader and not any(step.offloaded for step in steps):
+        telling = (step.declined for step in steps if step.declined not in ("", AROUND_A_PRODUCT))
+        reasons = Counter(telling).most_common(3)
+        why = f" ({'; '.join(reason for reason, _ in reasons)})" if reasons else ""
+        warn_of_fallback(f"{backend} takes no step of this model{why}: the CPU kernels run it all")
+    elif not row.is_on(host()):
+        warn_of_fallback(
+            f"{backend} is not on {host().name}, so calls here, and the check that has just "
+            f"passed, use the CPU kernels; to check {backend} itself, verify for "
+            f"{row.nearest_target().name}"
+        )
+
+
+def announce_packaging(backend: str, targets: Sequence[Target]) -> None:
+    lacking = [target.name for target in targets if not BACKENDS[backend].is_on(target)]
+    if lacking:
+        warn_of_fallback(
+            f"{backend} is not on {', '.join(lacking)}: there, the package runs the CPU kernels, "
+            "and says so when it is loaded"
+        )

@@ -1,0 +1,1 @@
+"""The C ABI in each language, one folder for each."""

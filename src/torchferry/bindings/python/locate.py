@@ -1,0 +1,96 @@
+"""Finding a package's library and weights, wherever an app's packager has put them."""
+
+from __future__ import annotations
+
+import functools
+import os
+import struct
+import sys
+import weakref
+
+from .native import BAD_WEIGHTS, NO_RESOURCES, Error, InputError, NativeLibrary, NativeModel
+
+# A zip member's header, of which only the lengths of the name and the extra field matter here.
+_LOCAL_HEADER = struct.Struct("<26xHH")
+# Sessions share the packaged weights, which are a copy when they lie unaligned in an archive.
+_OPEN_WEIGHTS: weakref.WeakValueDictionary[str, NativeModel] = weakref.WeakValueDictionary()
+
+
+@functools.cache
+def load_library(folder: str, file: str, name: str) -> NativeLibrary:
+    beside = os.path.join(folder, file)
+    marker = os.path.splitext(beside)[0] + ".fwork"
+    tried = []
+    try:
+        frameworks = _framework_paths(marker)
+    except (OSError, UnicodeError) as error:
+        frameworks = []
+        tried.append(f"{marker}: {getattr(error, 'strerror', error)}")
+    # Flet on Android moves the library into the app's own folder, where the bare name finds it.
+    for path in (*frameworks, beside, file):
+        try:
+            return NativeLibrary(path, name)
+        except (OSError, Error) as error:
+            tried.append(str(error) if str(error).startswith(path) else f"{path}: {error}")
+    raise Error("\n  ".join([f"cannot load the library of '{name}'. Tried:", *tried]), NO_RESOURCES)
+
+
+def _framework_paths(marker: str) -> list[str]:
+    """On iOS the library moves into a framework, and leaves a marker with its path in the app."""
+    with open(marker, encoding="utf-8") as file:
+        relative = file.read().strip()
+    # An app that embeds Python need not set sys.executable; dyld always knows the app's folder.
+    apps = [os.path.dirname(sys.executable)] if sys.executable else []
+    return [os.path.join(app, relative) for app in (*apps, "@executable_path")]
+
+
+def open_weights(
+    library: NativeLibrary, folder: str, packaged: str | None, chosen: str | os.PathLike[str] | None
+) -> NativeModel:
+    """Open the file that the user chose, else the packaged file, else the embedded weights."""
+    if packaged is None:
+        if chosen is not None:
+            raise InputError("weights: expected no path, as this model's are embedded")
+        return library.open_model()
+    if chosen is not None:
+        if not isinstance(chosen, (str, os.PathLike)):
+            raise InputError(f"weights: expected a path, got {type(chosen).__name__}")
+        return library.open_model(os.fspath(chosen))
+    path = os.path.join(folder, packaged)
+    model = _OPEN_WEIGHTS.get(path)
+    if model is None:
+        place = (path, 0, 0) if os.path.isfile(path) else _find_in_archive(path)
+        model = _OPEN_WEIGHTS[path] = library.open_model(*place)
+    return model
+
+
+def _find_in_archive(path: str) -> tuple[str, int, int]:
+    """The zip archive that `path` leads into, and the member's offset and length there."""
+    import zipfile  # Slow to import, and needed only by Flet on Android.
+
+    def missing(reason: object) -> Error:
+        return Error(
+            f"cannot open the weights at {path}: {reason}; load(weights=PATH) takes another copy",
+            BAD_WEIGHTS,
+        )
+
+    archive = path
+    while not os.path.exists(archive) and archive != os.path.dirname(archive):
+        archive = os.path.dirname(archive)
+    if not os.path.isfile(archive):
+        raise missing("no such file")
+    try:
+        with open(archive, "rb") as file, zipfile.ZipFile(file) as contents:
+            member = contents.getinfo(os.path.relpath(path, archive).replace(os.sep, "/"))
+            file.seek(member.header_offset)
+            lengths = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
+            offset = file.tell() + sum(lengths)
+    except KeyError:
+        raise missing("the archive has no such member") from None
+    except (OSError, zipfile.BadZipFile, struct.error) as error:
+        raise missing(error) from None
+    if member.compress_type != zipfile.ZIP_STORED:
+        raise missing("they are compressed in the archive, and must be stored to be mapped")
+    if not member.file_size:  # To the library, a length of zero means all the rest of the file.
+        raise missing("the file is empty")
+    return archive, offset, member.file_size

@@ -1,0 +1,1 @@
+"""Every private PyTorch API that capture uses, and every patch of PyTorch."""

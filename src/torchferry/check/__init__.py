@@ -1,0 +1,1 @@
+"""Comparing a library with PyTorch."""

@@ -1,0 +1,91 @@
+"""The back end's part in `verify`: how the target's session opens, and whether it did its work."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from torchferry import emulate
+from torchferry.artifact import backend_choice, options, placement
+from torchferry.artifact.artifact import Translation
+from torchferry.backends import BACKENDS
+from torchferry.bindings.python.fallback import warn_of_fallback
+from torchferry.check.report import Checked, Report
+from torchferry.check.tolerance import Sample
+from torchferry.emulate.metal import Device
+from torchferry.errors import BackendError, UsageError
+from torchferry.targets import Target, host
+
+_STAND_INS = {
+    "metal": "the GPU was simulated, which says nothing of Apple's compiler or of speed",
+    "accelerate": "Accelerate was simulated: cblas_sgemm was OpenBLAS's, not Apple's",
+}
+
+
+def run_options(
+    compiled: str,
+    target: Target,
+    backend: str | None,
+    library: backend_choice.LibraryPath,
+    device: Device | None,
+) -> dict[str, Any]:
+    """For `Runner.run`."""
+    row = BACKENDS[compiled]
+    options.check_choice("backend", backend, (None, compiled, *["cpu"] * bool(row.offloader)))
+    if device is not None and not (compiled == "metal" and row.is_on(target) and target != host()):
+        raise UsageError(
+            "device describes the simulated GPU, which serves a library compiled for metal "
+            f"on an Apple target but this machine; here it is {compiled} on {target.name}"
+        )
+    if not isinstance(device, Device | None):
+        raise UsageError(f"device must be a torchferry.emulate.metal.Device, not {device!r}")
+    path = backend_choice.checked_library(compiled, library)
+    given = {"backend": backend, "backend_library": path, "device": device}
+    return {key: value for key, value in given.items() if value is not None}
+
+
+def flops(translation: Translation, samples: Iterable[Sample]) -> int:
+    """Of the products and the attention in these calls, at their own sizes."""
+    total = 0
+    for sample in samples:
+        facts = translation.facts[sample.method]
+        sizes = facts.sizes_for([array.shape for array in sample.inputs])
+        total += sum(step.flops.evaluate(sizes) for step in facts.steps if step.flops is not None)
+    return total
+
+
+def report(
+    translation: Translation, runner: emulate.Runner, checked: Checked, allows_fallback: bool
+) -> Report:
+    compiled, target, result = translation.settings.backend, runner.target, checked.result
+    is_there = BACKENDS[compiled].is_on(target)
+    if result.notice and is_there and not allows_fallback:
+        raise BackendError(
+            f"on {target.name}: {result.notice}\n"
+            f"The answers were right, but {compiled} should have given them."
+        )
+    is_off = result.backend != compiled
+    excuse = "fallback" if result.notice else "switched off" if is_off else ""
+    facts = {name: method.steps for name, method in translation.facts.items()}
+    steps = placement.recorded(facts, compiled, result.runners_after, excuse)
+    has_run = any(step.backend == compiled for step in steps)
+    was_tried = is_there and target != host() and (has_run or result.notice)
+    # Of a model with no step for it, `compile` has warned already.
+    if not (is_off or has_run) and any(s.offloaded for each in facts.values() for s in each):
+        warn_of_fallback(
+            f"on {target.name}, {compiled} ran no step for these inputs: "
+            "only the CPU kernels were checked"
+        )
+    return Report(
+        target=target.name,
+        how=runner.how,
+        isa=result.isa,
+        error=checked.error,
+        quantize=translation.settings.quantize,
+        backend=result.backend,
+        compiled_backend=compiled,
+        notice=result.notice,
+        steps=steps,
+        stand_in=_STAND_INS.get(compiled) if was_tried else None,
+        metal=result.metal if was_tried else None,
+        tokens=checked.tokens,
+        losses=checked.losses,
+    )

@@ -1,0 +1,305 @@
+"""Eager PyTorch's answers, and the checks that every compiled library has to pass."""
+
+import contextlib
+import itertools
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+
+import torch
+
+from torchferry import emulate
+from torchferry.artifact.artifact import Progress, Settings
+from torchferry.artifact.session import Session
+from torchferry.capture.compat.export import is_stand_in, without_dynamo
+from torchferry.capture.hidden_state import STATE_ONLY
+from torchferry.capture.labelling import Captured
+from torchferry.capture.snapshot import Snapshot
+from torchferry.capture.turns import in_turn
+from torchferry.check import rounding
+from torchferry.check.bisect import first_wrong_layer
+from torchferry.check.precision import as_output, precision_of
+from torchferry.check.probes import Probe, other_layouts, probes
+from torchferry.check.rng_replay import Draws, drawing, random_calls
+from torchferry.check.tolerance import Sample, largest_error
+from torchferry.errors import (
+    Error,
+    InputError,
+    MismatchError,
+    UnsupportedError,
+    UsageError,
+    in_brief,
+)
+from torchferry.halves import as_array, as_tensor
+from torchferry.ir.graph import Graph
+from torchferry.ir.value import Array
+from torchferry.targets import host
+
+Call = tuple[Captured, Sequence[torch.Tensor]]
+_RESEEDS = (
+    "the model sets PyTorch's random generator, as torch.manual_seed does, and a library cannot; "
+    "call session.seed(n) instead, or draw the numbers once and keep them in a buffer"
+)
+_FAST_PATH = (
+    "Under no_grad, PyTorch's attention takes a fast path that gives another answer than its "
+    "usual one, as for a mask of floats. The library gives the usual one; if you want that, call "
+    "torch.backends.mha.set_fastpath_enabled(False) before compiling."
+)
+_UNREPEATABLE = (
+    "Eager's answer to the examples has changed: the model is random in a way that PyTorch does "
+    "not see, or was edited."
+)
+
+
+class _Rejected(Exception):
+    """The model itself raised, on inputs that may be none of its business."""
+
+
+def _eager_sample(
+    method: Captured, tensors: Sequence[torch.Tensor], own: Sequence[torch.Tensor] | None = None
+) -> Sample:
+    """Eager is given `own`, or else copies."""
+    args, kwargs = method.structure.call_with(own or [tensor.clone() for tensor in tensors])
+    try:
+        with precision_of(method.aten):
+            returned = method.eager(*args, **kwargs)
+    except Exception as error:
+        raise _Rejected(in_brief(error)) from error
+    results = method.structure.tensors_of(returned)
+    if any(map(is_stand_in, results)):
+        raise UsageError("tracing left a stand-in in a cache; call the model once before compiling")
+    outputs = map(as_output, results, method.aten.outputs.values())
+    inputs = [as_array(tensor).copy() for tensor in tensors]
+    return Sample(method.aten.name, inputs, dict(zip(method.aten.outputs, outputs, strict=True)))
+
+
+def _matches(sample: Sample, outputs: Sequence[Array]) -> bool:
+    try:
+        largest_error(sample, outputs, "")
+    except MismatchError:
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def _without_fast_path() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        attention = torch.backends.mha
+        stack.callback(attention.set_fastpath_enabled, attention.get_fastpath_enabled())
+        attention.set_fastpath_enabled(False)
+        yield
+
+
+class Oracle:
+    """Every run starts from the initial state, and leaves the model as it was."""
+
+    def __init__(self, methods: Sequence[Captured], settings: Settings, say: Progress) -> None:
+        self._settings, self._say = settings, say
+        self.methods = {method.aten.name: method for method in methods}
+        stored = dict(pair for method in methods for pair in method.aten.stored.values())
+        self._live_state = {path: stored[path] for m in methods for path in m.aten.updates}
+        self._initial_state = {path: x.detach().clone() for path, x in self._live_state.items()}
+        self._examples: list[Call] = [(method, method.examples) for method in methods]
+        self._has_state = any(method.written for method in methods)
+        self._caches = list(dict.fromkeys(path for method in methods for path in method.caches))
+        self._is_random = any(random_calls(method.aten) for method in methods)
+        try:
+            with self._as_a_new_session() as draws:
+                self.samples = [_eager_sample(*call) for call in self._examples]
+                self._second_round = [_eager_sample(*call) for call in self._examples]
+        except _Rejected as error:
+            raise UsageError(f"the model fails in eager on the examples: {error}") from error
+        if draws and draws.was_reseeded:
+            raise UnsupportedError(_RESEEDS)
+
+    def samples_for(self, method: str, calls: Sequence[Sequence[torch.Tensor]]) -> list[Sample]:
+        return self.samples_of([(method, tensors) for tensors in calls])
+
+    def samples_of(self, calls: Sequence[tuple[str, Sequence[torch.Tensor]]]) -> list[Sample]:
+        """Each call names its method. They run in order, from the initial state."""
+        try:
+            with self._as_a_new_session():
+                return [_eager_sample(self.methods[name], tensors) for name, tensors in calls]
+        except _Rejected as error:
+            raise UsageError(f"the model fails in eager on these inputs: {error}") from error
+
+    def compare(
+        self,
+        samples: Sequence[Sample],
+        outputs: Iterable[Sequence[Array]],
+        context: str,
+        runner: emulate.Runner,
+    ) -> float:
+        """The largest error. A MismatchError names the first wrong operator."""
+        errors = [0.0]
+        for count, (sample, got) in enumerate(zip(samples, outputs, strict=True), 1):
+            try:
+                errors.append(largest_error(sample, got, context))
+            except MismatchError as error:
+                cause = self._cause(samples[:count], got, runner)
+                raise MismatchError(f"{error}\n{cause}") from None
+        return max(errors)
+
+    def _cause(
+        self, samples: Sequence[Sample], got: Sequence[Array], runner: emulate.Runner
+    ) -> str:
+        if not self._answers_as_at_first():
+            return _UNREPEATABLE
+        if self._is_the_fast_path(samples, got):
+            return _FAST_PATH
+        self._say("Looking for the first wrong operator")
+        methods = {name: method.aten for name, method in self.methods.items()}
+        try:
+            return first_wrong_layer(
+                methods, self._initial_state, samples, got, self._settings, runner
+            )
+        except (Error, RuntimeError, IndexError) as error:  # the mismatch itself must be told
+            return f"The search for the first wrong operator failed: {error}"
+
+    def _is_the_fast_path(self, samples: Sequence[Sample], got: Sequence[Array]) -> bool:
+        calls = [(self.methods[one.method], list(map(as_tensor, one.inputs))) for one in samples]
+        parts = (part for method, _ in calls for part in method.eager.modules())
+        if not any(isinstance(part, torch.nn.MultiheadAttention) for part in parts):
+            return False
+        answers = self._answers(calls, within=_without_fast_path)
+        return len(answers) == len(samples) and _matches(answers[-1], got)
+
+    def _answers_as_at_first(self) -> bool:
+        now = [list(sample.outputs.values()) for sample in self._answers(self._examples)]
+        return len(now) == len(self.samples) and all(map(_matches, self.samples, now))
+
+    def _compare(
+        self, session: Session, samples: Sequence[Sample], context: str, advice: str
+    ) -> None:
+        session.reset()
+        outputs = (session.run_flat(sample.method, sample.inputs) for sample in samples)
+        try:
+            self.compare(samples, outputs, context, emulate.runner(host()))
+        except MismatchError as error:
+            raise MismatchError(f"{error}\n{advice}".rstrip()) from None
+
+    def check(self, session: Session, graphs: Sequence[Graph]) -> None:
+        is_flat = any(
+            x.is_floating_point() and x.numel() > 1 and bool((x == x.flatten()[0]).all())
+            for _, tensors in self._examples
+            for x in tensors
+        )
+        advice = "Where an output cancels to zero, only rounding is left; try realistic examples."
+        self._compare(session, self.samples, "on the examples", advice * is_flat)
+        twice = self.samples * (self._has_state or self._is_random) + self._second_round
+        self._compare(session, twice, "on a second call with the examples", self._about_caches())
+        for method, graph in zip(self.methods.values(), graphs, strict=True):
+            for probe in probes(method, graph):
+                self._check_probe(session, method, probe)
+            self._check_layouts(method)
+
+    def _about_caches(self) -> str:
+        return f"A call changes {', '.join(self._caches)}, but {STATE_ONLY}." * bool(self._caches)
+
+    def _check_probe(self, session: Session, method: Captured, probe: Probe) -> None:
+        """Among the examples, if calls can affect one another."""
+        arounds = [self._examples] * (self._has_state or bool(self._caches))
+        arounds += [[]] * (not self._has_state)  # a cache may fit the examples' sizes alone
+        for tensors, around in itertools.product(probe.calls, arounds):
+            calls = [*around, (method, tensors), *around]
+            samples = self._answers(calls, probe.context)
+            if len(samples) <= len(around):
+                continue  # eager has no answer to differ from
+            try:
+                return self._compare_made_up(session, calls, samples, probe)
+            except InputError as error:
+                if probe.context == f"at {probe.small}" and len(probe.calls) == 1:
+                    message = f"the library refuses {probe.small}, unlike eager: {error}"
+                    warnings.warn(message, stacklevel=5)
+
+    def _compare_made_up(
+        self, session: Session, calls: Sequence[Call], samples: Sequence[Sample], probe: Probe
+    ) -> None:
+        session.reset()
+        outputs = [session.run_flat(sample.method, sample.inputs) for sample in samples]
+        if all(map(_matches, samples, outputs)) or self._is_rounding(calls, samples, outputs):
+            return
+        advice = "The model may treat a size of 0 or 1 specially; give the Dim min=2."
+        advice = " ".join(filter(None, [advice * bool(probe.small), self._about_caches()]))
+        self._compare(session, samples, probe.context, advice)
+
+    def _check_layouts(self, method: Captured) -> None:
+        """A library is given values alone, so eager's answer may not hang on their strides.
+        A graph that was traced earlier is only valid for the strides that it saw."""
+        if any(isinstance(part, torch.fx.GraphModule) for part in method.eager.modules()):
+            return
+        calls: list[Call] = [(method, method.examples), *self._examples * self._has_state]
+        layouts = list(other_layouts(method.examples))
+        expected = self._answers(calls) if layouts else []
+        for layout, tensors in layouts:
+            samples = self._answers(calls, f"on inputs that are {layout}", first_inputs=tensors)
+            outputs = [list(sample.outputs.values()) for sample in samples]
+            if all(map(_matches, expected, outputs)):
+                continue
+            if not self._is_rounding(calls, expected[: len(outputs)], outputs):
+                raise UnsupportedError(
+                    f"eager's answer from {method.aten.name} changes if an input is {layout}, as "
+                    "with as_strided, a branch on strides, or a write to what reshape returns. A "
+                    "library sees values alone: begin the method with x = x.contiguous()"
+                )
+
+    def _is_rounding(
+        self, calls: Sequence[Call], samples: Sequence[Sample], outputs: Sequence[Sequence[Array]]
+    ) -> bool:
+        """Also true where eager overflows or meets a NaN, and does not on the examples: such an
+        input is outside the model's domain."""
+        finite = {one.method for one in self.samples if rounding.is_finite(one)}
+        if any(one.method in finite and not rounding.is_finite(one) for one in samples):
+            return True
+        others = [[one] for one in samples]
+        for jitter in rounding.jitters():
+            moved = [(method, [jitter.moved(x.clone()) for x in own]) for method, own in calls]
+            for known, new in zip(others, self._answers(moved, within=jitter.active), strict=False):
+                known.append(new)
+            if all(map(rounding.is_within_rounding, samples, outputs, others)):
+                return True
+            if jitter.made_nan and not self._examples_make_nan():
+                return True
+        return False
+
+    def _examples_make_nan(self) -> bool:
+        jitter = rounding.Jitter(0, 0)
+        self._answers(self._examples, within=jitter.active)
+        return jitter.made_nan
+
+    def _answers(
+        self,
+        calls: Sequence[Call],
+        context: str = "",
+        first_inputs: Sequence[torch.Tensor] | None = None,
+        within: Callable[[], AbstractContextManager[None]] = contextlib.nullcontext,
+    ) -> list[Sample]:
+        """Those up to the first call that the model rejects."""
+        samples: list[Sample] = []
+        try:
+            with (
+                self._as_a_new_session(),
+                without_dynamo(),
+                warnings.catch_warnings(action="ignore"),
+                within(),
+                contextlib.suppress(_Rejected),
+            ):
+                for call in calls:
+                    samples.append(_eager_sample(*call, None if samples else first_inputs))
+        except MismatchError as error:
+            raise MismatchError(f"{context}: {error}") from None
+        return samples
+
+    @contextlib.contextmanager
+    def _as_a_new_session(self) -> Iterator[Draws | None]:
+        with self.running(), drawing() if self._is_random else contextlib.nullcontext() as draws:
+            yield draws
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        with in_turn(), torch.no_grad(), contextlib.ExitStack() as stack:
+            for method in self.methods.values():
+                stack.enter_context(Snapshot(method.eager, method.written, method.footprint))
+            for path, tensor in self._live_state.items():
+                tensor.copy_(self._initial_state[path])
+            yield

@@ -1,0 +1,65 @@
+"""Quantizes a model but for the layers at fault, or refuses."""
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from torchferry.api.library import Library
+from torchferry.artifact.artifact import Progress
+from torchferry.aten import AtenMethod
+from torchferry.check.quantization.judging import Judge
+from torchferry.check.quantization.layer_errors import Layer, measure_layers
+
+_Library = TypeVar("_Library", bound=Library[Any])
+_MOST_NAMED = 8
+
+
+def _described(layer: Layer) -> str:
+    cause = "it would overflow" if math.isinf(layer.error) else f"own error {layer.suspicion:.1%}"
+    return f"{layer.name} ({cause})"
+
+
+def quantized(
+    judge: Judge, build: Callable[[Sequence[AtenMethod], Judge], _Library], say: Progress
+) -> _Library:
+    """Most models take one build, and none takes more than its mode has thresholds."""
+    say("Measuring each layer's quantization error")
+    layers = [
+        one for one in measure_layers(judge.methods, judge.samples, judge.format) if one.error
+    ]
+    tried: list[list[Layer]] = []
+    for threshold in judge.limits.layers:
+        kept = [
+            one
+            for one in layers
+            if (one.suspicion if tried else one.error) > threshold
+            or one.name in judge.deciding_layers
+        ]
+        if kept in tried:
+            continue
+        tried.append(kept)
+        judge.kept_in_float = list(map(_described, kept))
+        say(f"Quantizing to {judge.quantize}" + f", but for {len(kept)} of the layers" * bool(kept))
+        calls = frozenset(call for layer in kept for call in layer.calls)
+        library = build(
+            [replace(one, kept_in_float=calls) for one in judge.methods.values()], judge
+        )
+        if not any(one.fault for one in library.losses):
+            break
+
+    names = judge.kept_in_float
+    listed = ", ".join(names[:_MOST_NAMED]) + ", ..." * (len(names) > _MOST_NAMED)
+    cause = f"That is with these in float32: {listed}." if names else "No one layer is at fault."
+    advice = f"{cause} Give realistic samples, or compile with less or no quantization."
+    judge.refuse_faults(library.losses, "on the examples and samples", advice)
+    if names:
+        warnings.warn(
+            f"quantizing to {judge.quantize} would spoil {len(names)} of {len(layers)} layers, "
+            f"so these stay in float32: {listed}",
+            stacklevel=5,
+        )
+    for one in library.losses:
+        say(f"Quantizing cost {one}")
+    return library

@@ -1,0 +1,154 @@
+"""`run` for a language model: a chat, or the continuation of each line."""
+
+import contextlib
+import io
+import secrets
+import signal
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+from torchferry.bindings.python.llm import Generation
+from torchferry.cli import terminal
+from torchferry.cli.commands import ModelOptions, compile_language_model
+from torchferry.errors import InputError, UsageError
+
+if TYPE_CHECKING:
+    from torchferry.programs.llm.session import LlmSession
+
+_TOKENS_OF_A_CONTINUATION = 256
+_ROOM_FOR_AN_ANSWER = 256
+_NOTES = {
+    "max_tokens": "stopped at --max-tokens",
+    "context": "stopped, since the context is full; --context sets its size",
+    "cancelled": "cancelled",
+}
+
+
+@dataclass(frozen=True)
+class Talk:
+    """The options as given: None where they were not."""
+
+    prompt: str | None
+    system: str | None
+    max_tokens: int | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    repetition_penalty: float | None
+    seed: int | None
+    stop: list[str] | None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+    @property
+    def flags(self) -> list[str]:
+        return [f"--{name.replace('_', '-')}" for name in self.given]
+
+
+class _Conversation:
+    def __init__(self, session: "LlmSession", facts: dict[str, Any], talk: Talk) -> None:
+        self._session, self._is_chat = session, facts["has_chat"]
+        self._longest_prompt = facts["context"] - min(_ROOM_FOR_AN_ANSWER, facts["context"] // 4)
+        self._system = [] if talk.system is None else [{"role": "system", "content": talk.system}]
+        self._turns: list[dict[str, str]] = []
+        self._options = {
+            k: v for k, v in talk.given.items() if k not in ("prompt", "system", "seed")
+        }
+        defaults = facts["defaults"]
+        if not self._is_chat and defaults["max_tokens"] is None:
+            self._options.setdefault("max_tokens", _TOKENS_OF_A_CONTINUATION)
+        no_tokens: dict[str, Any] = {**self._options, "max_tokens": 0}
+        session.generate_ids([0], **no_tokens)  # a bad option fails now
+        seed = secrets.randbits(32) if talk.seed is None else talk.seed
+        session.seed(seed)
+        if talk.seed is None and self._options.get("temperature", defaults["temperature"]):
+            terminal.complain("note", f"tokens are drawn at random; --seed {seed} repeats this run")
+
+    def answer(self, line: str, is_interactive: bool) -> None:
+        if not self._is_chat:
+            _show(self._session.generate(line, **self._options), is_interactive)
+            return
+        turns = [*self._turns, {"role": "user", "content": line}]
+        while (
+            turns[2:]
+            and len(self._session.encode_chat(self._system + turns)) > self._longest_prompt
+        ):
+            del turns[:2]
+        reply = self._session.chat(self._system + turns, **self._options)
+        if len(turns) <= len(self._turns):
+            terminal.complain(
+                "note", "the context is nearly full, so the oldest turns are forgotten"
+            )
+        _show(reply, is_interactive)
+        self._turns = [*turns, {"role": "assistant", "content": reply.text}]
+
+
+def _show(generation: Generation, is_interactive: bool) -> None:
+    """On a terminal, Ctrl-C ends only the answer."""
+    usual = is_interactive and signal.signal(signal.SIGINT, lambda *_: generation.cancel())
+    try:
+        for piece in generation:
+            terminal.stream(piece)
+    finally:
+        if is_interactive:
+            signal.signal(signal.SIGINT, usual)
+        terminal.say()
+    if note := _NOTES.get(str(generation.finish_reason)):
+        terminal.complain("note", note)
+
+
+def _typed_lines() -> Iterator[str]:
+    with contextlib.suppress(ImportError):
+        import readline  # noqa: F401 (it gives `input` editing and a history)
+    terminal.complain("note", "Ctrl-C ends an answer; at the prompt, it or Ctrl-D leaves")
+    with contextlib.suppress(EOFError):
+        while True:
+            yield input("> ")
+    terminal.say()
+
+
+def _lines(is_interactive: bool) -> Iterator[str]:
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        # A bad byte spoils only its own line.
+        encoding = None if sys.stdin.isatty() else "utf-8-sig"
+        sys.stdin.reconfigure(encoding=encoding, errors="surrogateescape", newline=None)
+    lines = _typed_lines() if is_interactive else sys.stdin
+    return (line.removesuffix("\n") for line in lines if line.strip())
+
+
+def run(options: ModelOptions, talk: Talk, threads: int) -> int:
+    """Returns the exit status, which is 2 if a piped line was refused."""
+    if talk.prompt == "":
+        raise UsageError("--prompt: the prompt is empty")
+    with terminal.progress() as step:
+        library = compile_language_model(options, step)
+    facts = library.signature["llm"]
+    if not facts["has_tokenizer"]:
+        raise UsageError(f"{options.model} has no tokenizer, so it cannot take text")
+    if not facts["has_chat"]:
+        why = library.signature["text"]["no_chat"]
+        if talk.system is not None:
+            raise UsageError(f"--system needs a chat: {why}")
+        terminal.complain("note", f"text is continued, not answered: {why}")
+
+    conversation = _Conversation(library.session(threads), facts, talk)
+    if talk.prompt is not None:
+        conversation.answer(talk.prompt, False)
+        return 0
+    is_interactive, count, has_failed = sys.stdin.isatty() and sys.stdout.isatty(), 0, False
+    for line in _lines(is_interactive):
+        count += 1
+        try:
+            conversation.answer(line, is_interactive)
+        except InputError as error:
+            terminal.complain("error", str(error))
+            has_failed = True
+    if not (count or is_interactive):
+        raise UsageError(
+            "the prompt is empty: standard input has no text, and there is no --prompt"
+        )
+    return 2 if has_failed and not is_interactive else 0

@@ -1,0 +1,5 @@
+"""Hugging Face tokenizers and chat templates, compiled to tables for the C in runtime/text."""
+
+from torchferry.programs.llm.tokenizer.compiling import check, extension
+
+__all__ = ["check", "extension"]

@@ -1,0 +1,1 @@
+"""Pyro models, with the samplers that fit them."""

@@ -1,0 +1,208 @@
+"""A user's model and guide, with the example call; runs them without leaving a mark."""
+
+import contextlib
+import inspect
+import traceback
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import pyro
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+from torch.distributions.utils import lazy_property
+
+from torchferry.capture.compat import export
+from torchferry.capture.compat.export import pytree
+from torchferry.capture.compat.make_fx import unwatched
+from torchferry.capture.decomposing import Departures
+from torchferry.capture.eager_path import refusing_caught_errors
+from torchferry.capture.export import Method, own_copy
+from torchferry.capture.hidden_state import refuse_hidden_state
+from torchferry.capture.rehearsal import Rehearsal
+from torchferry.capture.snapshot import Snapshot
+from torchferry.capture.structure import Slot, leaf_names, unique_names
+from torchferry.capture.traceable import Traceable
+from torchferry.capture.users_code import Footprint
+from torchferry.errors import Error, UnsupportedError, UsageError, in_brief
+from torchferry.programs.pyro.capture.recording import Recording, is_users_file, line_text
+from torchferry.programs.pyro.capture.sites import Handler, Outlining
+from torchferry.programs.pyro.capture.stage import Stage
+
+Function = Callable[..., Any]
+
+
+def cause_of(error: Exception) -> str:
+    """A failure inside PyTorch or Pyro, as a few lines that end at the user's own."""
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if is_users_file(f.filename)]
+    line = (frames[-1].filename, frames[-1].lineno or 0) if frames else None
+    sites = "".join(f"{note}: " for note in getattr(error, "__notes__", ())[:1])
+    return sites + in_brief(error, 3) + line_text(line)
+
+
+@contextlib.contextmanager
+def _forgetting_lazy_properties() -> Iterator[None]:
+    """A distribution that outlives the run would keep a traced tensor, or one of another type."""
+    plain: Any = lazy_property.__get__
+    filled: list[tuple[object, str]] = []
+
+    def fill(lazy: Any, owner: object, kind: Any = None) -> Any:
+        if owner is not None:
+            filled.append((owner, lazy.wrapped.__name__))
+        return plain(lazy, owner, kind)
+
+    try:
+        with mock.patch.object(lazy_property, "__get__", fill):
+            yield
+    finally:
+        for owner, name in filled:
+            vars(owner).pop(name, None)
+
+
+@contextlib.contextmanager
+def _not_validating() -> Iterator[None]:
+    """Even a distribution that was made earlier, or asks for it: validation branches on values."""
+    never = property(lambda _: False, lambda _, __: None)
+    with pyro.validation_enabled(False), mock.patch.object(Distribution, "_validate_args", never):
+        yield
+
+
+def _hides_data(leaf: Any) -> bool:
+    """A data frame or a record of arrays, whose numbers would be the examples' for ever."""
+    if callable(leaf) or isinstance(leaf, Tensor | Distribution):
+        return False
+    fields = [getattr(leaf, slot, None) for slot in getattr(leaf, "__slots__", ())]
+    parts = pytree.tree_leaves([leaf, *fields, *getattr(leaf, "__dict__", {}).values()])
+    return any(hasattr(part, "__array__") and not isinstance(part, np.generic) for part in parts)
+
+
+class Program:
+    def __init__(
+        self, model: Function, guide: Function | None, call: Method, dtype: torch.dtype
+    ) -> None:
+        self.model, self.guide, self.dtype = model, guide, dtype
+        self._watched = torch.nn.ModuleList(Traceable(one) for one in (model, guide) if one)
+        self._store = pyro.get_param_store().get_state()
+        self.users_parameters = set(self._store["params"])
+        self._prepared: Snapshot | None = None
+        self.footprint: Footprint = {}
+
+        traceable: Any = self._watched[0]
+        shapes = call.dynamic_shapes
+        if hasattr(shapes, "dynamic_shapes"):  # it knows tensors by identity, so ask before copying
+            shapes = shapes.dynamic_shapes(traceable, call.args, call.kwargs)
+        args, kwargs = pytree.tree_map(self._example, (call.args, call.kwargs or {}))
+        self.signature = inspect.signature(traceable.forward)
+        try:
+            arguments = dict(self.signature.bind(*args, **kwargs).arguments)
+        except TypeError as error:
+            raise UsageError(f"the examples do not fit the model: {error}") from None
+        pairs = list(zip(leaf_names(arguments), pytree.tree_leaves(arguments), strict=True))
+        for wish, leaf in pairs:
+            if _hides_data(leaf):
+                (name,) = unique_names([wish], "input")
+                raise UnsupportedError(
+                    f"the argument {name} is a {type(leaf).__name__}, whose arrays cannot be "
+                    "inputs; pass tensors or a dict of them, or fix it with functools.partial"
+                )
+        tensors = [(wish, leaf) for wish, leaf in pairs if isinstance(leaf, Tensor)]
+        names = unique_names((wish for wish, _ in tensors), "input")
+        self.examples = dict(zip(names, (leaf for _, leaf in tensors), strict=True))
+        slots = {id(leaf): Slot(index) for index, leaf in enumerate(self.examples.values())}
+        self.arguments, self._call = pytree.tree_map_only(
+            Tensor, lambda leaf: slots[id(leaf)], (arguments, (args, kwargs))
+        )
+        self._requests = self._shape_requests(traceable, args, kwargs, shapes) if shapes else {}
+
+    def _example(self, leaf: Any) -> Any:
+        leaf = own_copy(leaf)
+        return (
+            leaf.to(self.dtype) if isinstance(leaf, Tensor) and leaf.is_floating_point() else leaf
+        )
+
+    def _shape_requests(self, model: Any, args: Any, kwargs: Any, shapes: Any) -> dict[str, Any]:
+        requests: dict[int, Any] = {}
+        try:
+            export.for_each_shape_request(
+                model, args, kwargs, shapes, lambda x, request: requests.update({id(x): request})
+            )
+        except Exception as error:
+            raise UsageError(f"dynamic_shapes does not fit the examples: {error}") from error
+        return {name: requests.get(id(example)) for name, example in self.examples.items()}
+
+    def call(self, function: Function, stage: Stage, data: Sequence[Tensor]) -> None:
+        args, kwargs = pytree.tree_map_only(Slot, lambda slot: data[slot.index], self._call)
+        is_traced = isinstance(stage, Recording)
+        watch = refusing_caught_errors(self._rehearsal) if is_traced else contextlib.nullcontext()
+        with stage.precision, watch:
+            function(*args, **kwargs)
+
+    def _rehearsed(self, function: Function, handler: Callable[[Stage], Handler]) -> Rehearsal:
+        def sites(data: list[Tensor]) -> object:
+            stage = Stage(self.dtype)
+            with torch.enable_grad(), stage.active(), (seen := handler(stage)).handling():
+                self.call(function, stage, data)
+            fields = ("fn", "value", "mask", "scale")
+            return {name: [site[one] for one in fields] for name, site in seen.sites.items()}
+
+        return Rehearsal(self._watched, sites, list(self.examples.values()), self.footprint)
+
+    def _refuse_hidden_state(self) -> Rehearsal:
+        """From the user's objects as they were given, since the run that prepares would leave them
+        with what they cache from the examples. An automatic guide keeps only its start."""
+        norms = (one for one in self._watched.modules() if hasattr(one, "track_running_stats"))
+        unread = [buffer for norm in norms if norm.training for buffer in norm.buffers()]
+        with self.isolated(is_prepared=False):
+            model = self._rehearsed(self.model, Outlining)
+            refuse_hidden_state([model], unread)
+            guide = self.guide and self._rehearsed(self.guide, Handler)
+            if guide and not any("prototype_trace" in c.path for c in guide.first.changes):
+                refuse_hidden_state([guide], unread)
+        return model
+
+    @contextlib.contextmanager
+    def isolated(
+        self, *, prepares: bool = False, draws: bool = False, is_prepared: bool = True
+    ) -> Iterator[None]:
+        """Every run starts where the one that `prepares` ended, which is where parameters are made.
+        The user's objects, parameter store, generator and settings are put back afterwards.
+        Only a run that `draws` takes its random numbers from the caller's generator."""
+        store = self._store if prepares else self._store.copy()
+        with contextlib.ExitStack() as stack:
+            snapshot = stack.enter_context(Snapshot(self._watched, footprint=self.footprint))
+            if is_prepared and self._prepared is not None:
+                self._prepared.restore()
+            stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+            torch.set_default_dtype(self.dtype)
+            if not draws:
+                stack.enter_context(unwatched())
+                stack.enter_context(torch.random.fork_rng(devices=[]))
+                torch.default_generator.manual_seed(0)
+            stack.enter_context(torch.enable_grad())
+            stack.enter_context(warnings.catch_warnings(action="ignore"))
+            stack.enter_context(_not_validating())
+            stack.enter_context(pyro.get_param_store().scope(store))
+            stack.enter_context(pyro.poutine.block())
+            stack.enter_context(_forgetting_lazy_properties())
+            with snapshot.following() if prepares else contextlib.nullcontext():
+                yield
+            if prepares:
+                self._prepared = Snapshot(self._watched, footprint=self.footprint)
+        if prepares:
+            self._rehearsal = self._refuse_hidden_state()
+
+    def record(
+        self, what: str, run: Callable[[Recording, list[Tensor]], None], departures: Departures
+    ) -> Recording:
+        recording = Recording(self.dtype, self.examples, self._requests)
+        try:
+            with self.isolated(), export.tracing():
+                recording.record(lambda data: run(recording, data), departures)
+        except Error:
+            raise
+        except Exception as error:
+            raise UnsupportedError(f"cannot trace {what}: {cause_of(error)}") from error
+        return recording

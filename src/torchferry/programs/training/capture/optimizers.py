@@ -1,0 +1,141 @@
+"""The optimisers that can be compiled: what they keep, and their updates as formulas."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchferry.capture.compat import autograd
+from torchferry.errors import UnsupportedError, UsageError
+from torchferry.programs.training.capture import schedules
+
+_ADAM = ("betas", "eps", "weight_decay", "amsgrad", "maximize", "decoupled_weight_decay")
+_OPTIONS: dict[type, tuple[str, ...]] = {
+    torch.optim.SGD: ("momentum", "dampening", "weight_decay", "nesterov", "maximize"),
+    torch.optim.Adam: _ADAM,
+    torch.optim.AdamW: _ADAM,
+}
+_SWITCHES = ("nesterov", "maximize", "amsgrad", "decoupled_weight_decay")
+_ONLY_FOR_SPEED = ("foreach", "fused", "capturable")
+Slots = dict[str, Tensor]
+"""An optimiser's state for one parameter, by PyTorch's names."""
+
+
+def _plain(option: Any) -> Any:
+    """Checkpoints compare the options as text, so equal ones must be spelt alike."""
+    if isinstance(option, tuple | list):
+        return tuple(map(_plain, option))
+    return float(option)
+
+
+def options_of(kind: type, group: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: (bool if name in _SWITCHES else _plain)(group[name]) for name in _OPTIONS[kind]}
+
+
+@dataclass(frozen=True)
+class Rule:
+    """How one group of parameters is updated, but for its learning rate."""
+
+    kind: Any
+    options: Mapping[str, Any]
+
+    @property
+    def is_adam(self) -> bool:
+        return self.kind is not torch.optim.SGD
+
+    def initial_slots(self, parameter: Tensor, existing: Mapping[str, Any]) -> Slots:
+        if self.is_adam:
+            names = ["exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * self.options["amsgrad"]]
+        else:
+            names = ["momentum_buffer"] * bool(self.options["momentum"])
+        slots = {name: torch.zeros(parameter.shape, dtype=parameter.dtype) for name in names}
+        known = [name for name in names if existing.get(name) is not None]
+        for name in known:
+            slots[name].copy_(existing[name].detach())
+        # SGD does not dampen its first gradient, so it too has to know whether it has begun.
+        if self.is_adam or (names and self.options["dampening"]):
+            slots["step"] = torch.tensor(float(existing.get("step", len(known))), dtype=torch.float)
+        return slots
+
+    def updated(self, x: Tensor, slope: Tensor, slots: Slots, rate: Tensor) -> tuple[Tensor, Slots]:
+        """The parameter `x` and its slots after a step. `rate` is a float64[]."""
+        slope, decay = -slope if self.options["maximize"] else slope, self.options["weight_decay"]
+        if decay and self.options.get("decoupled_weight_decay"):
+            x = x * (1 - rate * decay).to(x.dtype)
+        elif decay:
+            slope = slope + decay * x
+        direction, rate, new = (self._adam if self.is_adam else self._sgd)(slope, slots, rate)
+        return x - rate.to(x.dtype) * direction, new
+
+    def _sgd(self, slope: Tensor, slots: Slots, rate: Tensor) -> tuple[Tensor, Tensor, Slots]:
+        if not slots:
+            return slope, rate, {}
+        momentum, new, share = self.options["momentum"], {}, slope
+        if "step" in slots:
+            new["step"] = slots["step"] + 1
+            share = torch.where(slots["step"] > 0, (1 - self.options["dampening"]) * slope, slope)
+        new["momentum_buffer"] = velocity = momentum * slots["momentum_buffer"] + share
+        return slope + momentum * velocity if self.options["nesterov"] else velocity, rate, new
+
+    def _adam(self, slope: Tensor, slots: Slots, rate: Tensor) -> tuple[Tensor, Tensor, Slots]:
+        first, second = self.options["betas"]
+        step = slots["step"] + 1
+        mean = slots["exp_avg"] + (1 - first) * (slope - slots["exp_avg"])
+        square = second * slots["exp_avg_sq"] + (1 - second) * slope * slope
+        new = {"step": step, "exp_avg": mean, "exp_avg_sq": square}
+        if self.options["amsgrad"]:
+            new["max_exp_avg_sq"] = square = torch.maximum(slots["max_exp_avg_sq"], square)
+        count = step.double()
+        spread = square.sqrt() / (1 - second**count).sqrt().to(slope.dtype) + self.options["eps"]
+        return mean / spread, rate / (1 - first**count), new
+
+    def stepped(self, x: Tensor, slope: Tensor, slots: Slots, rate: float) -> tuple[Tensor, Slots]:
+        """What `updated` must give: PyTorch's own optimiser takes the step, on copies."""
+        x, state = x.clone(), {name: slot.clone() for name, slot in slots.items()}
+        optimizer = self.kind([x])
+        optimizer.param_groups[0].update(self.options, lr=rate)
+        if self.is_adam or slots.get("step") != 0:
+            optimizer.state[x] = state
+        x.grad = slope.clone()
+        optimizer.step()
+        x.grad = None
+        counted = {"step": slots["step"] + 1} if "step" in slots and not self.is_adam else {}
+        return x, optimizer.state[x] | counted
+
+
+@dataclass(frozen=True)
+class Group:
+    rule: Rule
+    rate: float
+    parameters: list[Tensor]
+
+
+def groups_of(optimizer: Any) -> list[Group]:
+    """With the options as they are now."""
+    kind = type(optimizer)
+    if not isinstance(optimizer, torch.optim.Optimizer):
+        raise UsageError(
+            f"optimizer must be an instance such as torch.optim.SGD(model.parameters(), lr=0.1), "
+            f"not {optimizer!r}"
+        )
+    if kind not in _OPTIONS:
+        base = next((known.__name__ for known in kind.__mro__ if known in _OPTIONS), None)
+        raise UnsupportedError(
+            f"the optimiser {kind.__name__}{f', a subclass of {base},' if base else ''} cannot be "
+            "compiled; use torch.optim's own SGD, Adam or AdamW"
+        )
+    autograd.refuse_step_hooks(optimizer)
+    schedules.check_schedule(optimizer)
+    for name in sorted(optimizer.defaults.keys() - {"lr", *_OPTIONS[kind], *_ONLY_FOR_SPEED}):
+        if any(group.get(name) for group in optimizer.param_groups):
+            raise UnsupportedError(f"{kind.__name__}'s option {name} cannot be compiled")
+    return [
+        Group(
+            Rule(kind, options_of(kind, group)),
+            float(group["lr"]),
+            list(group["params"]),
+        )
+        for group in optimizer.param_groups
+    ]

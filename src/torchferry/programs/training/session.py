@@ -1,0 +1,159 @@
+"""A compiled step of training, on this machine."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from torch.optim import Optimizer
+
+from torchferry import emulate
+from torchferry.api.library import Library
+from torchferry.artifact.artifact import Progress, Translation
+from torchferry.artifact.session import Session, translated
+from torchferry.bench import compare
+from torchferry.bindings.python import native as binding
+from torchferry.bindings.python import training
+from torchferry.capture.labelling import Captured
+from torchferry.capture.structure import Structure
+from torchferry.check.eager import Oracle
+from torchferry.check.report import Checked
+from torchferry.check.tolerance import Sample
+from torchferry.errors import InputError, UsageError
+from torchferry.programs.training.capture.optimizers import options_of
+from torchferry.programs.training.check import StepOracle
+
+Path = str | os.PathLike[str]
+
+
+class TrainingSession(Session):
+    """Call `step` to train, and call the session to predict with its weights as they are."""
+
+    def __init__(
+        self,
+        native: binding.NativeSession,
+        structures: Mapping[str, Structure],
+        optimizer: Optimizer,
+    ) -> None:
+        super().__init__(native, structures)
+        self._optimizer = optimizer
+        self._seen: dict[str, list[Any]] = {}
+        """The optimiser's settings in each group, as the last step found them."""
+
+    def run(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        if method == "step":
+            self._refuse_unfollowed_changes()
+        result = super().run(method, *args, **kwargs)
+        if method == "set_learning_rate":
+            self._seen.pop("lr", None)
+        return result
+
+    def _refuse_unfollowed_changes(self) -> None:
+        """A loop that steps a scheduler, and does not pass the rate on, would train at one rate."""
+        now: dict[str, list[Any]] = {}
+        for group in self._optimizer.param_groups:
+            settings = {"lr": float(group["lr"]), **options_of(type(self._optimizer), group)}
+            for name, value in settings.items():
+                now.setdefault(name, []).append(value)
+        for name, values in self._seen.items():
+            if now[name] != values:
+                advice = (
+                    "pass it on with set_learning_rate(scheduler.get_last_lr())"
+                    if name == "lr"
+                    else "only the learning rate can change after compiling"
+                )
+                raise UsageError(
+                    f"the optimiser's {name} has gone from {values} to {now[name]} since the last "
+                    f"step, and the library follows neither it nor a scheduler; {advice}"
+                )
+        self._seen = now
+
+    def reset(self) -> None:
+        super().reset()
+        self._seen = {}
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Takes the model's arguments, or all of them in one, as `step` does."""
+        layout = self._structures["step"].arguments["inputs"]
+        if len(args) == 1 and not kwargs:
+            (given,) = args
+            if isinstance(layout, Mapping) and isinstance(given, Mapping):
+                args, kwargs = (), dict(given)
+            elif isinstance(layout, tuple | list) and type(given) is type(layout):
+                args = tuple(given)
+        return self.run("forward", *args, **kwargs)
+
+    def set_learning_rate(self, learning_rate: float | Sequence[float]) -> None:
+        """One rate for all the optimiser's groups, or one for each."""
+        groups = self._native.description["training"]["groups"]
+        try:
+            rates = np.broadcast_to(np.asarray(learning_rate, np.float64), [groups])
+        except (TypeError, ValueError):
+            raise InputError(
+                f"learning_rate: expected a number, or a list of {groups}, got {learning_rate!r}"
+            ) from None
+        self.run_flat("set_learning_rate", [rates.squeeze().copy()])
+        self._seen.pop("lr", None)
+
+    def steps_taken(self) -> int:
+        """Since compiling. A checkpoint keeps the count."""
+        return int(self.run_flat("steps_taken", [])[0])
+
+    def save(self, path: Path) -> None:
+        """Write all that training has changed to a safetensors file, atomically."""
+        self._with_file(training.save, path)
+
+    def restore(self, path: Path) -> None:
+        """Resume from what `save` wrote. A damaged or foreign file is refused: nothing changes."""
+        self._with_file(training.restore, path)
+        self._seen = {}
+
+    def _with_file(self, act: Callable[[binding.NativeSession, Path], None], path: Path) -> None:
+        try:
+            act(self._native, path)
+        except binding.Error as error:
+            raise translated(error) from None
+
+
+class TrainingLibrary(Library[TrainingSession]):
+    """The methods of `TrainingSession` are its attributes too, and share one default session."""
+
+    def __init__(
+        self,
+        translation: Translation,
+        oracle: Oracle,
+        sample_flops: int,
+        progress: Progress | None,
+        steps: StepOracle,
+        controls: Sequence[Captured],
+    ) -> None:
+        super().__init__(translation, oracle, sample_flops, progress)
+        self._steps = steps
+        self._structures |= {method.aten.name: method.structure for method in controls}
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name not in ("save", "restore"):
+            return super().__getattr__(name)
+        method: Callable[..., Any] = getattr(self._default_session(), name)
+        return method
+
+    def benchmark(self, inputs: Any = None, **options: Any) -> compare.Benchmark:
+        if options.get("compare") and options.get("method") == "step":
+            raise UsageError("compare: the other runtimes only predict; leave it out for step")
+        return super().benchmark(inputs, **options)
+
+    def _wrapped(self, native: binding.NativeSession) -> TrainingSession:
+        return TrainingSession(native, self._structures, self._steps.optimizer)
+
+    def _checked(
+        self, runner: emulate.Runner, samples: Sequence[Sample], how: Mapping[str, Any]
+    ) -> Checked:
+        if samples is self._oracle.samples:
+            calls = self._steps.example_calls()
+        else:
+            calls = self._steps.watched(emulate.Call(one.method, one.inputs) for one in samples)
+        result = self._translation.run(
+            runner, [Sample(c.method, c.inputs, {}) for c in calls], **how
+        )
+        error = self._steps.compare(calls, result.outputs, f"on {runner.target.name}")
+        return Checked(error, result)

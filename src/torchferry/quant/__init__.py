@@ -1,0 +1,1 @@
+"""Weight formats, one folder for each."""

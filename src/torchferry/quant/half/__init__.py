@@ -1,0 +1,1 @@
+"""16-bit floats for weights and KV caches."""

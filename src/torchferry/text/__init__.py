@@ -1,5 +1,0 @@
-"""Hugging Face tokenizers and chat templates, compiled to tables for the C in runtime/text."""
-
-from torchferry.text.compiling import check, extension
-
-__all__ = ["check", "extension"]

@@ -1,0 +1,75 @@
+"""Methods that a sampler repeats: steady work is set apart, and a large table is read in blocks."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.export import Dim
+
+from torchferry import Library, Method
+from torchferry.api.pipeline import assemble
+from torchferry.artifact.artifact import Settings, optimized
+from torchferry.capture.export import capture
+from torchferry.ir.control import While
+from torchferry.lower import DECOMPOSITIONS
+from torchferry.plan.arena import place_in_arena
+
+
+def regression(w, x, y):
+    rate = (x @ w).exp()
+    density = (y * rate.log() - rate - (y + 1).lgamma()).sum()
+    return density - w.square().sum(), x.t() @ (y - rate) - 2 * w
+
+
+def centred(w, x, y):
+    score = x @ w
+    return x.t() @ (y - score + score.mean())
+
+
+def lagged(w, x, y):
+    score = (x @ w).sin()
+    return x.t() @ (y * score + score.flip(0))
+
+
+def data(rows):
+    x = torch.randn(rows, 21, dtype=torch.float64)
+    return 0.2 * torch.randn(21, dtype=x.dtype), x, torch.rand(rows, dtype=x.dtype) * 9
+
+
+def repeated(function):
+    rows = {0: Dim("rows", min=0, max=5000)}
+    call = Method(data(9), None, (None, rows, rows))
+    (captured,) = capture(function, {"forward": call}, DECOMPOSITIONS)
+    return replace(captured, aten=replace(captured.aten, is_repeated=True))
+
+
+def test_blocks_of_rows_add_up_at_any_length():
+    lib = assemble(Library, [repeated(regression)], Settings("swept"), None)
+    assert "block rows <= 768" in lib.explain()
+    for rows in (0, 1, 767, 768, 769, 5000):
+        args = data(rows)
+        torch.testing.assert_close(lib(*args), regression(*args), rtol=1e-11, atol=1e-11)
+
+
+@pytest.mark.parametrize("function", [centred, lagged])
+def test_rows_that_need_other_rows_stay_whole(function):
+    (graph,) = optimized([repeated(function).aten]).methods
+    assert not any(isinstance(node, While) for node in graph.nodes)
+
+
+def test_steady_work_comes_first_and_is_never_overwritten():
+    (graph,) = optimized([repeated(regression).aten]).methods
+    steady, rest = graph.nodes[: graph.steady_count], graph.nodes[graph.steady_count :]
+    assert any("lgamma" in origin.operator for node in steady for origin in node.origins)
+    kept = {v for node in steady for v in node.outputs} & {v for n in rest for v in n.reads()}
+    offsets, _ = place_in_arena(graph)
+    others = (
+        offsets.keys() - {v for node in steady for v in node.outputs} - {*graph.inputs.values()}
+    )
+    assert kept
+    for value in kept:
+        for other in others:
+            start, other_start = offsets[value], offsets[other]
+            assert (
+                start + value.most_bytes <= other_start or other_start + other.most_bytes <= start
+            )
