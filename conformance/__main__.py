@@ -34,7 +34,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m conformance",
         description="Compare with eager on PyTorch's op_db. "
-        "A full run with the default settings writes docs/conformance.md.",
+        "A full run with the default settings writes docs/reference/conformance.md.",
     )
     usual = Settings()
     parser.add_argument("names", nargs="*", metavar="NAME", help="as in conformance/operators.txt")
@@ -57,7 +57,7 @@ def main() -> int:
     print(", ".join(f"{count} {verdict.name}" for verdict, count in counts.items()))
     is_full = not options.names and settings == Settings()
     if is_full:
-        (pages.DOCS / "conformance.md").write_text(report.page(outcomes), "utf-8")
+        (pages.DOCS / "reference/conformance.md").write_text(report.page(outcomes), "utf-8")
     return 0 if report.is_success(outcomes, is_full) else 1
 
 

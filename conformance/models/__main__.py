@@ -22,7 +22,7 @@ def page(outcomes: Sequence[Outcome]) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(
         prog="python -m conformance.models",
-        description="Compare whole models with eager. A run of all writes docs/models.md.",
+        description="Compare models with eager. A full run writes docs/reference/models.md.",
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(CATALOGUE))
     names = parser.parse_args().names
@@ -34,7 +34,7 @@ def main() -> int:
         print(f"{outcome}{error}", flush=True)
         outcomes.append(outcome)
     if not names:
-        (pages.DOCS / "models.md").write_text(page(outcomes), "utf-8")
+        (pages.DOCS / "reference/models.md").write_text(page(outcomes), "utf-8")
     return 0 if all(isinstance(outcome, Measured) for outcome in outcomes) else 1
 
 

@@ -42,7 +42,11 @@ def test_the_command_for_mac_owners_is_listed_and_checks_both(command):
     listing = command("targets").out
     assert "Metal and Accelerate have not run on Apple hardware" in listing
     assert sorted(backends.Backend) == sorted(BACKENDS)
-    for text in listing, (ROOT / "README.md").read_text(), (ROOT / "docs/backends.md").read_text():
+    for text in (
+        listing,
+        (ROOT / "README.md").read_text(),
+        (ROOT / "docs/guides/backends.md").read_text(),
+    ):
         assert backends.APPLE_CHECK in text
 
     needs.openblas("x86_64")

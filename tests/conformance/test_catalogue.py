@@ -1,4 +1,4 @@
-"""Every architecture in docs/models.md that needs only transformers, in a small seeded form."""
+"""Every architecture in docs/reference/models.md that needs only transformers, small and seeded."""
 
 import pytest
 import torch

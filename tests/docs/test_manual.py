@@ -28,7 +28,7 @@ def test_the_readme_then_the_c_interface(tmp_path, monkeypatch):
     exec(example("README.md", "python", "torchferry.compile("), names)
     assert len(list(tmp_path.glob("dist/tiny-1.0-py3-none-*.whl"))) == 6
 
-    Path("app.c").write_text(example("docs/c-abi.md", "c", "classify"))
+    Path("app.c").write_text(example("docs/reference/c-abi.md", "c", "classify"))
     # The loader would take another test's library of this name, so the app gets a process.
     library = names["lib"].build()
     Path("main.c").write_text(MAIN)
@@ -42,13 +42,16 @@ def test_the_readme_then_the_c_interface(tmp_path, monkeypatch):
 
 
 def test_state_and_named_methods(capsys):
-    exec("import torch, torchferry\n" + example("docs/python-api.md", "python", "Average"), {})
+    exec(
+        "import torch, torchferry\n" + example("docs/reference/python-api.md", "python", "Average"),
+        {},
+    )
     assert capsys.readouterr().out == "tensor([2., 2., 2.])\n"
 
 
 def test_back_ends(capsys):
     needs.xnnpack()
-    exec(example("docs/backends.md", "python", "use_backend"), {})
+    exec(example("docs/guides/backends.md", "python", "use_backend"), {})
     printed = capsys.readouterr().out
     assert "xnnpack takes " in printed
     assert "xnnpack ran " in printed

@@ -15,7 +15,7 @@ from torchferry import doctor
 from torchferry.cli.app import run_command
 from torchferry.doctor.findings import RULE_NAMES
 
-DOCS = ROOT / "docs"
+DOCS = ROOT / "docs/guides"
 
 
 def wheel_of(folder, name):

@@ -104,7 +104,7 @@ def test_an_extra_is_installed_from_the_clone():
 
 
 def test_nothing_says_to_install_torchferry_by_name():
-    files = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/*.md")]
+    files = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*/*.md")]
     files += [*ROOT.glob("src/**/*.py"), *ROOT.glob("src/**/*.jinja")]
     by_name = re.compile(r"""install (-\S+ )*['"]?torchferry\b""")
     assert [file for file in files if by_name.search(file.read_text("utf-8"))] == []

@@ -255,7 +255,7 @@ def test_the_package_is_clean_and_its_example_and_readme_run(filed, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:.*(torch.jit|Lite Interpreter)")
 def test_the_page_for_pytorch_lite_leads_from_a_ptl_file_to_a_label(tmp_path, monkeypatch):
-    page = (ROOT / "docs/pytorch-lite.md").read_text("utf-8")
+    page = (ROOT / "docs/guides/pytorch-lite.md").read_text("utf-8")
     factory, snippet = (re.search(f"```{k}\n(.*?)```", page, re.S)[1] for k in ("python", "dart"))
     # Its classes are the corners of each colour plane, so a transposed picture gets another.
     network = torch.nn.Sequential(torch.nn.AvgPool2d(112), torch.nn.Flatten()).eval()

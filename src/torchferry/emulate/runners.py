@@ -17,10 +17,10 @@ from torchferry.errors import BuildError, EmulatorError, MissingEmulatorError, U
 from torchferry.formats import read_library
 from torchferry.targets import TARGETS, Target, host
 
-# Floating-point operations per second; docs/targets.md says how they were measured.
+# Floating-point operations per second; docs/reference/targets.md says how they were measured.
 _EMULATED_RATE = 0.15e9
 _NATIVE_RATE = 50e9
-# By whether qemu runs the simulator; from docs/metal-simulator.md.
+# By whether qemu runs the simulator; from docs/internals/metal-simulator.md.
 _SIMULATED_METAL_RATES = {False: 0.14e9, True: 0.012e9}
 _START_SECONDS = 1.0
 # No target, only the system that stands in for 32-bit Android.

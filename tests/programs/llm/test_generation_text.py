@@ -207,7 +207,7 @@ def test_bad_input_leaves_a_generation_going(one, method, prompt, options, messa
 def test_the_manuals_c_example_under_sanitizers(one, tmp_path):
     """Unscripted, all tokens are as likely, so the text is full of broken characters."""
     launcher = needs.sanitized("address,undefined")
-    (example,) = re.findall(r"(?s)```c\n(.*?)```", (ROOT / "docs/llm.md").read_text())
+    (example,) = re.findall(r"(?s)```c\n(.*?)```", (ROOT / "docs/guides/llm.md").read_text())
     for name, source in one.lib.sources.items():
         (tmp_path / name).write_text(source)
     units = [*tmp_path.glob("*.c"), "main.c", ROOT / "tests/runtime/exact_memory.c"]

@@ -1,4 +1,4 @@
-"""The procedures as docs/procedures.md gives them: on other targets, and under sanitizers."""
+"""The procedures of docs/reference/procedures.md, on other targets and under sanitizers."""
 
 import os
 import subprocess

@@ -112,5 +112,5 @@ def test_the_guide_quotes_the_example_as_it_is():
         return " ".join(text.split())
 
     sources = squeezed("".join(path.read_text() for path in EXAMPLE.glob("*.py")))
-    blocks = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/pyro.md").read_text())
+    blocks = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/guides/pyro.md").read_text())
     assert [squeezed(block) in sources for block in blocks] == [True] * 4

@@ -144,7 +144,7 @@ def test_doubles_state_of_the_models_own_and_a_loss_that_learns(monkeypatch, tmp
 
 def test_the_manuals_example(tmp_path, monkeypatch, recwarn):
     monkeypatch.chdir(tmp_path)
-    exec(example("docs/training.md", "python", "compile_training"), names := {})
+    exec(example("docs/guides/training.md", "python", "compile_training"), names := {})
     assert names["loss"] < 0.2
     assert_matches(names["scores"], names["model"].eval()(names["inputs"][:1]))
     assert not [one for one in recwarn if one.category is UserWarning]

@@ -1,4 +1,4 @@
-/* The procedure pyro.nuts. docs/procedures.md lists its inputs and outputs. */
+/* The procedure pyro.nuts. docs/reference/procedures.md lists its inputs and outputs. */
 #include "pyro_start.h"
 #include "pyro_warmup.h"
 

@@ -1,4 +1,5 @@
-/* The procedures pyro.svi and pyro.svi_traced. docs/procedures.md lists their arguments. */
+/* The procedures pyro.svi and pyro.svi_traced. docs/reference/procedures.md lists their arguments.
+ */
 #include "pyro_guides.h"
 #include "pyro_optimizers.h"
 #include "pyro_start.h"

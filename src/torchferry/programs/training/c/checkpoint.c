@@ -1,4 +1,4 @@
-/* state.save and state.restore. docs/training.md has the format. */
+/* state.save and state.restore. docs/guides/training.md has the format. */
 #include "checkpoint.h"
 
 #define LENGTH_BYTES 8
