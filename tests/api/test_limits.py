@@ -6,7 +6,7 @@ from torch import nn
 from torch.export import Dim
 
 import torchferry
-from torchferry.capture import screening
+from torchferry.capture import limits
 
 X = torch.randn(4, 4)
 
@@ -29,7 +29,7 @@ def test_an_endless_loop_is_refused_before_tracing():
 
 def test_an_exported_program_has_the_same_limit(monkeypatch):
     program = torch.export.export(nn.Sequential(*[nn.Tanh()] * 4), (X,))
-    monkeypatch.setattr(screening, "MOST_OPERATORS", 3)
+    monkeypatch.setattr(limits, "MOST_OPERATORS", 3)
     assert "3 operators at most" in refusal(program)
 
 

@@ -10,9 +10,9 @@ from torchferry.artifact import backend_choice, describe, options
 from torchferry.artifact.artifact import Progress, Settings, Translation, optimized, silence
 from torchferry.artifact.session import seeded
 from torchferry.aten import AtenMethod
+from torchferry.capture.captured import Captured
+from torchferry.capture.compat import torch_lock
 from torchferry.capture.export import Method, capture
-from torchferry.capture.labelling import Captured
-from torchferry.capture.turns import in_turn
 from torchferry.check import eager as oracle
 from torchferry.check import user_samples
 from torchferry.check.eval_mode import check_eval_mode
@@ -59,7 +59,7 @@ def _main_call(source: load.Source, args: Any, kwargs: Any, dynamic_shapes: Any)
     return Method(args, kwargs, dynamic_shapes)
 
 
-@in_turn()
+@torch_lock()
 def compile(
     model: Any,
     args: Any = None,

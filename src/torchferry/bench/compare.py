@@ -19,7 +19,7 @@ from torchferry.bench import profile as profiling
 from torchferry.bench import timing
 from torchferry.bench.peers import PEERS, Peer
 from torchferry.bindings.python.native import NativeSession
-from torchferry.capture.labelling import Captured
+from torchferry.capture.captured import Captured
 from torchferry.check.eager import Oracle
 from torchferry.check.tolerance import Sample, largest_error
 from torchferry.errors import in_brief

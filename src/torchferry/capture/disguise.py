@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from torchferry.capture.compat import export
-from torchferry.capture.users_code import Footprint, is_users
+from torchferry.capture.user_code import Footprint, is_users
 
 _NUMBERS: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 

@@ -14,23 +14,23 @@ import numpy as np
 import torch
 from torch.export import ExportedProgram
 
-from torchferry.capture import hidden_state, screening
+from torchferry.capture import limits, retrace
 from torchferry.capture.assignments import as_buffers, with_assignments_written
+from torchferry.capture.captured import Call, Captured, label
 from torchferry.capture.compat import export as private
 from torchferry.capture.compat.export import pytree
 from torchferry.capture.compat.shape_fixes import mending
-from torchferry.capture.decomposing import Departures, decomposed
-from torchferry.capture.dynamic import check_example
-from torchferry.capture.eager_path import Watch, traced_as_in_eager
-from torchferry.capture.labelling import Call, Captured, label
-from torchferry.capture.rehearsal import Rehearsal
+from torchferry.capture.decompositions import Decompositions, decomposed
+from torchferry.capture.dry_run import hidden_state
+from torchferry.capture.dry_run.eager_path import Watch, traced_as_in_eager
+from torchferry.capture.dry_run.runner import Rehearsal
+from torchferry.capture.dry_run.snapshot import Snapshot
+from torchferry.capture.dynamic_shapes import check_example
 from torchferry.capture.small_sizes import without_rejected_sizes
-from torchferry.capture.snapshot import Snapshot
-from torchferry.capture.traceable import Traceable
-from torchferry.capture.users_code import Footprint
+from torchferry.capture.user_code import Footprint
+from torchferry.capture.wrapper import Traceable
 from torchferry.errors import Error, UnsupportedError, UsageError
 from torchferry.halves import as_tensor
-from torchferry.importers.pt2 import sizes
 
 _LINES_OF_CAUSE = 8
 _UNKNOWN_SIZE = (
@@ -110,17 +110,17 @@ def _as_exported(program: ExportedProgram, eager: torch.nn.Module, call: Method)
 
 
 def _capture_program(
-    name: str, program: ExportedProgram, call: Method, departures: Departures
+    name: str, program: ExportedProgram, call: Method, decompositions: Decompositions
 ) -> Captured:
     if call.dynamic_shapes is not None:
         with explained(name):
             args, kwargs = _as_exported(program, program.module(), call)
-            module = sizes.for_retracing(program, (args, kwargs), call.dynamic_shapes)
+            module = retrace.for_retracing(program, (args, kwargs), call.dynamic_shapes)
         narrowed = Method(args, kwargs, call.dynamic_shapes)
-        return _capture_callables({name: (Traceable(module), narrowed)}, departures, False)[0]
-    screening.check_size(program.graph_module)
+        return _capture_callables({name: (Traceable(module), narrowed)}, decompositions, False)[0]
+    limits.check_size(program.graph_module)
     with explained(name):
-        eager, simplified = program.module(), decomposed(program, departures)
+        eager, simplified = program.module(), decomposed(program, decompositions)
     arguments = _as_exported(program, eager, call)
     return label(name, simplified, eager, arguments, {}, private.guard_sources(program))
 
@@ -155,7 +155,7 @@ def _traced(
     call: Method,
     rehearsal: Rehearsal,
     attributes: Sequence[hidden_state.Attribute],
-    departures: Departures,
+    decompositions: Decompositions,
 ) -> Captured:
     """The `attributes` are plain tensors that become state."""
     args, kwargs, dynamic_shapes = call.args, call.kwargs or {}, call.dynamic_shapes
@@ -171,12 +171,12 @@ def _traced(
             if dynamic_shapes:
                 private.for_each_shape_request(eager, args, kwargs, dynamic_shapes, note)
             eager.run = functools.partial(with_assignments_written, eager, watch)
-            with private.sequences_defined_by(departures), mending():
+            with private.sequences_defined_by(decompositions), mending():
                 program = torch.export.export(
                     eager, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False
                 )
         with explained(name):
-            simplified = decomposed(program, departures)
+            simplified = decomposed(program, decompositions)
         return label(name, simplified, eager, (args, kwargs), requests, [])
 
     state = [*hidden_state.registered(eager), *(getattr(*one) for one in attributes)]
@@ -186,13 +186,13 @@ def _traced(
 
 
 def _capture_callables(
-    calls: Mapping[str, tuple[Traceable, Method]], departures: Departures, adds_state: bool
+    calls: Mapping[str, tuple[Traceable, Method]], decompositions: Decompositions, adds_state: bool
 ) -> list[Captured]:
     footprint: Footprint = {}
     rehearsals = [_rehearsal(name, *call, footprint) for name, call in calls.items()]
     attributes = hidden_state.attributes_to_keep(rehearsals) if adds_state else []
     methods = [
-        _traced(name, *call, rehearsal, attributes, departures)
+        _traced(name, *call, rehearsal, attributes, decompositions)
         for (name, call), rehearsal in zip(calls.items(), rehearsals, strict=True)
     ]
     state = [tensor for method in methods for tensor in method.written]
@@ -215,7 +215,7 @@ def _with_own_examples(name: str, eager: Traceable | None, call: Method) -> Meth
 
 
 def capture(
-    model: Any, calls: Mapping[str, Method], departures: Departures, adds_state: bool = True
+    model: Any, calls: Mapping[str, Method], decompositions: Decompositions, adds_state: bool = True
 ) -> list[Captured]:
     """Trace the named methods; "forward" is the model itself. With `adds_state`, a plain tensor
     attribute that they have to remember becomes state, as a buffer does."""
@@ -223,7 +223,7 @@ def capture(
         if list(calls) != ["forward"]:
             raise UsageError("methods: an exported program has only the method that was exported")
         call = _with_own_examples("forward", None, calls["forward"])
-        return [_capture_program("forward", model, call, departures)]
+        return [_capture_program("forward", model, call, decompositions)]
     modules = {name: Traceable(model, None if name == "forward" else name) for name in calls}
     own = {name: (one, _with_own_examples(name, one, calls[name])) for name, one in modules.items()}
-    return _capture_callables(own, departures, adds_state)
+    return _capture_callables(own, decompositions, adds_state)

@@ -6,11 +6,11 @@ from dataclasses import replace
 import sympy
 import torch
 
+from torchferry.capture.captured import Captured
 from torchferry.capture.compat.export import size_expression, without_dynamo
-from torchferry.capture.examples import resized
-from torchferry.capture.labelling import Captured
-from torchferry.capture.snapshot import Snapshot
-from torchferry.capture.users_code import site_of
+from torchferry.capture.dry_run.snapshot import Snapshot
+from torchferry.capture.example_inputs import resized
+from torchferry.capture.user_code import site_of
 
 
 def _is_rejected(method: Captured, symbol: sympy.Symbol, size: int) -> bool:

@@ -11,11 +11,11 @@ import torch
 from torchferry import emulate
 from torchferry.artifact.artifact import Progress, Settings
 from torchferry.artifact.session import Session
+from torchferry.capture.captured import Captured
+from torchferry.capture.compat import torch_lock
 from torchferry.capture.compat.export import is_stand_in, without_dynamo
-from torchferry.capture.hidden_state import STATE_ONLY
-from torchferry.capture.labelling import Captured
-from torchferry.capture.snapshot import Snapshot
-from torchferry.capture.turns import in_turn
+from torchferry.capture.dry_run.hidden_state import STATE_ONLY
+from torchferry.capture.dry_run.snapshot import Snapshot
 from torchferry.check import rounding
 from torchferry.check.bisect import first_wrong_layer
 from torchferry.check.precision import as_output, precision_of
@@ -297,7 +297,7 @@ class Oracle:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        with in_turn(), torch.no_grad(), contextlib.ExitStack() as stack:
+        with torch_lock(), torch.no_grad(), contextlib.ExitStack() as stack:
             for method in self.methods.values():
                 stack.enter_context(Snapshot(method.eager, method.written, method.footprint))
             for path, tensor in self._live_state.items():

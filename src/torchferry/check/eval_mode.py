@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import fx
 
-from torchferry.capture.labelling import Captured
-from torchferry.capture.screening import check_not_training
-from torchferry.capture.snapshot import Snapshot
-from torchferry.capture.traceable import Traceable
+from torchferry.capture.captured import Captured
+from torchferry.capture.dry_run.snapshot import Snapshot
+from torchferry.capture.limits import check_not_training
+from torchferry.capture.wrapper import Traceable
 from torchferry.check.precision import precision_of
 from torchferry.check.rng_replay import drawing, random_calls
 from torchferry.errors import UnsupportedError

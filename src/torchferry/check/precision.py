@@ -7,13 +7,13 @@ import torch
 from torch import fx
 
 from torchferry.aten import AtenMethod
+from torchferry.capture.captured import Captured
 from torchferry.capture.compat.export import (
     RewritingArguments,
     recurrent_layers_take_any_type,
     without_dynamo,
 )
-from torchferry.capture.labelling import Captured
-from torchferry.capture.snapshot import Snapshot
+from torchferry.capture.dry_run.snapshot import Snapshot
 from torchferry.check.rng_replay import drawing, random_calls
 from torchferry.errors import UnsupportedError
 from torchferry.halves import as_array, is_half, widened

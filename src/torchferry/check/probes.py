@@ -10,8 +10,8 @@ from torch import Tensor
 
 from torchferry.artifact.step_facts import sizes_for
 from torchferry.aten import operator_calls
-from torchferry.capture.examples import is_mask, resized, with_padding
-from torchferry.capture.labelling import Captured
+from torchferry.capture.captured import Captured
+from torchferry.capture.example_inputs import is_mask, resized, with_padding
 from torchferry.ir.graph import Graph
 from torchferry.ir.index import Index
 

@@ -249,8 +249,8 @@ def compile_model(options: ModelOptions, step: Step) -> "Library":
     import torch
 
     import torchferry
+    from torchferry.capture import retrace
     from torchferry.importers.load import load
-    from torchferry.importers.pt2 import sizes
 
     source = load(options.model, options.trust)
     options.check_suggested_name(source.name)
@@ -259,7 +259,7 @@ def compile_model(options: ModelOptions, step: Step) -> "Library":
         if len(args) < (count := len(source.args or ())):
             step(f"Note: {options.model} has {count} inputs; --input gives {len(args)}")
         is_exported = isinstance(source.model, torch.export.ExportedProgram)
-        if is_exported and sizes.has_unbounded_input(source.model):
+        if is_exported and retrace.has_unbounded_input(source.model):
             dynamic_shapes = dynamic_shapes or (None,) * len(args)
         source = replace(source, args=args, kwargs=None, dynamic_shapes=dynamic_shapes)
     elif source.args is None and not source.methods:

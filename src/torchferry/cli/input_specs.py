@@ -116,7 +116,7 @@ def make_examples(specs: InputSpecs, known: Sequence[object]) -> tuple[tuple[Any
     """Example arguments and their dynamic_shapes. `known` are the model's own examples, if any."""
     import torch
 
-    from torchferry.capture.examples import seeded
+    from torchferry.capture.example_inputs import seeded
 
     generator = torch.Generator().manual_seed(0)
     # Above 1 and unlike each other, so that tracing takes no size for a constant or for another.

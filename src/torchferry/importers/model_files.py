@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from torchferry.capture.turns import in_turn
+from torchferry.capture.compat import torch_lock
 from torchferry.errors import UsageError
 from torchferry.formats.model_files import Kind, identify
 from torchferry.importers import torchscript
@@ -49,7 +49,7 @@ def load(path: Path, trust: bool) -> Source:
     raise UsageError(f"{path} is {kind.value}.\n{_ADVICE.get(kind, _EXPECTED)}.")
 
 
-@in_turn()
+@torch_lock()
 def load_torchscript(path: str | os.PathLike[str], *, trust: bool = False) -> torch.nn.Module:
     """A TorchScript file as a module, to compile as a part of a larger one.
 

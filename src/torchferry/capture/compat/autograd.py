@@ -18,7 +18,7 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
 from torch.fx.passes.runtime_assert import insert_deferred_runtime_asserts
 
 from torchferry.capture.compat.export import is_users_frame
-from torchferry.capture.decomposing import Departures, departed
+from torchferry.capture.decompositions import Decompositions, overridden
 from torchferry.errors import UnsupportedError
 
 
@@ -97,7 +97,7 @@ def differentiated(
     function: Callable[..., Any],
     arguments: Sequence[torch.Tensor],
     sized_like: torch.Tensor,
-    departures: Departures,
+    decompositions: Decompositions,
     layers: Mapping[int, str],
 ) -> fx.GraphModule:
     """A functional graph of `function`, which may run autograd and write to its arguments.
@@ -113,7 +113,7 @@ def differentiated(
         tracer.create_node = _Origins(tracer, layers).create_node
         return dispatch_functionalize(function, FunctionalTensorMode())(*tensors)
 
-    table = departed(dict(_core_aten_decompositions_post_autograd()), departures)
+    table = overridden(dict(_core_aten_decompositions_post_autograd()), decompositions)
     # oneDNN's fused recurrent layers have no decomposition.
     unfused = torch.backends.mkldnn.flags(False, allow_tf32=None)  # setting that one would warn
     with mode, enable_python_dispatcher(), torch.enable_grad(), unfused:

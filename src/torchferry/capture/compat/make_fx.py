@@ -16,7 +16,7 @@ from torch.fx.experimental import proxy_tensor, symbolic_shapes
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
-from torchferry.capture.decomposing import Departures
+from torchferry.capture.decompositions import Decompositions
 
 __all__ = ["TorchDispatchMode", "ValueRanges", "bound_sympy"]
 
@@ -55,9 +55,9 @@ class Symbols:
         return [self._environment.replace(one.expr) for some in lists for one in some]
 
 
-def _decompositions(departures: Departures) -> dict[Any, Callable[..., Any]]:
+def _decompositions(decompositions: Decompositions) -> dict[Any, Callable[..., Any]]:
     table = dict(_decomp._core_aten_decompositions_post_autograd())
-    for name, definition in departures.items():
+    for name, definition in decompositions.items():
         with contextlib.suppress(AttributeError):  # it belongs to a package that is not loaded
             overload = operator.attrgetter(name)(torch.ops)
             table.pop(overload, None)
@@ -70,7 +70,7 @@ def trace(
     function: Callable[[fx.proxy.TracerBase, list[torch.Tensor]], None],
     inputs: Sequence[torch.Tensor],
     sizes: Sequence[torch.SymInt],
-    departures: Departures,
+    decompositions: Decompositions,
 ) -> fx.GraphModule:
     """One pass gives a functional, decomposed graph. It has no outputs, and keeps every node."""
 
@@ -80,7 +80,7 @@ def trace(
         with FunctionalTensorMode(), _force_original_view_tracking(True):
             function(mode.tracer, list(map(FunctionalTensor.to_functional, tensors)))
 
-    table = _decompositions(departures)
+    table = _decompositions(decompositions)
     return proxy_tensor.make_fx(functional, table, "symbolic", _allow_non_fake_inputs=True)(
         list(inputs), list(sizes)
     )

@@ -16,7 +16,7 @@ from typing import IO, Any
 
 import torch
 
-from torchferry.capture.examples import seeded
+from torchferry.capture.example_inputs import seeded
 from torchferry.errors import UnsupportedError, UsageError
 from torchferry.formats.archives import check_size, open_archive
 from torchferry.importers.torchscript import prepacked, unflatten

@@ -9,8 +9,8 @@ import torch
 
 from torchferry import emulate
 from torchferry.artifact.session import Session
-from torchferry.capture.labelling import Captured
-from torchferry.capture.turns import in_turn
+from torchferry.capture.captured import Captured
+from torchferry.capture.compat import torch_lock
 from torchferry.check.eager import Oracle
 from torchferry.check.precision import precision_of
 from torchferry.check.tolerance import TOLERANCE, Sample, largest_error
@@ -120,7 +120,7 @@ class LlmOracle(Oracle):
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        with in_turn():
+        with torch_lock():
             self._reference.history = self._reference.history[:0]
             yield
 

@@ -10,7 +10,7 @@ from torchferry.artifact import backend_choice, describe, options
 from torchferry.artifact.artifact import Progress, Settings, Translation, optimized, silence
 from torchferry.aten import AtenMethod
 from torchferry.backends import BACKENDS
-from torchferry.capture.turns import in_turn
+from torchferry.capture.compat import torch_lock
 from torchferry.check.quantization import fitting
 from torchferry.check.quantization.judging import Judge
 from torchferry.errors import UnsupportedError, UsageError
@@ -84,7 +84,7 @@ def _built(oracle: LlmOracle, settings: Settings, progress: Progress | None) -> 
     return library
 
 
-@in_turn()
+@torch_lock()
 def compile_llm(
     model: Any,
     context: int | None = None,

@@ -13,7 +13,7 @@ from torchferry.artifact.artifact import Progress, Settings
 from torchferry.artifact.session import Session, translated
 from torchferry.bindings.python import native as binding
 from torchferry.bindings.python.llm import Language
-from torchferry.capture.labelling import Captured
+from torchferry.capture.captured import Captured
 from torchferry.check.report import Checked
 from torchferry.check.tolerance import Sample
 from torchferry.errors import MismatchError

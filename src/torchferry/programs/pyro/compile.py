@@ -7,15 +7,15 @@ import torch
 
 from torchferry.artifact import options
 from torchferry.artifact.artifact import Progress, Settings, silence
+from torchferry.capture.compat import torch_lock
 from torchferry.capture.export import Method
-from torchferry.capture.turns import in_turn
 from torchferry.errors import UsageError
 from torchferry.extras import how_to_install
 from torchferry.lower import DECOMPOSITIONS, lower
 from torchferry.programs.pyro.session import PyroLibrary, assemble_pyro
 
 
-@in_turn()
+@torch_lock()
 def compile_pyro(
     model: Any,
     args: Any,

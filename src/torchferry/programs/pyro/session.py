@@ -16,8 +16,8 @@ from torchferry.artifact.session import Session, translated
 from torchferry.aten import AtenMethod
 from torchferry.bindings.python import native as binding
 from torchferry.bindings.python.pyro import Inference
+from torchferry.capture.captured import Captured
 from torchferry.capture.compat.export import pytree, size_expression
-from torchferry.capture.labelling import Captured
 from torchferry.capture.structure import Slot, Structure
 from torchferry.kernels import routines
 from torchferry.programs.pyro import procedures

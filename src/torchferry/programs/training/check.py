@@ -15,8 +15,8 @@ import torch
 from torch import Tensor
 
 from torchferry import emulate
-from torchferry.capture.labelling import Captured
-from torchferry.capture.snapshot import Snapshot
+from torchferry.capture.captured import Captured
+from torchferry.capture.dry_run.snapshot import Snapshot
 from torchferry.check.eager import Oracle
 from torchferry.check.rng_replay import drawing, random_calls
 from torchferry.check.tolerance import TOLERANCE, relative_error

@@ -10,9 +10,9 @@ from torchferry import emulate
 from torchferry.artifact import backend_choice, describe, options
 from torchferry.artifact.artifact import Progress, Settings, Translation, optimized, silence
 from torchferry.artifact.session import seeded
+from torchferry.capture.captured import Captured
+from torchferry.capture.compat import torch_lock
 from torchferry.capture.export import Method
-from torchferry.capture.labelling import Captured
-from torchferry.capture.turns import in_turn
 from torchferry.check.eager import Oracle
 from torchferry.check.labels import as_labels, check_count
 from torchferry.check.probes import example_sizes, probes
@@ -95,7 +95,7 @@ def _assemble(
     return library
 
 
-@in_turn()
+@torch_lock()
 def compile_training(
     model: torch.nn.Module,
     loss_fn: Callable[[Any, Any], torch.Tensor],

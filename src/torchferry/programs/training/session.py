@@ -14,7 +14,7 @@ from torchferry.artifact.session import Session, translated
 from torchferry.bench import compare
 from torchferry.bindings.python import native as binding
 from torchferry.bindings.python import training
-from torchferry.capture.labelling import Captured
+from torchferry.capture.captured import Captured
 from torchferry.capture.structure import Structure
 from torchferry.check.eager import Oracle
 from torchferry.check.report import Checked

@@ -9,17 +9,17 @@ from torch import fx
 from torch.export import ExportedProgram
 
 from torchferry.capture.assignments import with_assignments_written
+from torchferry.capture.captured import Captured, label
 from torchferry.capture.compat import export as private
 from torchferry.capture.compat.export import pytree
 from torchferry.capture.compat.shape_fixes import mending
-from torchferry.capture.decomposing import Departures, decomposed
-from torchferry.capture.eager_path import Watch, traced_as_in_eager
+from torchferry.capture.decompositions import Decompositions, decomposed
+from torchferry.capture.dry_run.eager_path import Watch, traced_as_in_eager
+from torchferry.capture.dry_run.hidden_state import refuse_hidden_state
+from torchferry.capture.dry_run.runner import Rehearsal
+from torchferry.capture.dry_run.snapshot import Snapshot
 from torchferry.capture.export import explained
-from torchferry.capture.hidden_state import refuse_hidden_state
-from torchferry.capture.labelling import Captured, label
-from torchferry.capture.rehearsal import Rehearsal
-from torchferry.capture.snapshot import Snapshot
-from torchferry.capture.traceable import Traceable
+from torchferry.capture.wrapper import Traceable
 from torchferry.errors import Error, UnsupportedError, UsageError, in_brief
 from torchferry.programs.llm.capture.modules import Decoder, Reference
 
@@ -45,7 +45,9 @@ def _rehearsed(reference: Reference, ids: torch.Tensor) -> Rehearsal:
     return rehearsal
 
 
-def capture_decoder(model: Any, context: int, chunk: int, departures: Departures) -> Captured:
+def capture_decoder(
+    model: Any, context: int, chunk: int, decompositions: Decompositions
+) -> Captured:
     """The result's `eager` is a `Reference`."""
     decoder, name = Decoder(model, context), type(model).__name__
     traceable = Traceable(decoder)
@@ -57,11 +59,11 @@ def capture_decoder(model: Any, context: int, chunk: int, departures: Departures
     def export(watch: Watch) -> ExportedProgram:
         with explained(name), torch.no_grad(), Snapshot(traceable, (), rehearsal.footprint):
             traceable.run = functools.partial(with_assignments_written, traceable, watch)
-            with private.sequences_defined_by(departures), mending():
+            with private.sequences_defined_by(decompositions), mending():
                 program = torch.export.export(
                     traceable, args, dynamic_shapes=(lengths, None), strict=False
                 )
-            return decomposed(program, departures)
+            return decomposed(program, decompositions)
 
     program = traced_as_in_eager(rehearsal, export)
     traced = label("forward", program, traceable, (args, {}), {id(args[0]): lengths}, [])

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, fx
 
-from torchferry.capture.decomposing import Departures
-from torchferry.capture.labelling import Captured
+from torchferry.capture.captured import Captured
+from torchferry.capture.decompositions import Decompositions
 from torchferry.programs.pyro.capture import methods
 from torchferry.programs.pyro.capture.codes import code_inputs, require_codes
 from torchferry.programs.pyro.capture.program import Program
@@ -50,9 +50,9 @@ def check_inputs(
 
 
 class Density:
-    def __init__(self, program: Program, outline: Outline, departures: Departures) -> None:
+    def __init__(self, program: Program, outline: Outline, decompositions: Decompositions) -> None:
         self._program, self._outline = program, outline
-        self._recording = program.record("the model", self._trace, departures)
+        self._recording = program.record("the model", self._trace, decompositions)
         self.example = self._finite_point()
 
     def _run(

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from torchferry.capture.decomposing import Departures
-from torchferry.capture.labelling import Captured
+from torchferry.capture.captured import Captured
+from torchferry.capture.decompositions import Decompositions
 from torchferry.errors import UnsupportedError
 from torchferry.programs.pyro.capture import methods
 from torchferry.programs.pyro.capture.density import check_inputs
@@ -63,12 +63,12 @@ class Guide:
         outline: Outline,
         parameters: Mapping[str, Parameter],
         sites: Sequence[str],
-        departures: Departures,
+        decompositions: Decompositions,
     ) -> None:
         self._program, self._outline = program, outline
         self._parameters, self._sites = parameters, sites
-        self._loss = program.record("the guide", self._trace_loss, departures)
-        self._start = program.record("the guide", self._trace_start, departures)
+        self._loss = program.record("the guide", self._trace_loss, decompositions)
+        self._start = program.record("the guide", self._trace_start, decompositions)
 
     def _run(
         self, stage: Stage, data: Sequence[Tensor], unconstrained: Callable[[str, Tensor], Tensor]

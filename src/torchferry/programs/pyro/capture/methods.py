@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, fx
 
 from torchferry.aten import AtenMethod
+from torchferry.capture.captured import Captured
 from torchferry.capture.compat.export import pytree
 from torchferry.capture.compat.make_fx import Size
-from torchferry.capture.labelling import Captured
 from torchferry.capture.structure import Slot, Structure, unique_names
 from torchferry.errors import UnsupportedError
 from torchferry.programs.pyro.capture.graphs import is_random

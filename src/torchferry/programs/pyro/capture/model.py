@@ -10,9 +10,9 @@ import torch
 from pyro.infer import autoguide
 
 from torchferry.aten import AtenMethod
-from torchferry.capture.decomposing import Departures
+from torchferry.capture.captured import Captured
+from torchferry.capture.decompositions import Decompositions
 from torchferry.capture.export import Method
-from torchferry.capture.labelling import Captured
 from torchferry.errors import Error, UnsupportedError, UsageError
 from torchferry.programs.pyro.capture.density import Density
 from torchferry.programs.pyro.capture.guides import Guide, Proposing
@@ -114,7 +114,7 @@ def capture_model(
     guide: Any,
     call: Method,
     dtype: torch.dtype,
-    departures: Departures,
+    decompositions: Decompositions,
     try_lowering: Callable[[list[AtenMethod]], object],
 ) -> tuple[list[Captured], dict[str, Any]]:
     """A model that cannot be drawn from can still be fitted, so that is only a warning."""
@@ -134,7 +134,7 @@ def capture_model(
     for name in models_own if guide and is_small else ():
         outline.learned[name] = parameters[name].holders if parameters[name].is_modules else []
     with _blaming("the model"):
-        density = Density(program, outline, departures)
+        density = Density(program, outline, decompositions)
         captured = density.captured()
         latents = density.constrained(density.example, *program.examples.values())
     _refuse_stale_supports(guide, outline, density)
@@ -157,7 +157,7 @@ def capture_model(
                 f"the model's own parameters have over {MOST_LEARNED} elements, "
                 "too many for each draw of a fit to carry"
             )
-        predictive = predictive_methods(program, outline, latents, departures)
+        predictive = predictive_methods(program, outline, latents, decompositions)
         try_lowering([method.aten for method, _ in predictive.values()])
     except UnsupportedError as error:
         warnings.warn(f"the library will not be able to predict: {error}", stacklevel=3)
@@ -167,5 +167,7 @@ def capture_model(
         facts[key] = names
     if guide is not None:
         with _blaming("the guide"):
-            captured += Guide(program, outline, parameters, facts["sites"], departures).captured()
+            captured += Guide(
+                program, outline, parameters, facts["sites"], decompositions
+            ).captured()
     return captured, facts

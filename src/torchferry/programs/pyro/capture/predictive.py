@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, fx
 from torch.distributions import Beta, LKJCholesky
 
+from torchferry.capture.captured import Captured
 from torchferry.capture.compat.export import size_expression
 from torchferry.capture.compat.make_fx import example_of
-from torchferry.capture.decomposing import Departures
-from torchferry.capture.labelling import Captured
+from torchferry.capture.decompositions import Decompositions
 from torchferry.programs.pyro.capture import methods
 from torchferry.programs.pyro.capture.codes import require_codes
 from torchferry.programs.pyro.capture.graphs import is_random
@@ -92,13 +92,13 @@ class _Method:
         program: Program,
         outline: Outline,
         latents: Mapping[str, Tensor],
-        departures: Departures,
+        decompositions: Decompositions,
     ) -> None:
         """`latents` has an example of each site and parameter that is given."""
         self.name, self._program, self._latents = name, program, latents
         self._learned = {key: outline.learned[key] for key in latents if key in outline.learned}
         self._conditioned = outline.conditioned
-        self.recording = program.record("a draw from the model", self._trace, departures)
+        self.recording = program.record("a draw from the model", self._trace, decompositions)
 
     def _run(self, stage: Stage, data: Sequence[Tensor], given: _Given) -> dict[str, Tensor]:
         learned = {}
@@ -181,13 +181,16 @@ class _Method:
 
 
 def predictive_methods(
-    program: Program, outline: Outline, site_examples: Sequence[Tensor], departures: Departures
+    program: Program,
+    outline: Outline,
+    site_examples: Sequence[Tensor],
+    decompositions: Decompositions,
 ) -> dict[str, tuple[Captured, list[str]]]:
     """The prior and the conditional, each with the names of its outputs."""
     latents = dict(zip(outline.given, site_examples, strict=False))
     traced = {
-        "prior": _Method("pyro.prior", program, outline, {}, departures),
-        "conditional": _Method("pyro.conditional", program, outline, latents, departures),
+        "prior": _Method("pyro.prior", program, outline, {}, decompositions),
+        "conditional": _Method("pyro.conditional", program, outline, latents, decompositions),
     }
     needs = set().union(*(method.needs(outline.observations) for method in traced.values()))
     needed = [name for name in program.examples if name in needs]

@@ -18,15 +18,15 @@ from torch.distributions.utils import lazy_property
 from torchferry.capture.compat import export
 from torchferry.capture.compat.export import pytree
 from torchferry.capture.compat.make_fx import unwatched
-from torchferry.capture.decomposing import Departures
-from torchferry.capture.eager_path import refusing_caught_errors
+from torchferry.capture.decompositions import Decompositions
+from torchferry.capture.dry_run.eager_path import refusing_caught_errors
+from torchferry.capture.dry_run.hidden_state import refuse_hidden_state
+from torchferry.capture.dry_run.runner import Rehearsal
+from torchferry.capture.dry_run.snapshot import Snapshot
 from torchferry.capture.export import Method, own_copy
-from torchferry.capture.hidden_state import refuse_hidden_state
-from torchferry.capture.rehearsal import Rehearsal
-from torchferry.capture.snapshot import Snapshot
 from torchferry.capture.structure import Slot, leaf_names, unique_names
-from torchferry.capture.traceable import Traceable
-from torchferry.capture.users_code import Footprint
+from torchferry.capture.user_code import Footprint
+from torchferry.capture.wrapper import Traceable
 from torchferry.errors import Error, UnsupportedError, UsageError, in_brief
 from torchferry.programs.pyro.capture.recording import Recording, is_users_file, line_text
 from torchferry.programs.pyro.capture.sites import Handler, Outlining
@@ -195,12 +195,15 @@ class Program:
             self._rehearsal = self._refuse_hidden_state()
 
     def record(
-        self, what: str, run: Callable[[Recording, list[Tensor]], None], departures: Departures
+        self,
+        what: str,
+        run: Callable[[Recording, list[Tensor]], None],
+        decompositions: Decompositions,
     ) -> Recording:
         recording = Recording(self.dtype, self.examples, self._requests)
         try:
             with self.isolated(), export.tracing():
-                recording.record(lambda data: run(recording, data), departures)
+                recording.record(lambda data: run(recording, data), decompositions)
         except Error:
             raise
         except Exception as error:

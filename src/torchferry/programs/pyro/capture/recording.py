@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, fx
 
 from torchferry.capture.compat import make_fx
-from torchferry.capture.decomposing import Departures
+from torchferry.capture.decompositions import Decompositions
 from torchferry.errors import UnsupportedError, UsageError
 from torchferry.programs.pyro.capture.graphs import ancestors, evaluated, is_random
 from torchferry.programs.pyro.capture.sizes import Sizes
@@ -78,7 +78,7 @@ def _new_empty_strided(like: Tensor, shape: Any, strides: Any, **options: Any) -
     return torch.empty_strided(shape, strides, dtype=options.get("dtype") or like.dtype)
 
 
-_DEPARTURES: Departures = {
+_DEPARTURES: Decompositions = {
     "aten.full_like.default": _full_like,
     "aten.new_empty_strided.default": _new_empty_strided,
 }
@@ -108,7 +108,7 @@ class Recording(Stage):
         self._site: str | None = None
         self._tracer: Any = None
 
-    def record(self, run: Callable[[list[Tensor]], None], departures: Departures) -> None:
+    def record(self, run: Callable[[list[Tensor]], None], decompositions: Decompositions) -> None:
         """`run` takes the data, and keeps the nodes that it wants."""
 
         def traced(tracer: Any, tensors: list[Tensor]) -> None:
@@ -120,7 +120,7 @@ class Recording(Stage):
 
         # A model may have no data, and tracing finds its sizes' symbols through a tensor.
         inputs = [*self.sizes.stand_ins.values(), self.sizes.symbols.tensor([], self.dtype)]
-        make_fx.trace(traced, inputs, self.sizes.roots, {**departures, **_DEPARTURES})
+        make_fx.trace(traced, inputs, self.sizes.roots, {**decompositions, **_DEPARTURES})
 
     @property
     def graph(self) -> fx.Graph:

@@ -9,7 +9,7 @@ import torch
 from torchferry.aten import DynamicSize
 from torchferry.capture.compat.export import is_request_for_dynamic, size_expression
 from torchferry.capture.compat.make_fx import Size, Symbols, ValueRanges, example_of
-from torchferry.capture.dynamic import MOST_SIZE, dynamic_sizes
+from torchferry.capture.dynamic_shapes import MOST_SIZE, dynamic_sizes
 from torchferry.errors import UsageError
 
 

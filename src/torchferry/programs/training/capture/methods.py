@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from torchferry.capture.captured import Captured
 from torchferry.capture.compat.export import pytree
-from torchferry.capture.decomposing import Departures
+from torchferry.capture.decompositions import Decompositions
 from torchferry.capture.export import Method, capture
-from torchferry.capture.labelling import Captured
 from torchferry.errors import UnsupportedError
 from torchferry.programs.training.capture.step import InEager, check_unaliased
 from torchferry.programs.training.capture.trainee import RATES, STEPS, Trainee, as_call
@@ -46,10 +46,12 @@ def _on_state(trainee: Trainee, method: Captured, paths: Mapping[str, str]) -> C
     return replace(method, aten=replace(aten, stored=stored, updates=updates), written=written)
 
 
-def capture_controls(trainee: Trainee, departures: Departures) -> list[Captured]:
+def capture_controls(trainee: Trainee, decompositions: Decompositions) -> list[Captured]:
     controls, paths = _Controls(trainee), {"rates": RATES, "steps": STEPS}
     calls = {"set_learning_rate": (trainee.state[RATES].squeeze(0),), "steps_taken": ()}
-    methods = capture(controls, {name: Method(args) for name, args in calls.items()}, departures)
+    methods = capture(
+        controls, {name: Method(args) for name, args in calls.items()}, decompositions
+    )
     return [_on_state(trainee, method, paths) for method in methods]
 
 
@@ -66,14 +68,14 @@ def _any_batch(inputs: Any) -> Any:
 
 
 def _capture_forward(
-    trainee: Trainee, step: Captured, inputs: Any, shapes: Any, departures: Departures
+    trainee: Trainee, step: Captured, inputs: Any, shapes: Any, decompositions: Decompositions
 ) -> Captured:
     args, kwargs = as_call(inputs)
     if shapes is not None and not isinstance(inputs, Mapping):
         shapes = tuple(shapes) if isinstance(inputs, tuple | list) else (shapes,)
     with trainee.mode(False):
         calls = {"forward": Method(args, kwargs, shapes)}
-        (traced,) = capture(trainee.model, calls, departures, adds_state=False)
+        (traced,) = capture(trainee.model, calls, decompositions, adds_state=False)
     known = {
         path: trainee.names[id(tensor)]
         for path, tensor in traced.aten.stored.values()
@@ -86,7 +88,7 @@ def _capture_forward(
 
 
 def capture_forward(
-    trainee: Trainee, step: Captured, call: Method, departures: Departures, any_batch: bool
+    trainee: Trainee, step: Captured, call: Method, decompositions: Decompositions, any_batch: bool
 ) -> Captured:
     """The model in eval mode. `call` is the step's."""
     inputs, shapes = call.args[0], call.dynamic_shapes
@@ -94,5 +96,5 @@ def capture_forward(
         shapes = shapes["inputs"] if isinstance(shapes, Mapping) else shapes[0]
     elif any_batch and (wished := _any_batch(inputs)):
         with suppress(UnsupportedError):  # the model may take only the examples' size
-            return _capture_forward(trainee, step, inputs, wished, departures)
-    return _capture_forward(trainee, step, inputs, shapes, departures)
+            return _capture_forward(trainee, step, inputs, wished, decompositions)
+    return _capture_forward(trainee, step, inputs, shapes, decompositions)

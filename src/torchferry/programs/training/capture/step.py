@@ -12,23 +12,23 @@ from torch import Tensor, fx, nn
 from torch.overrides import TorchFunctionMode
 
 from torchferry.aten import AtenMethod
-from torchferry.capture import screening
+from torchferry.capture import limits
+from torchferry.capture.captured import Captured
 from torchferry.capture.compat import autograd
 from torchferry.capture.compat.export import pytree, size_expression
 from torchferry.capture.compat.shape_fixes import mending
-from torchferry.capture.decomposing import Departures
-from torchferry.capture.eager_path import Watch, traced_as_in_eager
-from torchferry.capture.export import Method, capture, explained
-from torchferry.capture.guards import binding_guards
-from torchferry.capture.hidden_state import (
+from torchferry.capture.decompositions import Decompositions
+from torchferry.capture.dry_run.eager_path import Watch, traced_as_in_eager
+from torchferry.capture.dry_run.hidden_state import (
     changed_paths,
     memory_span,
     refuse_hidden_state,
     registered,
 )
-from torchferry.capture.labelling import Captured
-from torchferry.capture.rehearsal import Rehearsal
-from torchferry.capture.snapshot import Snapshot
+from torchferry.capture.dry_run.runner import Rehearsal
+from torchferry.capture.dry_run.snapshot import Snapshot
+from torchferry.capture.export import Method, capture, explained
+from torchferry.capture.guards import binding_guards
 from torchferry.errors import UnsupportedError, UsageError
 from torchferry.halves import computes_in_half
 from torchferry.programs.training.capture.trainee import RATES, STEPS, State, Trainee, slot_path
@@ -169,7 +169,7 @@ def _traced(
     outline: Captured,
     function: Callable[..., Any],
     paths: list[str],
-    departures: Departures,
+    decompositions: Decompositions,
 ) -> Captured:
     """`outline` gives the inputs, sizes and structure. `function` takes the state at `paths`, then
     the method's arguments, and returns the one result."""
@@ -185,8 +185,8 @@ def _traced(
     layers = {id(part): path for path, part in trainee.modules.named_modules()}
     with explained(aten.name), Snapshot(outline.eager, footprint=outline.footprint):
         arguments = [*stand_ins, *map(trainee.stored, paths)]
-        module = autograd.differentiated(flat, arguments, stand_ins[0], departures, layers)
-    screening.check_size(module)
+        module = autograd.differentiated(flat, arguments, stand_ins[0], decompositions, layers)
+    limits.check_size(module)
     if computes_in_half(module):
         raise UnsupportedError("training in half precision is not supported; use model.float()")
     _fixed_sizes_refused(aten, shapes)
@@ -225,13 +225,13 @@ def _traced(
     return replace(outline, aten=method, written=[trainee.state[path] for path in updates])
 
 
-def capture_step(trainee: Trainee, call: Method, departures: Departures) -> Captured:
+def capture_step(trainee: Trainee, call: Method, decompositions: Decompositions) -> Captured:
     """Export lays out the arguments and their sizes. It cannot see into a backward pass."""
 
     def step(inputs: Any, targets: Any) -> Tensor:
         return torch.zeros(())
 
-    (outline,) = capture(step, {"forward": call}, departures)
+    (outline,) = capture(step, {"forward": call}, decompositions)
     if not outline.examples:
         raise UsageError("the example inputs and targets hold no tensor")
     eager = InEager(trainee, trainee.loss, is_training=True)
@@ -261,7 +261,7 @@ def capture_step(trainee: Trainee, call: Method, departures: Departures) -> Capt
     paths = list(trainee.tensors | trainee.state)
 
     def trace(watch: Watch) -> Captured:
-        return _traced(trainee, outline, partial(_step, trainee, watch), paths, departures)
+        return _traced(trainee, outline, partial(_step, trainee, watch), paths, decompositions)
 
     traced = traced_as_in_eager(rehearsal, trace, state)
     return replace(traced, shortcuts=rehearsal.shortcuts)

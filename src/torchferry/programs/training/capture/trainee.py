@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from torchferry.capture.compat import autograd
-from torchferry.capture.snapshot import Snapshot
+from torchferry.capture.dry_run.snapshot import Snapshot
 from torchferry.errors import UnsupportedError, UsageError
 from torchferry.programs.training.capture.optimizers import Rule, Slots, groups_of
 

@@ -21,10 +21,18 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from torchferry.capture import places
 from torchferry.capture.compat.export import real_tensors
-from torchferry.capture.places import ABSENT, Change, Elements, Place, Table, Variable, joined
-from torchferry.capture.users_code import (
+from torchferry.capture.dry_run import locations
+from torchferry.capture.dry_run.locations import (
+    ABSENT,
+    Change,
+    Elements,
+    Place,
+    Table,
+    Variable,
+    joined,
+)
+from torchferry.capture.user_code import (
     Footprint,
     Site,
     is_users,
@@ -198,9 +206,9 @@ class Snapshot:
         self._seen[id(item)] = item
         if isinstance(item, torch.Tensor):
             self._visit_tensor(path, item)
-        elif places.has_contents(item):
+        elif locations.has_contents(item):
             names = (name for name, one in _GLOBAL_GENERATORS.values() if one is item)
-            self._places.append(places.Contents(next(names, path), item))
+            self._places.append(locations.Contents(next(names, path), item))
         elif isinstance(item, types.ModuleType):
             self._visit_python_module(item)
         elif isinstance(item, type):
@@ -210,8 +218,8 @@ class Snapshot:
         elif type(item) in _WRAPPED:
             parts = (getattr(item, name) for name in _WRAPPED[type(item)])
             self._queue.extend((path, part) for part in parts)
-        elif places.is_empty_cache(item):
-            self._places.append(places.EmptyCache(f"the cache of {item.__name__}", item))
+        elif locations.is_empty_cache(item):
+            self._places.append(locations.EmptyCache(f"the cache of {item.__name__}", item))
         elif isinstance(item, _CONTAINERS) or is_record(item):
             self._visit_object(path, item)
         elif isinstance(item, Iterator) and not isinstance(item, io.IOBase):
@@ -231,7 +239,7 @@ class Snapshot:
         if isinstance(item, _CONTAINERS):
             if not isinstance(item, tuple):
                 self._places.append(Table(path, item))
-            inner = places.entries(item).items()
+            inner = locations.entries(item).items()
             self._queue.extend((joined(path, k), x) for k, x in inner if type(x) not in _PLAIN)
         if not is_record(item):
             return

@@ -10,10 +10,10 @@ from torch.overrides import TorchFunctionMode
 
 from torchferry.capture.compat import export
 from torchferry.capture.disguise import Disguise
-from torchferry.capture.examples import is_mask, with_padding
-from torchferry.capture.hidden_state import other_readings
-from torchferry.capture.rehearsal import READS, Rehearsal
-from torchferry.capture.users_code import Site, calling_site, is_users, site_of
+from torchferry.capture.dry_run.hidden_state import other_readings
+from torchferry.capture.dry_run.runner import READS, Rehearsal
+from torchferry.capture.example_inputs import is_mask, with_padding
+from torchferry.capture.user_code import Site, calling_site, is_users, site_of
 from torchferry.errors import UnsupportedError
 
 _Trace = TypeVar("_Trace")

@@ -10,13 +10,13 @@ from torch.export import ExportedProgram
 
 from torchferry.capture.compat import export
 
-Departures = Mapping[str, Callable[..., Any] | None]
+Decompositions = Mapping[str, Callable[..., Any] | None]
 """From PyTorch's own decompositions, by operator name. None keeps an operator whole."""
 
 
-def departed(table: Any, departures: Departures) -> Any:
+def overridden(table: Any, decompositions: Decompositions) -> Any:
     """Changes one of PyTorch's tables of decompositions, and returns it."""
-    for name, definition in departures.items():
+    for name, definition in decompositions.items():
         with suppress(AttributeError):  # it belongs to a package that is not loaded
             overload = operator.attrgetter(name)(torch.ops)
             if definition is not None:
@@ -26,8 +26,8 @@ def departed(table: Any, departures: Departures) -> Any:
     return table
 
 
-def decomposed(program: ExportedProgram, departures: Departures) -> ExportedProgram:
-    table = departed(torch.export.default_decompositions(), departures)
-    with export.sequences_defined_by(departures):
+def decomposed(program: ExportedProgram, decompositions: Decompositions) -> ExportedProgram:
+    table = overridden(torch.export.default_decompositions(), decompositions)
+    with export.sequences_defined_by(decompositions):
         result: ExportedProgram = program.run_decompositions(table)
     return result

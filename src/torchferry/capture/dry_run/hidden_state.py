@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from torchferry.aten import AtenMethod
-from torchferry.capture.places import GENERATORS, as_written
-from torchferry.capture.rehearsal import Forced, Outcome, Rehearsal, draws_refusal
-from torchferry.capture.users_code import Site
+from torchferry.capture.dry_run.locations import GENERATORS, as_written
+from torchferry.capture.dry_run.runner import Forced, Outcome, Rehearsal, draws_refusal
+from torchferry.capture.user_code import Site
 from torchferry.errors import UnsupportedError
 
 MOST_OTHER_READINGS = 200

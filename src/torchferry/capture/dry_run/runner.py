@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from torchferry.capture import screening
+from torchferry.capture import limits
 from torchferry.capture.compat.export import InterceptingOperators, without_dynamo
-from torchferry.capture.lineage import Lineage
-from torchferry.capture.places import Change, as_written
-from torchferry.capture.snapshot import Snapshot
-from torchferry.capture.users_code import Footprint, Site, calling_site
+from torchferry.capture.dry_run.locations import Change, as_written
+from torchferry.capture.dry_run.snapshot import Snapshot
+from torchferry.capture.dry_run.value_numbering import Lineage
+from torchferry.capture.user_code import Footprint, Site, calling_site
 from torchferry.errors import UnsupportedError
 
 _TESTS = {"__bool__", "__contains__", "is_nonzero", "equal", "allclose"}
@@ -92,7 +92,7 @@ class Rehearsal:
         """Without lineage, an endless loop reaches the limit several times sooner."""
         with Snapshot(self.module, self._lent, self.footprint) as snapshot, _quietly():
             if snapshot.saves_parameters:
-                with screening.CountingOperators(), snapshot.following():
+                with limits.CountingOperators(), snapshot.following():
                     self._call([tensor.clone() for tensor in self.inputs])
 
     def outcome(
@@ -141,7 +141,7 @@ class Rehearsal:
         lineage.begin(label, [*inputs, *state])
         with (
             InterceptingOperators(lineage.run),
-            screening.CountingOperators(),
+            limits.CountingOperators(),
             _Reading(lineage, forced) as reading,
             snapshot.following(),
         ):

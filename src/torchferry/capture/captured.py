@@ -13,11 +13,11 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torchferry.aten import AtenMethod
 from torchferry.capture.compat import export
 from torchferry.capture.compat.export import pytree
-from torchferry.capture.dynamic import dynamic_sizes
+from torchferry.capture.dynamic_shapes import dynamic_sizes
 from torchferry.capture.guards import binding_guards, parse_guard
 from torchferry.capture.structure import Slot, Structure, leaf_names, unique_names
-from torchferry.capture.traceable import PREFIX
-from torchferry.capture.users_code import Footprint
+from torchferry.capture.user_code import Footprint
+from torchferry.capture.wrapper import PREFIX
 from torchferry.errors import UnsupportedError
 from torchferry.halves import computes_in_half
 

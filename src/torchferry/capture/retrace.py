@@ -7,9 +7,9 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 
+from torchferry.capture.captured import Call
 from torchferry.capture.compat import export
 from torchferry.capture.compat.export import pytree
-from torchferry.capture.labelling import Call
 from torchferry.errors import UsageError
 
 

@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch.distributions import Distribution, Transform
 
-from torchferry.capture import places
 from torchferry.capture.compat.export import written_arguments
-from torchferry.capture.snapshot import is_record, slots_of
+from torchferry.capture.dry_run import locations
+from torchferry.capture.dry_run.snapshot import is_record, slots_of
 
 _MOST_NESTING = 32
 aten = torch.ops.aten
@@ -98,8 +98,8 @@ class Lineage:
             return None
         if isinstance(item, torch.Tensor):
             return self._view(item)
-        if places.has_contents(item):
-            return places.contents(item)
+        if locations.has_contents(item):
+            return locations.contents(item)
         if isinstance(item, int | float | complex | str | bytes | np.generic | range | slice):
             return repr(item)
         if isinstance(item, set | frozenset):
@@ -127,9 +127,11 @@ class Lineage:
 
 def _parts(item: Any) -> dict[Any, Any]:
     if isinstance(item, dict | list | deque | tuple):
-        return places.entries(item)
+        return locations.entries(item)
     if closure := getattr(item, "__closure__", None):
-        return {n: places.Variable("", one, "cell_contents").old for n, one in enumerate(closure)}
+        return {
+            n: locations.Variable("", one, "cell_contents").old for n, one in enumerate(closure)
+        }
     if not (is_record(item) or isinstance(item, Distribution | Transform)):
         return {}
     slots = {name: getattr(item, name, None) for name in slots_of(item)}

@@ -20,7 +20,7 @@ if hasattr(os, "register_at_fork"):
 
 
 @contextlib.contextmanager
-def in_turn() -> Iterator[None]:
+def torch_lock() -> Iterator[None]:
     """Also a decorator, and may be nested."""
     with _lock:
         yield
