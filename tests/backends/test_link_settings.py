@@ -17,7 +17,7 @@ from torchferry.formats import read_library
 from torchferry.packages.bundle import Bundle
 from torchferry.packages.c_sources import REQUIRED_FLAGS
 from torchferry.packages.linking import linking_of
-from torchferry.packages.render import render
+from torchferry.packages.render import Templates
 from torchferry.targets import APPLE_SYSTEM_LIBRARY, TARGETS, library_imports
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchferry.FallbackWarning")
@@ -52,8 +52,8 @@ def linking(backend):
     ],
 )
 def test_r_links_what_the_system_has(tmp_path, backend, system, added):
-    makevars = render(
-        "r/src/Makevars", flags=[], units=[], is_windows=False, linking=linking(backend)
+    makevars = Templates("torchferry.packages.r").render(
+        "src/Makevars", flags=[], units=[], is_windows=False, linking=linking(backend)
     )
     recipe = f"libraries:\n\t@uname() {{ echo {system}; }}; echo $(PKG_LIBS)\n"
     (tmp_path / "Makefile").write_text(f"{makevars}\n{recipe}")

@@ -1,41 +1,98 @@
 """Wrapping a compiled model in the package that an ecosystem expects."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 
 from torchferry.errors import UsageError
 from torchferry.packages.bundle import Bundle
 from torchferry.targets import Target, resolve
 
-__all__ = ["KINDS", "Bundle", "check_request", "choose_targets", "write_package"]
-
-KINDS = ("wheel", "flutter", "r", "xcframework", "source")
-"""Each names a module with `DEFAULT_TARGETS`, `check(name, version, targets)` and
-`write(bundle, targets, out, version)`. One that serves only some targets says what "all" means
-with `ALL_TARGETS`."""
+__all__ = ["KINDS", "Bundle", "Kind", "check_request", "choose_targets", "write_package"]
 
 
-def _ecosystem(kind: str) -> ModuleType:
-    if kind not in KINDS:
+@dataclass(frozen=True, kw_only=True)
+class Kind:
+    """A kind of package."""
+
+    module: str
+    """It has `check(name, version, targets)`, `write(bundle, targets, out, version)` and its
+    templates, and is imported on first use."""
+    summary: str
+    """For the command line's help."""
+    usual_targets: tuple[str, ...]
+    all_targets: tuple[str, ...]
+    """What "all" means."""
+    is_compiled_on_install: bool
+    """It holds C and no library, so its targets say only where the command line checks it."""
+    has_file_per_target: bool
+    """`write` returns one path for each target, in their order."""
+
+
+KINDS = {
+    "wheel": Kind(
+        module="torchferry.packages.wheel",
+        summary="Python",
+        usual_targets=("host",),
+        all_targets=("all",),
+        is_compiled_on_install=False,
+        has_file_per_target=True,
+    ),
+    "flutter": Kind(
+        module="torchferry.packages.flutter",
+        summary="Dart",
+        usual_targets=("all",),
+        all_targets=("all",),
+        is_compiled_on_install=False,
+        has_file_per_target=False,
+    ),
+    "r": Kind(
+        module="torchferry.packages.r",
+        summary="R",
+        usual_targets=("host",),
+        all_targets=("all",),
+        is_compiled_on_install=True,
+        has_file_per_target=False,
+    ),
+    "xcframework": Kind(
+        module="torchferry.packages.xcframework",
+        summary="Swift and CocoaPods",
+        usual_targets=("ios", "macos"),
+        all_targets=("ios", "macos"),
+        is_compiled_on_install=False,
+        has_file_per_target=False,
+    ),
+    "source": Kind(
+        module="torchferry.packages.source",
+        summary="C, with CMake",
+        usual_targets=("host",),
+        all_targets=("all",),
+        is_compiled_on_install=True,
+        has_file_per_target=False,
+    ),
+}
+
+
+def _row(kind: str) -> Kind:
+    if not isinstance(kind, str) or kind not in KINDS:
         raise UsageError(f"unknown package kind {kind!r}; choose from {', '.join(KINDS)}")
-    return import_module(f"{__name__}.{kind}")
+    return KINDS[kind]
 
 
 def choose_targets(kind: str, names: str | Iterable[str] | None) -> list[Target]:
     """None means the kind's usual targets, and "all" every one that it serves."""
-    ecosystem = _ecosystem(kind)
+    row = _row(kind)
     if names is None:
-        return resolve(ecosystem.DEFAULT_TARGETS)
-    meanings = {"all": getattr(ecosystem, "ALL_TARGETS", ["all"])}
+        return resolve(row.usual_targets)
     asked = [names] if isinstance(names, str) else names
-    return resolve([each for name in asked for each in meanings.get(name, [name])])
+    meant = [row.all_targets if name == "all" else (name,) for name in asked]
+    return resolve([name for group in meant for name in group])
 
 
 def check_request(kind: str, name: str, version: str, targets: Sequence[Target] = ()) -> None:
     """Raise UsageError if no such package can be written. Needs no compiled model."""
-    _ecosystem(kind).check(name, version, targets)
+    import_module(_row(kind).module).check(name, version, targets)
 
 
 def write_package(
@@ -47,5 +104,5 @@ def write_package(
         out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise UsageError(f"cannot use {out} as the output folder: {error.strerror}") from error
-    paths: list[Path] = _ecosystem(kind).write(bundle, targets, out, version)
+    paths: list[Path] = import_module(_row(kind).module).write(bundle, targets, out, version)
     return paths

@@ -3,14 +3,39 @@
 import re
 import unicodedata
 from collections.abc import Mapping
+from functools import cached_property
+from importlib import resources
 from typing import Any
 
 import jinja2
 
 
-def render(template: str, **values: object) -> str:
-    """Render `templates/TEMPLATE.jinja`. An ecosystem passes its own escapes among the values."""
-    return _ENVIRONMENT.get_template(f"{template}.jinja").render(values)
+class Templates:
+    """The folder `templates` of a Python package. They may also include the shared ones here."""
+
+    def __init__(self, package: str) -> None:
+        self._package = package
+
+    def render(self, name: str, /, **values: object) -> str:
+        """Fill in `NAME.jinja`. A kind of package passes its own escapes among the values."""
+        return self._environment.get_template(f"{name}.jinja").render(values)
+
+    def read(self, name: str) -> str:
+        """A file that is copied as it is."""
+        return resources.files(self._package).joinpath("templates", name).read_text("utf-8")
+
+    @cached_property
+    def _environment(self) -> jinja2.Environment:
+        folders = [jinja2.PackageLoader(package) for package in (self._package, __package__)]
+        environment = jinja2.Environment(
+            loader=jinja2.ChoiceLoader(folders),
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            keep_trailing_newline=True,
+        )
+        environment.filters.update(signature=_signature, fenced=_fenced, docstring=_docstring)
+        return environment
 
 
 def _signature(method: Mapping[str, Any]) -> str:
@@ -45,13 +70,3 @@ def _fenced(text: str) -> str:
 def _docstring(text: str) -> str:
     """A Python literal that shows `text`. Newer Pythons compile no docstring with a surrogate."""
     return '"""' + visible(text).replace("\\", "\\\\").replace('"', '\\"') + '"""'
-
-
-_ENVIRONMENT = jinja2.Environment(
-    loader=jinja2.PackageLoader(__package__),
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    keep_trailing_newline=True,
-)
-_ENVIRONMENT.filters.update(signature=_signature, fenced=_fenced, docstring=_docstring)

@@ -6,7 +6,6 @@ import os
 import re
 import time
 from collections.abc import Mapping, Sequence
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +15,12 @@ from torchferry.packages.c_sources import REQUIRED_FLAGS, SPEED_FLAGS, WEIGHTS_A
 from torchferry.packages.folder import write_folder
 from torchferry.packages.linking import linking_of
 from torchferry.packages.r.text import literal, rd_text
-from torchferry.packages.render import render, visible
+from torchferry.packages.render import Templates, visible
 from torchferry.packages.tarball import check_replaceable, write_tarball
 from torchferry.runtime.rng import SEED
 from torchferry.targets import Target
 
-DEFAULT_TARGETS = ("host",)
+_TEMPLATES = Templates(__package__)
 _FIXED_FILES = (
     *("LICENSE", "R/backend.R", "R/columns.R", "R/errors.R", "R/inputs.R", "R/model.R"),
     *("R/session.R", "src/r_arrays.c", "src/r_arrays.h", "src/r_session.c"),
@@ -88,12 +87,11 @@ def _name_fault(name: str) -> str | None:
 def _files(bundle: Bundle, package: str, version: str) -> dict[str, str | Path]:
     weights = bundle.weights_file or bundle.embedded_weights
     assert weights is not None
-    templates = resources.files("torchferry.packages").joinpath("templates", "r")
     specialities = _specialities(bundle.description)
     fixed = [*_FIXED_FILES, *(name for one in specialities for name in _FILES_BY_SPECIALITY[one])]
     texts = {
         **{f"src/{name}": text for name, text in bundle.sources.items()},
-        **{name: templates.joinpath(name).read_text("utf-8") for name in fixed},
+        **{name: _TEMPLATES.read(name) for name in fixed},
     }
     values = {
         "package": package,
@@ -107,13 +105,13 @@ def _files(bundle: Bundle, package: str, version: str) -> dict[str, str | Path]:
         "literal": literal,
         "rd_text": rd_text,
     }
-    values["summary"] = render("r/summary", visible=visible, **values).rstrip()
+    values["summary"] = _TEMPLATES.render("summary", visible=visible, **values).rstrip()
     rendered = *_RENDERED_FILES, *(f"man/{one}.Rd" for one in specialities)
-    texts |= {name: render(f"r/{name}", **values) for name in rendered}
+    texts |= {name: _TEMPLATES.render(name, **values) for name in rendered}
     units = sorted(name.removesuffix(".c") for name in bundle.sources if name.endswith(".c"))
     for name, is_windows in ("src/Makevars", False), ("src/Makevars.win", True):
-        texts[name] = render(
-            "r/src/Makevars",
+        texts[name] = _TEMPLATES.render(
+            "src/Makevars",
             flags=_FLAGS,
             units=units,
             is_windows=is_windows,

@@ -9,12 +9,12 @@ from torchferry.errors import BuildError, UsageError
 from torchferry.packages.bundle import Bundle
 from torchferry.packages.folder import Content, Files, write_folder
 from torchferry.packages.linking import linking_of
-from torchferry.packages.render import render
+from torchferry.packages.render import Templates
 from torchferry.packages.xcframework import forms, plists
 from torchferry.packages.xcframework.layout import Names, slices_of, within
 from torchferry.targets import Target
 
-DEFAULT_TARGETS = ALL_TARGETS = ("ios", "macos")
+_TEMPLATES = Templates(__package__)
 # The binaries load on older systems, but Xcode 27 builds no package or pod that declares less.
 _DEPLOYMENT_TARGETS = {"ios": "15.0", "macos": "12.0"}
 
@@ -61,8 +61,8 @@ def _package_files(bundle: Bundle, targets: Sequence[Target], version: str) -> F
     floors = {os: _DEPLOYMENT_TARGETS[os] for os in systems}
 
     def filled(template: str) -> str:
-        return render(
-            f"xcframework/{template}",
+        return _TEMPLATES.render(
+            template,
             names=names,
             model=bundle.description,
             version=version,

@@ -6,11 +6,13 @@ from pathlib import Path
 from torchferry.packages.bundle import Bundle
 from torchferry.packages.folder import Content, Files, Symlink
 from torchferry.packages.linking import linking_of
-from torchferry.packages.render import render
+from torchferry.packages.render import Templates
 from torchferry.packages.xcframework import plists
 from torchferry.packages.xcframework.layout import Names, Slice, within
 from torchferry.targets import Target
 from torchferry.toolchain import build_apple_archive, macho_fat, macho_mend
+
+_TEMPLATES = Templates(__package__)
 
 
 def dynamic(bundle: Bundle, slices: Sequence[Slice], version: str, scratch: Path) -> Files:
@@ -31,8 +33,8 @@ def static(bundle: Bundle, slices: Sequence[Slice], scratch: Path) -> Files:
         build_apple_archive(bundle.name, bundle.sources, target, out, bundle.embedded_weights)
 
     archive = f"lib{names.static}.a"
-    module_map = render(
-        "xcframework/module.modulemap", names=names, is_framework=False, linking=linking_of(bundle)
+    module_map = _TEMPLATES.render(
+        "module.modulemap", names=names, is_framework=False, linking=linking_of(bundle)
     )
     # Xcode pours the headers of all static libraries into one folder, so ours have their own.
     headers = within(names.module, {**_headers(bundle), "module.modulemap": module_map})
@@ -61,7 +63,7 @@ def _framework(bundle: Bundle, part: Slice, version: str, scratch: Path) -> File
 
     binary = _fat(part, build, scratch / f"{part.identifier}.dylib")
     binary.chmod(0o755)
-    module_map = render("xcframework/module.modulemap", names=names, is_framework=True)
+    module_map = _TEMPLATES.render("module.modulemap", names=names, is_framework=True)
     code = {
         names.module: binary,
         **within("Headers", _headers(bundle)),
@@ -84,7 +86,7 @@ def _framework(bundle: Bundle, part: Slice, version: str, scratch: Path) -> File
 def _headers(bundle: Bundle) -> Files:
     names = Names(bundle.name)
     return {
-        f"{names.module}.h": render("xcframework/umbrella.h", names=names),
+        f"{names.module}.h": _TEMPLATES.render("umbrella.h", names=names),
         "torchferry.h": bundle.sources["torchferry.h"],
     }
 

@@ -10,10 +10,11 @@ from packaging.version import InvalidVersion, Version
 
 from torchferry.errors import UsageError
 from torchferry.packages.bundle import Bundle
-from torchferry.packages.render import render
+from torchferry.packages.render import Templates
 from torchferry.packages.specialities import speciality_of
 from torchferry.targets import Target
 
+_TEMPLATES = Templates(__package__)
 WEIGHTS_FILE = "weights.bin"
 _RUNTIME_FILES = (
     "abi",
@@ -96,8 +97,8 @@ def text_files(bundle: Bundle, library: str) -> dict[str, str]:
     """All but the library and the weights. Only __init__.py names the library's file."""
     speciality = speciality_of(bundle.description)
     files = {
-        file: render(
-            f"wheel/{file}",
+        file: _TEMPLATES.render(
+            file,
             name=bundle.name,
             model=bundle.description,
             speciality=speciality,
@@ -107,9 +108,8 @@ def text_files(bundle: Bundle, library: str) -> dict[str, str]:
         for file in ("__init__.py", "__init__.pyi", "README.md")
     }
     files["py.typed"] = files["_runtime/__init__.py"] = ""
-    hooks = resources.files(__package__).joinpath("templates", "wheel")
     for file, source_name in ("__init__", "hook_dirs"), (f"hook-{bundle.name}", "hook"):
-        files[f"_pyinstaller/{file}.py"] = (hooks / f"{source_name}.py").read_text("utf-8")
+        files[f"_pyinstaller/{file}.py"] = _TEMPLATES.read(f"{source_name}.py")
     for file in (*_RUNTIME_FILES, *speciality.files):
         source = resources.files("torchferry.bindings.python") / f"{file}.py"
         files[f"_runtime/{source.name}"] = source.read_text("utf-8")
@@ -117,6 +117,6 @@ def text_files(bundle: Bundle, library: str) -> dict[str, str]:
 
 
 def metadata(name: str, version: str, readme: str, format_version: str) -> str:
-    return render(
-        "wheel/METADATA", name=name, version=version, readme=readme, format_version=format_version
+    return _TEMPLATES.render(
+        "METADATA", name=name, version=version, readme=readme, format_version=format_version
     )

@@ -4,17 +4,16 @@ import json
 import math
 import re
 from collections.abc import Mapping, Sequence
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
 from torchferry.errors import UsageError
 from torchferry.packages.bundle import Bundle
 from torchferry.packages.folder import write_folder
-from torchferry.packages.render import render
+from torchferry.packages.render import Templates
 from torchferry.targets import Target
 
-DEFAULT_TARGETS = ("all",)
+_TEMPLATES = Templates(__package__)
 _SOURCES = """
     abi backend call cancelling exceptions halves memory method model session tensor timing watching
     weights
@@ -76,7 +75,6 @@ def check(name: str, version: str, targets: Sequence[Target]) -> None:
 
 
 def write(bundle: Bundle, targets: Sequence[Target], out: Path, version: str) -> list[Path]:
-    templates = resources.files(__package__).joinpath("templates/flutter")
     kind = next((key for key in _KINDS if key in bundle.description), "plain")
     procedures = {entry["name"] for entry in bundle.description["procedures"]}
     is_seeded = "random.seed" in procedures and kind != "pyro"  # whose calls each take a seed
@@ -95,10 +93,10 @@ def write(bundle: Bundle, targets: Sequence[Target], out: Path, version: str) ->
         "has_weights_file": bundle.weights_file is not None,
     }
     files: dict[str, str | Path] = {
-        **{file: templates.joinpath(file).read_text("utf-8") for file in fixed},
-        **{file: render(f"flutter/{file}", **values) for file in _RENDERED_FILES},
-        f"lib/{bundle.name}.dart": render("flutter/lib/library.dart", **values),
-        "example/example.dart": render(f"flutter/example/{kind}.dart", **values),
+        **{file: _TEMPLATES.read(file) for file in fixed},
+        **{file: _TEMPLATES.render(file, **values) for file in _RENDERED_FILES},
+        f"lib/{bundle.name}.dart": _TEMPLATES.render("lib/library.dart", **values),
+        "example/example.dart": _TEMPLATES.render(f"example/{kind}.dart", **values),
     }
     for target in targets:
         library = target.library_file(bundle.name)

@@ -7,17 +7,17 @@ from pathlib import Path
 from torchferry.codegen.literals import c_string, c_type
 from torchferry.errors import UsageError
 from torchferry.ir.dtype import DType
-from torchferry.packages import c_sources, python_package
+from torchferry.packages import c_sources
 from torchferry.packages.bundle import Bundle
 from torchferry.packages.folder import write_folder
 from torchferry.packages.linking import linking_of
-from torchferry.packages.render import render
+from torchferry.packages.render import Templates
 from torchferry.packages.tarball import check_replaceable, write_tarball
+from torchferry.packages.wheel import python_package
 from torchferry.targets import Target, library_stem, resolve
 
-DEFAULT_TARGETS = ("host",)
-"""The source is the same for all; targets say only where the command line checks it."""
-_TEMPLATES = (
+_TEMPLATES = Templates(__package__)
+_RENDERED_FILES = (
     "CMakeLists.txt",
     "README.md",
     "example/main.c",
@@ -75,11 +75,11 @@ def _project_files(bundle: Bundle, version: str) -> dict[str, str | Path]:
         if "__asm__" in text:  # gcc hands the file's path to the assembler with its quotes raw
             sources[name] = f'#line 2 "{name}"\n{text}'
     if values["embeds"]:
-        sources["embedded_weights.c"] = render("source/embedded_weights.c", **values)
+        sources["embedded_weights.c"] = _TEMPLATES.render("embedded_weights.c", **values)
     values["units"] = sorted(name for name in sources if name.endswith(".c"))
     return {
-        **{file: render(f"source/{file}", **values) for file in _TEMPLATES},
-        f"include/{bundle.name}_api.h": render("source/api.h", **values),
+        **{file: _TEMPLATES.render(file, **values) for file in _RENDERED_FILES},
+        f"include/{bundle.name}_api.h": _TEMPLATES.render("api.h", **values),
         "include/torchferry.h": bundle.sources["torchferry.h"],
         **{f"src/{name}": text for name, text in sources.items()},
         str(values["weights"]): weights,

@@ -12,13 +12,13 @@ from pathlib import Path
 from torchferry import doctor
 from torchferry.errors import BuildError, UsageError
 from torchferry.files import atomic_path
-from torchferry.packages import python_package
 from torchferry.packages.bundle import Bundle
 from torchferry.packages.folder import refuse_to_replace
-from torchferry.packages.render import render
+from torchferry.packages.render import Templates
+from torchferry.packages.wheel import python_package
 from torchferry.targets import Target
 
-DEFAULT_TARGETS = ("host",)
+_TEMPLATES = Templates(__package__)
 _DATE = (1980, 1, 1, 0, 0, 0)
 
 
@@ -73,7 +73,7 @@ def _write_wheel(bundle: Bundle, target: Target, path: Path, stem: str, version:
     members[f"{stem}.dist-info/METADATA"] = python_package.metadata(
         bundle.name, version, texts["README.md"], format_version="2.1"
     )
-    members[f"{stem}.dist-info/WHEEL"] = render("wheel/WHEEL", tag=_tag(target))
+    members[f"{stem}.dist-info/WHEEL"] = _TEMPLATES.render("WHEEL", tag=_tag(target))
     members[f"{stem}.dist-info/entry_points.txt"] = (
         f"[pyinstaller40]\nhook-dirs = {python_package.hook_finder(bundle.name)}\n\n"
     )
