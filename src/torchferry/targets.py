@@ -3,11 +3,14 @@
 import difflib
 import platform
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from torchferry.errors import UsageError
+
+Imports = Mapping[str, tuple[str, ...]]
+"""C functions, by the system library that holds them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -273,10 +276,6 @@ _KERNEL32 = (
     *("CreateFileMappingW", "MapViewOfFile", "UnmapViewOfFile"),
 )
 APPLE_SYSTEM_LIBRARY = "/usr/lib/libSystem.B.dylib"
-_OBJC = (
-    *("objc_getClass", "objc_msgSend", "sel_registerName"),
-    *("objc_autoreleasePoolPush", "objc_autoreleasePoolPop"),
-)
 DLFCN = ("dlopen", "dlsym", "dlerror")
 
 
@@ -308,32 +307,15 @@ def system_imports(target: Target) -> dict[str, tuple[str, ...]]:
     }
 
 
-def library_imports(target: Target, backend: str) -> dict[str, tuple[str, ...]]:
-    """The same, with what a back end adds."""
-    return system_imports_with(target, _backend_imports(target, backend))
-
-
-def system_imports_with(
-    target: Target, added: dict[str, tuple[str, ...]]
-) -> dict[str, tuple[str, ...]]:
+def system_imports_with(target: Target, added: Imports | None) -> dict[str, tuple[str, ...]]:
     imports = system_imports(target)
-    for library, functions in added.items():
+    for library, functions in (added or {}).items():
         imports[library] = (*imports.get(library, ()), *functions)
     return imports
 
 
-def _backend_imports(target: Target, backend: str) -> dict[str, tuple[str, ...]]:
-    if backend == "xnnpack":
-        return _loader_imports(target)
-    if backend == "accelerate" and target.format == "macho":
-        return {_framework(target, "Accelerate"): ("cblas_sgemm",)}
-    if backend == "metal" and target.format == "macho":
-        devices = ("MTLCreateSystemDefaultDevice", *["MTLCopyAllDevices"] * (target.os == "macos"))
-        return {_framework(target, "Metal"): devices, "/usr/lib/libobjc.A.dylib": _OBJC}
-    return {}
-
-
-def _loader_imports(target: Target) -> dict[str, tuple[str, ...]]:
+def loader_imports(target: Target) -> Imports:
+    """What it takes to find and load another library at run time."""
     if target.format == "macho":
         return {APPLE_SYSTEM_LIBRARY: (*DLFCN, "getenv")}
     if target.os == "android":
@@ -344,7 +326,7 @@ def _loader_imports(target: Target) -> dict[str, tuple[str, ...]]:
     return {"KERNEL32.dll": (*loading, "GetEnvironmentVariableW", "WideCharToMultiByte")}
 
 
-def _framework(target: Target, name: str) -> str:
+def framework(target: Target, name: str) -> str:
     """On macOS the binary is in a folder for the version."""
     version = "Versions/A/" if target.os == "macos" else ""
     return f"/System/Library/Frameworks/{name}.framework/{version}{name}"

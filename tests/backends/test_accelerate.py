@@ -10,7 +10,8 @@ from tests.support.layers import compiled, inputs, spoilt, steps_on_backend
 from tests.support.needs import runner_or_skip, tool
 from tests.support.oracle import assert_matches
 from tests.support.source import run
-from torchferry.emulate import Call, accelerate
+from torchferry.backends.accelerate import stand_in
+from torchferry.emulate import Call
 from torchferry.formats import read_library
 from torchferry.targets import TARGETS
 
@@ -20,7 +21,7 @@ ALL_BUT_DEPTHWISE = 14
 
 @pytest.fixture(autouse=True)
 def openblas(monkeypatch):
-    monkeypatch.setenv(accelerate.ROOT_VARIABLE, str(needs.fetched("arm64/.ready").parent))
+    monkeypatch.setenv(stand_in.ROOT_VARIABLE, str(needs.fetched("arm64/.ready").parent))
     needs.openblas("x86_64")
 
 
@@ -33,7 +34,7 @@ def layers():
 def checked_run(model, lib, target, calls, **options):
     runner = runner_or_skip(TARGETS[target])
     flat = [Call("forward", [tensor.numpy() for tensor in call]) for call in calls]
-    result = runner.run(lib.build(target), lib.name, flat, **options)
+    result = runner.run(lib.build(target), lib.name, flat, stand_in=stand_in.OpenBlas(), **options)
     for call, outputs in zip(calls, result.outputs, strict=True):
         expected = torch.utils._pytree.tree_leaves(model(*call))
         assert_matches([torch.tensor(output) for output in outputs], expected)
@@ -57,18 +58,18 @@ def test_the_same_library_runs_without_it(layers):
 def test_a_wrong_sgemm_is_reported_and_not_used(layers, tmp_path, monkeypatch):
     (tmp_path / "idle.c").write_text("void cblas_sgemm(void) {}\n")
     run(tool("gcc"), "-shared", "-fPIC", tmp_path / "idle.c", "-o", tmp_path / "idle.so")
-    monkeypatch.setattr(accelerate, "blas_for", lambda arch: [tmp_path / "idle.so"])
+    monkeypatch.setattr(stand_in, "blas_for", lambda arch: [tmp_path / "idle.so"])
     result, on_backend = checked_run(*layers, SIMULATOR, [inputs()])
     assert (result.backend, on_backend) == ("cpu", [0])
     assert "wrong answer in the self-test" in result.notice
 
 
 def test_a_missing_openblas_says_how_to_install_it(monkeypatch):
-    monkeypatch.setattr(accelerate, "_first", lambda folders, pattern: None)
+    monkeypatch.setattr(stand_in, "_first", lambda folders, pattern: None)
     with pytest.raises(
         torchferry.EmulatorError, match="apt-get install libopenblas0-pthread:arm64"
     ):
-        accelerate.blas_for("arm64")
+        stand_in.blas_for("arm64")
 
 
 @pytest.mark.filterwarnings("ignore::torchferry.FallbackWarning")

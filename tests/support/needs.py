@@ -18,6 +18,7 @@ import pytest
 
 from tests.support import ROOT
 from torchferry import emulate
+from torchferry.backends.accelerate.stand_in import blas_for
 from torchferry.errors import EmulatorError, UsageError
 from torchferry.targets import Target
 
@@ -131,7 +132,7 @@ def runner_or_skip(target: Target, cpu: str | None = None) -> emulate.Runner:
 def openblas(arch: str) -> None:
     """What stands in for Accelerate."""
     try:
-        emulate.accelerate.blas_for(arch)
+        blas_for(arch)
     except EmulatorError as error:
         pytest.skip(str(error))
 

@@ -28,7 +28,6 @@ from torchferry.check.eager import Oracle
 from torchferry.check.quantization.judging import Judge, worst
 from torchferry.check.report import Checked, Report
 from torchferry.check.tolerance import Sample
-from torchferry.emulate.metal import Device
 from torchferry.errors import UsageError
 from torchferry.halves import as_tensor
 from torchferry.ir.value import Array
@@ -158,7 +157,8 @@ class Library(Generic[_Session]):
 
     def estimate_verify_seconds(self, target: str | Target, cpu: str | None = None) -> float:
         runner = emulate.runner(_one_target(target), cpu)
-        return runner.estimate_seconds(self._own_flops, self.backend)
+        stand_in = BACKENDS[self.backend].stand_in_on(runner.target)
+        return runner.estimate_seconds(self._own_flops, stand_in)
 
     def verify(
         self,
@@ -170,7 +170,7 @@ class Library(Generic[_Session]):
         flat: bool = False,
         backend: str | None = None,
         backend_library: LibraryPath = None,
-        device: Device | None = None,
+        device: object = None,
         allow_fallback: bool = False,
     ) -> Report:
         """Run the bytes that ship, and raise MismatchError if eager disagrees.
@@ -193,9 +193,10 @@ class Library(Generic[_Session]):
             flops = max(
                 self._sample_flops * len(samples), backend_run.flops(self._translation, samples)
             )
-        seconds = runner.estimate_seconds(flops, backend or self.backend)
+        stand_in = BACKENDS[backend or self.backend].stand_in_on(chosen)
+        seconds = runner.estimate_seconds(flops, stand_in)
         notice = f"Running {chosen.name} {runner.how}"
-        if runner.simulates_gpu(backend or self.backend):
+        if stand_in and stand_in.simulates_gpu:
             notice += ", on a simulated GPU"
         if seconds >= SLOW_SECONDS:
             notice += f"; this will take about {_duration(seconds)}"

@@ -1,7 +1,6 @@
 """From ATen graphs to C and weights, and from those to a library for any target."""
 
 import json
-import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from torchferry import doctor, emulate, toolchain
-from torchferry.artifact import describe, options, step_facts
-from torchferry.artifact.backend_choice import XNNPACK_VARIABLE
+from torchferry.artifact import backend_choice, describe, options, step_facts
 from torchferry.aten import AtenMethod
 from torchferry.backends import BACKENDS
 from torchferry.check.tolerance import Sample
@@ -25,7 +23,7 @@ from torchferry.passes import optimize
 from torchferry.plan.plan import make_plan
 from torchferry.runtime import rng
 from torchferry.runtime.extension import Extension
-from torchferry.targets import Target, host
+from torchferry.targets import Target
 
 Progress = Callable[[str], None]
 _MOST_BYTES_OF_AN_INTEGER_WEIGHT = 1.5  # with its share of scales and padding
@@ -102,23 +100,23 @@ class Translation:
         )
 
     def build(self, target: Target) -> Path:
-        name, backend = self.settings.name, self.settings.backend
+        name, imports = self.settings.name, BACKENDS[self.settings.backend].imports_on(target)
         with self._lock:
             if target.name not in self._built:
                 self._say(f"Building for {target.name}")
                 path = self._folder.path / target.name / target.library_file(name)
                 toolchain.build_library(
-                    name, self.sources, target, path, self.embedded_weights, backend
+                    name, self.sources, target, path, self.embedded_weights, imports
                 )
-                doctor.check_library(path, name, target, backend)
+                doctor.check_library(path, name, target, imports)
                 self._built[target.name] = path
             return self._built[target.name]
 
     def run(self, runner: emulate.Runner, samples: Sequence[Sample], **how: Any) -> emulate.Result:
         """In order, from the initial state and seed 0. `how` goes to the runner."""
-        if self.settings.backend == "xnnpack" and runner.target == host():
-            own = self.settings.backend_library or os.environ.get(XNNPACK_VARIABLE)
-            how["backend_library"] = how.get("backend_library") or own or None
+        how = backend_choice.run_options(
+            self.settings.backend, self.settings.backend_library, runner.target, **how
+        )
         calls = [emulate.Call(sample.method, sample.inputs) for sample in samples]
         has_seed = any(one["name"] == rng.SEED.name for one in self.signature["procedures"])
         first = [emulate.Call(rng.SEED.name, [np.array(0, np.int64)])] * has_seed

@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from torchferry.artifact import options
 from torchferry.artifact.step_facts import MethodFacts
@@ -35,6 +36,26 @@ def check(backend: str, library: LibraryPath = None) -> Path | None:
     if path and not path.is_file():
         raise UsageError(f"the back end's library {path} is not a file")
     return path
+
+
+def run_options(
+    compiled: str,
+    own_library: Path | None,
+    target: Target,
+    backend: str | None = None,
+    backend_library: LibraryPath = None,
+    device: object = None,
+    **others: Any,
+) -> dict[str, Any]:
+    """For `Runner.run`. `own_library` is the one that was named for this machine."""
+    if compiled == "xnnpack" and target == host():
+        backend_library = backend_library or own_library or os.environ.get(XNNPACK_VARIABLE) or None
+    return {
+        "backend": backend or (compiled if backend_library else None),
+        "backend_library": backend_library,
+        "stand_in": BACKENDS[compiled].stand_in_on(target, device),
+        **others,
+    }
 
 
 @contextlib.contextmanager

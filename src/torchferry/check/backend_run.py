@@ -10,14 +10,8 @@ from torchferry.backends import BACKENDS
 from torchferry.bindings.python.fallback import warn_of_fallback
 from torchferry.check.report import Checked, Report
 from torchferry.check.tolerance import Sample
-from torchferry.emulate.metal import Device
 from torchferry.errors import BackendError, UsageError
-from torchferry.targets import Target, host
-
-_STAND_INS = {
-    "metal": "the GPU was simulated, which says nothing of Apple's compiler or of speed",
-    "accelerate": "Accelerate was simulated: cblas_sgemm was OpenBLAS's, not Apple's",
-}
+from torchferry.targets import Target
 
 
 def run_options(
@@ -25,18 +19,17 @@ def run_options(
     target: Target,
     backend: str | None,
     library: backend_choice.LibraryPath,
-    device: Device | None,
+    device: object,
 ) -> dict[str, Any]:
-    """For `Runner.run`."""
+    """Those of `verify`, checked."""
     row = BACKENDS[compiled]
     options.check_choice("backend", backend, (None, compiled, *["cpu"] * bool(row.offloader)))
-    if device is not None and not (compiled == "metal" and row.is_on(target) and target != host()):
+    stand_in = row.stand_in_on(target, device)
+    if device is not None and not (stand_in and stand_in.simulates_gpu):
         raise UsageError(
-            "device describes the simulated GPU, which serves a library compiled for metal "
-            f"on an Apple target but this machine; here it is {compiled} on {target.name}"
+            "device describes the simulated GPU, which serves a GPU back end on a target that has "
+            f"it, but for this machine; here it is {compiled} on {target.name}"
         )
-    if not isinstance(device, Device | None):
-        raise UsageError(f"device must be a torchferry.emulate.metal.Device, not {device!r}")
     path = backend_choice.checked_library(compiled, library)
     given = {"backend": backend, "backend_library": path, "device": device}
     return {key: value for key, value in given.items() if value is not None}
@@ -67,7 +60,7 @@ def report(
     facts = {name: method.steps for name, method in translation.facts.items()}
     steps = placement.recorded(facts, compiled, result.runners_after, excuse)
     has_run = any(step.backend == compiled for step in steps)
-    was_tried = is_there and target != host() and (has_run or result.notice)
+    stand_in = BACKENDS[compiled].stand_in_on(target) if has_run or result.notice else None
     # Of a model with no step for it, `compile` has warned already.
     if not (is_off or has_run) and any(s.offloaded for each in facts.values() for s in each):
         warn_of_fallback(
@@ -84,8 +77,8 @@ def report(
         compiled_backend=compiled,
         notice=result.notice,
         steps=steps,
-        stand_in=_STAND_INS.get(compiled) if was_tried else None,
-        metal=result.metal if was_tried else None,
+        stand_in=stand_in.caveat if stand_in else None,
+        usage=result.usage if stand_in else None,
         tokens=checked.tokens,
         losses=checked.losses,
     )

@@ -39,13 +39,18 @@ class Report:
     steps: Sequence[Placement] = ()
     """Those that ran, each with its operators and its back end."""
     stand_in: str | None = None
-    """What took the place of Apple's frameworks."""
-    metal: Usage | None = None
-    """What the simulated GPU counted."""
+    """What took the place of the system's own library."""
+    usage: object = None
+    """What that counted."""
     tokens: Sequence[int] = ()
     """The ids that a language model generated."""
     losses: Sequence[Loss] = ()
     """If quantized, each output's, from the call that did worst."""
+
+    @property
+    def metal(self) -> Usage | None:
+        """`usage`, by the name that it has in the manual."""
+        return self.usage if isinstance(self.usage, Usage) else None
 
     @property
     def verdict(self) -> str:
@@ -82,5 +87,5 @@ class Report:
             lines += placement.summary(self.steps, self.compiled_backend, "ran")
         if self.tokens:
             lines.append(f"  it generated {len(self.tokens)} tokens, which transformers bears out")
-        lines += [f"  {line}" for line in (self.metal, self.stand_in) if line]
+        lines += [f"  {line}" for line in (self.usage, self.stand_in) if line]
         return "\n".join(lines)

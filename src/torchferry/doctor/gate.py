@@ -10,15 +10,17 @@ from torchferry.doctor.options import Options
 from torchferry.doctor.package import Member, Package, open_package, open_zip
 from torchferry.errors import BuildError
 from torchferry.formats import read_library
-from torchferry.targets import Target
+from torchferry.targets import Imports, Target
 
 
-def check_library(path: Path, name: str, target: Target, backend: str = "cpu") -> None:
+def check_library(
+    path: Path, name: str, target: Target, extra_imports: Imports | None = None
+) -> None:
     """Raise a BuildError that lists each rule and promise that the library `name` breaks."""
     options = Options(targets=(target.name,), minimum_os=target.minimum_os)
     found = _breaches(open_package(path), options)
     if not found.keys() & {"damaged-file", "wrong-architecture", "wrong-platform"}:
-        found["promises"] = list(promises.broken(read_library(path), name, target, backend))
+        found["promises"] = list(promises.broken(read_library(path), name, target, extra_imports))
     _refuse(f"{path.name} is not fit for {target.name}", found)
 
 

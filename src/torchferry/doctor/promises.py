@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from torchferry.formats.facts import Binding, ElfFacts, LibraryFacts, MachOFacts, PeFacts
 from torchferry.targets import (
     APPLE_SYSTEM_LIBRARY,
+    Imports,
     Target,
-    library_imports,
     symbol_version,
+    system_imports_with,
 )
 
 # Room for an install name of the greatest length, which a packager may write.
@@ -15,9 +16,9 @@ _HEADER_PADDING = 1024
 _APPLE_BUILD_TOOLS = {1: "clang", 2: "swift", 3: "ld", 4: "lld"}
 
 
-def broken(facts: LibraryFacts, name: str, target: Target, backend: str) -> Iterator[str]:
+def broken(facts: LibraryFacts, name: str, target: Target, extra: Imports | None) -> Iterator[str]:
     yield from _shape(facts, name, target)
-    yield from _imports(facts, target, backend)
+    yield from _imports(facts, target, extra)
     match facts:
         case MachOFacts():
             yield from _apple_header(facts, target)
@@ -45,8 +46,8 @@ def _shape(facts: LibraryFacts, name: str, target: Target) -> Iterator[str]:
         yield f"it has a search path: {', '.join(facts.search_paths)}"
 
 
-def _imports(facts: LibraryFacts, target: Target, backend: str) -> Iterator[str]:
-    system = library_imports(target, backend)
+def _imports(facts: LibraryFacts, target: Target, extra: Imports | None) -> Iterator[str]:
+    system = system_imports_with(target, extra)
     allowed = {
         Binding(name, library, symbol_version(target, name) if target.format == "elf" else None)
         for library, names in system.items()

@@ -2,5 +2,6 @@
 
 from torchferry.emulate.protocol import Call, Result
 from torchferry.emulate.runners import Runner, runner
+from torchferry.emulate.stand_in import StandIn
 
-__all__ = ["Call", "Result", "Runner", "runner"]
+__all__ = ["Call", "Result", "Runner", "StandIn", "runner"]

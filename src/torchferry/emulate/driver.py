@@ -7,7 +7,7 @@ from torchferry.targets import (
     APPLE_SYSTEM_LIBRARY,
     DLFCN,
     Target,
-    library_imports,
+    loader_imports,
     symbol_version,
     system_imports_with,
 )
@@ -35,7 +35,9 @@ _EXTRA_IMPORTS: dict[str, dict[str, tuple[str, ...]]] = {
 }
 
 
-def build_driver(target: Target, system: Target, folder: Path, backend: str = "cpu") -> Path:
+def build_driver(
+    target: Target, system: Target, folder: Path, loads_libraries: bool = False
+) -> Path:
     """Build in `folder` a program for `system` that runs libraries for `target`."""
     if system.os == "windows":
         units: tuple[str, ...] = ("main_windows.c",)
@@ -51,7 +53,7 @@ def build_driver(target: Target, system: Target, folder: Path, backend: str = "c
     program = folder / ("driver.exe" if system.os == "windows" else "driver")
     build_tool(sources, system, program, imports, entry="start")
     if target.os == "android":
-        _build_android_libraries(target, system, folder, backend)
+        _build_android_libraries(target, system, folder, loads_libraries)
     return program
 
 
@@ -64,9 +66,14 @@ def supply_imports(shared_object: Path, folder: Path) -> None:
     (folder / f"supplier{count}.so").symlink_to(shared_object.absolute())
 
 
-def _build_android_libraries(target: Target, system: Target, folder: Path, backend: str) -> None:
-    imports = library_imports(system, backend)
-    for library, functions in library_imports(target, backend).items():
+def _build_android_libraries(
+    target: Target, system: Target, folder: Path, loads_libraries: bool
+) -> None:
+    imports, offered = (
+        system_imports_with(each, loader_imports(each) if loads_libraries else None)
+        for each in (system, target)
+    )
+    for library, functions in offered.items():
         forwards = [f'FORWARD("{name}", "{symbol_version(system, name)}")\n' for name in functions]
         sources = {**_read("system_android.c"), "forwards.h": "".join(forwards)}
         build_tool(sources, system, folder / library, imports, symbol_version="LIBC")

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from torchferry.emulate.metal import Usage
 from torchferry.errors import BackendError, BuildError, Error, InputError, UsageError
 from torchferry.ir.dtype import DType
 
@@ -56,8 +55,8 @@ class Result:
     """Why the session fell back to the CPU kernels, if it did."""
     runners_after: list[dict[str, list[int]]]
     """After each call, for each method, the tf_runner of each step as of its latest run."""
-    metal: Usage | None = None
-    """What the simulated Metal device saw, if the library ran against one."""
+    usage: Any = None
+    """What the stand-in noted, if the library ran against one."""
 
     @property
     def runners(self) -> dict[str, list[int]]:

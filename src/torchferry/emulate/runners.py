@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from torchferry.emulate import accelerate, metal, protocol, qemu, wine
-from torchferry.emulate.driver import build_driver, supply_imports
+from torchferry.emulate import protocol, qemu, wine
+from torchferry.emulate.driver import build_driver
 from torchferry.emulate.protocol import Call, Result
+from torchferry.emulate.stand_in import StandIn
 from torchferry.errors import BuildError, EmulatorError, MissingEmulatorError, UsageError
 from torchferry.formats import read_library
 from torchferry.targets import TARGETS, Target, host
@@ -20,8 +21,6 @@ from torchferry.targets import TARGETS, Target, host
 # Floating-point operations per second; docs/reference/targets.md says how they were measured.
 _EMULATED_RATE = 0.15e9
 _NATIVE_RATE = 50e9
-# By whether qemu runs the simulator; from docs/internals/metal-simulator.md.
-_SIMULATED_METAL_RATES = {False: 0.14e9, True: 0.012e9}
 _START_SECONDS = 1.0
 # No target, only the system that stands in for 32-bit Android.
 _LINUX_ARMV7 = replace(
@@ -39,13 +38,9 @@ class Runner:
     """Whether the instructions are emulated, which is hundreds of times slower."""
     launcher: tuple[str, ...] = ()
 
-    def simulates_gpu(self, backend: str) -> bool:
-        return backend == "metal" and self.target.format == "macho" != self.system.format
-
-    def estimate_seconds(self, flops: float, backend: str = "cpu") -> float:
-        if self.simulates_gpu(backend):
-            return _START_SECONDS + flops / _SIMULATED_METAL_RATES[self.emulated]
-        return _START_SECONDS + flops / (_EMULATED_RATE if self.emulated else _NATIVE_RATE)
+    def estimate_seconds(self, flops: float, stand_in: StandIn | None = None) -> float:
+        own = stand_in.flops_per_second(self.emulated) if stand_in else None
+        return _START_SECONDS + flops / (own or (_EMULATED_RATE if self.emulated else _NATIVE_RATE))
 
     def run(
         self,
@@ -57,18 +52,15 @@ class Runner:
         *,
         backend: str | None = None,
         backend_library: str | os.PathLike[str] | None = None,
-        device: metal.Device | None = None,
+        stand_in: StandIn | None = None,
         weights_offset: int = 0,
         lends_weights: bool = False,
     ) -> Result:
         """Make `calls`, in order, on sessions of the library called `name`.
 
-        `backend` and `backend_library` are as `session_use_backend` takes them. A library that
-        calls Metal, anywhere but on a Mac, gets `device`, or else a simulated one of today.
+        `backend` and `backend_library` are as `session_use_backend` takes them.
         The weights start at `weights_offset` of their file; `lends_weights` passes them as memory.
         """
-        if backend_library is not None:
-            backend = backend or "xnnpack"
         facts = read_library(library)
         if (facts.format, facts.arch) != (self.target.format, self.target.arch):
             raise UsageError(
@@ -76,13 +68,13 @@ class Runner:
             )
         with tempfile.TemporaryDirectory(prefix="torchferry-") as scratch:
             folder = Path(scratch)
-            needs = "xnnpack" if "dlopen" in facts.imports else "cpu"
-            driver = build_driver(self.target, self.system, folder, needs)
-            simulation = self._stand_in_for_apple(facts.imports, device, folder)
+            driver = build_driver(self.target, self.system, folder, "dlopen" in facts.imports)
+            if stand_in:
+                stand_in.install(self.target, self.system, folder)
 
             def exchange(request: bytes) -> bytes:
                 run_driver = partial(self._exchange, driver, request)
-                return simulation.watch(run_driver) if simulation else run_driver()
+                return stand_in.watch(run_driver) if stand_in else run_driver()
 
             library_path = self._reachable(library, folder / "library")
             weights_path = self._reachable(weights, folder / "weights") if weights else ""
@@ -97,20 +89,7 @@ class Runner:
                 lends_weights=lends_weights,
             )
             result = protocol.session_result(exchange(request), calls, counts)
-            return replace(result, metal=simulation.usage()) if simulation else result
-
-    def _stand_in_for_apple(
-        self, imports: Sequence[str], device: metal.Device | None, folder: Path
-    ) -> metal.Simulation | None:
-        is_foreign = self.system.format != self.target.format
-        if is_foreign and "cblas_sgemm" in imports:
-            for shared_object in accelerate.blas_for(self.target.arch):
-                supply_imports(shared_object, folder)
-        if is_foreign and "objc_msgSend" in imports:
-            return metal.Simulation(device or metal.Device(), self.target, self.system, folder)
-        if device is not None:
-            raise UsageError(f"this library, run {self.how}, would not use the simulated device")
-        return None
+            return replace(result, usage=stand_in.usage()) if stand_in else result
 
     @property
     def _under_wine(self) -> bool:

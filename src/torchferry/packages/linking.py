@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from torchferry.backends import BACKENDS
 from torchferry.packages.bundle import Bundle
-from torchferry.targets import APPLE_SYSTEM_LIBRARY, TARGETS, library_imports
+from torchferry.targets import APPLE_SYSTEM_LIBRARY, TARGETS
 
 
 @dataclass(frozen=True)
@@ -20,10 +21,10 @@ class Linking:
 
 
 def linking_of(bundle: Bundle) -> Linking:
-    imports = library_imports(TARGETS["ios-arm64"], bundle.description.get("backend", "cpu"))
+    imports = BACKENDS[bundle.description.get("backend", "cpu")].imports_on(TARGETS["ios-arm64"])
     files = [path.rpartition("/")[2] for path in imports if path != APPLE_SYSTEM_LIBRARY]
     return Linking(
         frameworks=tuple(name for name in files if "." not in name),
         apple_libraries=tuple(name[3:].partition(".")[0] for name in files if "." in name),
-        loads_libraries="dlopen" in imports[APPLE_SYSTEM_LIBRARY],
+        loads_libraries="dlopen" in imports.get(APPLE_SYSTEM_LIBRARY, ()),
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from torchferry.errors import BuildError
 from torchferry.files import atomic_path
-from torchferry.targets import Target, library_imports
+from torchferry.targets import Imports, Target, system_imports_with
 from torchferry.toolchain import link_elf, link_macho, link_pe, macho_isolate, zig
 from torchferry.toolchain.compiler import compile_units, embed_weights
 from torchferry.toolchain.link import Link
@@ -22,7 +22,7 @@ def build_library(
     target: Target,
     out: Path,
     embedded_weights: Path | None = None,
-    backend: str = "cpu",
+    extra_imports: Imports | None = None,
 ) -> None:
     """Build the library that exports `NAME_api` from `sources`, texts by flat file name."""
     with _scratch(out) as folder:
@@ -34,7 +34,7 @@ def build_library(
             folder=folder,
             objects=objects,
             output=target.library_file(name),
-            imports=library_imports(target, backend),
+            imports=system_imports_with(target, extra_imports),
             export=f"{name}_api",
         )
         _link(job, out)

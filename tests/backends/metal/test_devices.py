@@ -65,15 +65,15 @@ def test_weights_are_wrapped_where_the_device_allows(checked, target):
     wrapping, copying = checked(target), checked(target, allows_no_copy=False)
     assert_on_metal(wrapping)
     assert_on_metal(copying)
-    assert copying.metal.bytes_wrapped == 0
-    assert wrapping.metal.bytes_wrapped > WEIGHT_BYTES
-    assert copying.metal.bytes_allocated - wrapping.metal.bytes_allocated > WEIGHT_BYTES
+    assert copying.usage.bytes_wrapped == 0
+    assert wrapping.usage.bytes_wrapped > WEIGHT_BYTES
+    assert copying.usage.bytes_allocated - wrapping.usage.bytes_allocated > WEIGHT_BYTES
 
 
 def test_embedded_weights_are_copied_if_the_gpu_fails_on_their_pages(checked):
     wrapping, retried = checked(WRAPPING), checked(WRAPPING, fails_command_buffer=1)
     assert_on_metal(retried)
-    assert retried.metal.bytes_allocated - wrapping.metal.bytes_allocated > WEIGHT_BYTES
+    assert retried.usage.bytes_allocated - wrapping.usage.bytes_allocated > WEIGHT_BYTES
     assert_fell_back(checked(WRAPPING, fails_command_buffer=(1, 2)), "did not complete")
 
 
@@ -81,22 +81,22 @@ def test_embedded_weights_are_copied_if_the_gpu_fails_on_their_pages(checked):
 def test_memory_is_copied_if_the_gpu_does_not_share_it(checked, fault):
     sound, faulty = checked(WRAPPING), checked(WRAPPING, no_copy_fault=fault)
     assert_on_metal(faulty)
-    assert faulty.metal.bytes_allocated - sound.metal.bytes_allocated > WEIGHT_BYTES
+    assert faulty.usage.bytes_allocated - sound.usage.bytes_allocated > WEIGHT_BYTES
 
 
 def test_nothing_is_wrapped_in_the_ios_simulator(checked):
     result = checked(COPYING)
     assert_on_metal(result)
-    assert result.metal.bytes_wrapped == 0
+    assert result.usage.bytes_wrapped == 0
 
 
 @BOTH
 @pytest.mark.parametrize("limit", [16384, 40000])
 def test_weights_and_arena_are_cut_to_the_devices_limit(checked, target, limit):
-    assert checked(target).metal.largest_buffer > 2 * limit
+    assert checked(target).usage.largest_buffer > 2 * limit
     result = checked(target, max_buffer_length=limit)
     assert_on_metal(result)
-    assert result.metal.largest_buffer <= limit
+    assert result.usage.largest_buffer <= limit
 
 
 def test_a_tensor_over_the_devices_limit_is_reported(checked):
@@ -111,7 +111,7 @@ def test_an_output_over_the_users_limit_is_left_to_the_cpu():
     result = run(lib, [call(torch.randn(300))])
     assert_on_metal(result)
     assert kinds_on_cpu(lib, result) == {"elementwise loop"}
-    assert result.metal.largest_buffer <= 1 << 17
+    assert result.usage.largest_buffer <= 1 << 17
     assert "over max_buffer_bytes" in lib.explain()
 
 
@@ -127,7 +127,7 @@ def test_an_output_over_the_users_limit_is_left_to_the_cpu():
 def test_simd_groups_are_used_only_on_families_that_have_them(checked, target, device, has_simd):
     result = checked(target, **device)
     assert_on_metal(result)
-    (source,) = result.metal.sources
+    (source,) = result.usage.sources
     assert re.findall(r"#define TF_SIMD (\d)", source) == [str(int(has_simd))]
 
 

@@ -78,9 +78,9 @@ def test_phi_gives_transformers_tokens_in_buffers_smaller_than_its_weights(lib, 
     result = run(lib, generation(), target)
     assert_on_metal(result)
     assert tokens_of(result) == expected
-    assert result.metal.largest_buffer <= CAP
+    assert result.usage.largest_buffer <= CAP
     assert kinds_on_cpu(lib, result) == {"check"}
-    assert result.metal.command_buffers == self_test_buffers(lib, target) + RUNS
+    assert result.usage.command_buffers == self_test_buffers(lib, target) + RUNS
 
 
 @BOTH
@@ -97,7 +97,7 @@ def test_the_iphones_library_gives_them_too_through_a_failure(lib, expected):
     number = self_test_buffers(lib, WRAPPING) + 5
     result = run(lib, generation(), "ios-arm64", fails_command_buffer=number)
     assert used_the_gpu(result) == [at < 4 for at in range(RUNS)]
-    assert result.metal.bytes_wrapped > 3 * CAP >= 3 * result.metal.largest_buffer
+    assert result.usage.bytes_wrapped > 3 * CAP >= 3 * result.usage.largest_buffer
     assert tokens_of(result) == expected
 
 
@@ -111,7 +111,7 @@ def test_metal_can_be_switched_on_again(lib, expected, target):
     assert tokens_of(result) == expected
     probes = 2 * 2 * (target == WRAPPING)  # two for each time that it wraps memory again
     expected_count = first_run - 1 + RUNS - 3 + probes
-    assert result.metal.command_buffers == expected_count, "one self-test is enough"
+    assert result.usage.command_buffers == expected_count, "one self-test is enough"
 
 
 @BOTH
@@ -203,7 +203,7 @@ def test_weights_may_lie_anywhere(lib, expected, tmp_path, offset, is_lent, is_w
     )
     assert_on_metal(result)
     assert tokens_of(result) == expected
-    assert (result.metal.bytes_wrapped > 3 * CAP) == is_wrapped
+    assert (result.usage.bytes_wrapped > 3 * CAP) == is_wrapped
 
 
 @pytest.mark.parametrize("quantize", ["int8", "int4"])
@@ -214,7 +214,7 @@ def test_quantized_phi_gives_the_tokens_of_its_cpu_kernels(model, quantize):
     assert_on_metal(result)
     assert kinds_on_cpu(lib, result) == {"check"}
     assert tokens_of(result) == expected
-    failed = run(lib, generation(), fails_command_buffer=result.metal.command_buffers - 5)
+    failed = run(lib, generation(), fails_command_buffer=result.usage.command_buffers - 5)
     assert set(failed.runners["forward"]) == {ON_CPU}
     assert tokens_of(failed) == expected
     with_each_shader_wrong(lib)

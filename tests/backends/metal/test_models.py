@@ -121,7 +121,7 @@ def test_a_classifier_is_one_command_buffer(classifier):
     assert_on_metal(result)
     assert_like_eager(result, classifier, calls)
     assert kinds_on_cpu(lib, result) == set()
-    assert result.metal.command_buffers == self_test_buffers(lib) + 2
+    assert result.usage.command_buffers == self_test_buffers(lib) + 2
 
 
 def test_an_int8_classifier_agrees_with_its_cpu_kernels(classifier):
@@ -144,7 +144,7 @@ def test_an_encoder_is_one_command_buffer_at_any_length(encoder, target):
     assert_on_metal(result)
     assert_like_eager(result, model, calls)
     assert kinds_on_cpu(lib, result) == {"check"}
-    assert result.metal.command_buffers == self_test_buffers(lib, target) + len(calls)
+    assert result.usage.command_buffers == self_test_buffers(lib, target) + len(calls)
 
 
 def test_a_bad_index_gets_the_cpus_error(encoder):
@@ -166,7 +166,7 @@ def test_state_passes_between_the_gpu_and_the_cpu(stateful, target):
     assert_on_metal(result)
     assert_like_eager(result, copy.deepcopy(model), calls)
     assert "state update" in kinds_on_cpu(lib, result)
-    assert result.metal.command_buffers == self_test_buffers(lib, target) + 4 * 2 + 1
+    assert result.usage.command_buffers == self_test_buffers(lib, target) + 4 * 2 + 1
 
 
 @BOTH

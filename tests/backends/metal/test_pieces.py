@@ -54,8 +54,8 @@ def test_a_piece_is_bounded_in_dispatches_and_in_work(deep, target, rows, pieces
     result = run(lib, calls, target)
     assert_on_metal(result)
     assert_like_eager(result, model, calls)
-    assert result.metal.most_dispatches <= 8
-    assert result.metal.command_buffers == self_test_buffers(lib, target) + pieces
+    assert result.usage.most_dispatches <= 8
+    assert result.usage.command_buffers == self_test_buffers(lib, target) + pieces
 
 
 @BOTH
@@ -68,7 +68,7 @@ def test_the_failure_of_any_piece_is_seen(deep, target, piece):
 
 
 def test_tensors_in_one_place_share_a_buffer(deep):
-    (source,) = run(deep[1], []).metal.sources
+    (source,) = run(deep[1], []).usage.sources
     shaders = source.split("kernel void ")
     sharing = [text for text in shaders if "= (device const float *)p" in text]
     assert any("residual" in text for text in sharing)

@@ -73,15 +73,15 @@ def test_a_command_buffer_may_fail_anywhere_in_a_cut_arena(winding, target, monk
     monkeypatch.setattr(torch, "cond", lambda flag, yes, no, args: (yes if flag else no)(*args))
     shapes = ((32, 2), (0, 1), (1, 0))
     calls = [call(torch.randn(32, rows).T, turns, switches_to="metal") for rows, turns in shapes]
-    assert run(lib, [], target).metal.largest_buffer > LIMIT
+    assert run(lib, [], target).usage.largest_buffer > LIMIT
     result = run(lib, calls, target, max_buffer_length=LIMIT)
     assert_on_metal(result)
     assert_like_eager(result, copy.deepcopy(model), calls)
     first = self_test_buffers(lib, target, max_buffer_length=LIMIT) + 1
-    for number in range(first, result.metal.command_buffers + 1, 2):
+    for number in range(first, result.usage.command_buffers + 1, 2):
         failed = run(lib, calls, target, max_buffer_length=LIMIT, fails_command_buffer=number)
         # After a failed trial of wrapped memory, the GPU gets another with the weights copied.
-        is_retried = failed.metal.command_buffers > result.metal.command_buffers
+        is_retried = failed.usage.command_buffers > result.usage.command_buffers
         assert failed.runners_after != result.runners_after or is_retried
         assert_like_eager(failed, copy.deepcopy(model), calls)
 
@@ -103,7 +103,7 @@ def test_training_with_a_dynamic_batch_outlives_a_refusal():
 
     batches = [batch(count) for count in (5, 2, 8, 3)]
     calls = [call(*one, method="step") for one in batches]
-    number = run(lib, calls[:2]).metal.command_buffers
+    number = run(lib, calls[:2]).usage.command_buffers
     calls[2] = replace(calls[2], switches_to="metal")
     result = run(lib, calls, fails_command_buffer=number)
     assert [ON_GPU in after["step"] for after in result.runners_after] == [True, False, True, True]

@@ -1,13 +1,14 @@
 """A fault in the shaders that really ship does not get past `verify`."""
 
+from unittest.mock import Mock
+
 import pytest
 import torch
 
 import torchferry
-from torchferry.emulate import runner
+from torchferry.emulate import Runner
 from torchferry.emulate.metal import Device, ViolationError, simulation
 from torchferry.errors import UsageError
-from torchferry.targets import TARGETS
 
 TARGET = "ios-sim-x86_64"
 BARRIER = "threadgroup_barrier(mem_flags::mem_threadgroup)"
@@ -40,11 +41,30 @@ def test_each_barrier_of_a_product_is_missed(which, library, monkeypatch):
 
 
 def test_a_device_that_would_go_unused_is_refused(library):
-    with pytest.raises(UsageError, match="would not use the simulated device"):
-        runner(TARGETS["linux-x86_64"]).run(library.build(), library.name, [], device=Device())
+    with pytest.raises(UsageError, match="here it is metal on linux-x86_64"):
+        library.verify("linux-x86_64", device=Device())
 
 
-def test_only_a_simulated_run_is_expected_to_be_slow():
-    apple, linux = runner(TARGETS[TARGET]), runner(TARGETS["linux-x86_64"])
-    assert apple.estimate_seconds(1e10, "metal") > 10 * apple.estimate_seconds(1e10)
-    assert linux.estimate_seconds(1e10, "metal") == linux.estimate_seconds(1e10)
+def test_only_a_run_on_the_simulated_gpu_is_announced_as_slow(monkeypatch):
+    """So large a product takes the simulator minutes, and the CPU kernels a moment."""
+    said, x = [], torch.randn(2048, 2048)
+    with pytest.warns(torchferry.FallbackWarning):
+        lib = torchferry.compile(
+            torch.nn.Linear(2048, 2048),
+            (x[:2],),
+            dynamic_shapes=({0: torch.export.Dim("rows", max=2048)},),
+            backend="metal",
+            progress=said.append,
+        )
+
+    def announcement(target, **how):
+        with pytest.raises(InterruptedError):
+            lib.verify(target, inputs=x, **how)
+        return said[-1]
+
+    monkeypatch.setattr(Runner, "run", Mock(side_effect=InterruptedError))
+    assert "on a simulated GPU; this will take about" in announcement(TARGET)
+    for quick in (announcement(TARGET, backend="cpu"), announcement("linux-x86_64")):
+        assert quick.startswith("Running")
+        assert "GPU" not in quick
+        assert "will take" not in quick

@@ -6,7 +6,7 @@ import torch
 
 from tests.support.oracle import assert_matches
 from torchferry import emulate
-from torchferry.emulate.metal import Device
+from torchferry.emulate.metal import Device, Simulation
 from torchferry.targets import TARGETS
 
 COPYING, WRAPPING = "ios-sim-x86_64", "macos-x86_64"
@@ -23,12 +23,14 @@ def call(*inputs, method="forward", **how):
 def run(lib, calls, target=COPYING, **device):
     runner = emulate.runner(TARGETS[target])
     library = lib.build(target)
-    return runner.run(library, lib.name, calls, lib.weights_file, device=Device(**device))
+    return runner.run(
+        library, lib.name, calls, lib.weights_file, stand_in=Simulation(Device(**device))
+    )
 
 
 def run_with_weights(lib, calls, target, weights, **where):
     runner = emulate.runner(TARGETS[target])
-    return runner.run(lib.build(target), lib.name, calls, weights, **where)
+    return runner.run(lib.build(target), lib.name, calls, weights, stand_in=Simulation(), **where)
 
 
 def assert_like_eager(result, model, calls):
@@ -58,7 +60,7 @@ def assert_fell_back(result, reason):
 
 
 def with_each_shader_wrong(lib, calls=()):
-    (source,) = run(lib, []).metal.sources
+    (source,) = run(lib, []).usage.sources
     results = [
         run(lib, calls, corrupts=wrong) for wrong in range(source.count("kernel void kernel"))
     ]
@@ -71,4 +73,4 @@ def with_each_shader_wrong(lib, calls=()):
 
 def self_test_buffers(lib, target=COPYING, **device):
     """How many command buffers come before the first call."""
-    return run(lib, [], target, **device).metal.command_buffers
+    return run(lib, [], target, **device).usage.command_buffers

@@ -8,7 +8,9 @@ import numpy as np
 
 from tests.support.needs import runner_or_skip
 from tests.support.platforms import IDLE_SESSION
+from torchferry.backends import BACKENDS
 from torchferry.emulate import Call
+from torchferry.emulate.metal import Simulation
 from torchferry.runtime import c_sources
 from torchferry.targets import TARGETS
 from torchferry.toolchain import build_library
@@ -28,7 +30,9 @@ def build_player(target_name, folder):
     } | IDLE_SESSION
     sources["player.c"] = Path(__file__).with_name("metal_player.c").read_text("utf-8")
     library = folder / target.library_file("player")
-    build_library("player", sources, target, library, backend="metal")
+    build_library(
+        "player", sources, target, library, extra_imports=BACKENDS["metal"].imports(target)
+    )
     return runner_or_skip(target), library
 
 
@@ -155,6 +159,6 @@ class Script:
         self.do(Action.POP, self.pool)
         runner, library = player
         inputs = [np.array(self._steps, np.int64), np.frombuffer(self._data, np.uint8)]
-        result = runner.run(library, "player", [Call("play", inputs)], device=device)
-        self.usage, output = result.metal, result.outputs[0][0]
+        result = runner.run(library, "player", [Call("play", inputs)], stand_in=Simulation(device))
+        self.usage, output = result.usage, result.outputs[0][0]
         return [output[start : start + size].view(dtype) for start, size, dtype in self._shown]

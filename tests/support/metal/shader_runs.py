@@ -8,7 +8,7 @@ from torch.utils import _pytree as pytree
 import torchferry
 from tests.support.oracle import assert_matches
 from torchferry import emulate
-from torchferry.emulate.metal import Device
+from torchferry.emulate.metal import Device, Simulation
 from torchferry.targets import TARGETS, host
 
 ON_BACKEND = 2
@@ -33,7 +33,7 @@ def on_gpu(lib, calls, declined=frozenset(), **device):
         lib.build(target),
         lib.name,
         [emulate.Call("forward", [x.numpy() for x in args]) for args in calls],
-        device=Device(**device),
+        stand_in=Simulation(Device(**device)),
     )
     assert (result.backend, result.notice) == ("metal", None)
     steps = lib._translation.facts["forward"].steps

@@ -11,6 +11,17 @@ from torchferry.codegen.steps import Step
 from torchferry.kernels import routines
 from torchferry.plan.plan import Plan
 from torchferry.runtime.extension import sources_in
+from torchferry.targets import Imports, Target, framework
+
+_OBJC = (
+    *("objc_getClass", "objc_msgSend", "sel_registerName"),
+    *("objc_autoreleasePoolPush", "objc_autoreleasePoolPop"),
+)
+
+
+def imports(target: Target) -> Imports:
+    devices = ("MTLCreateSystemDefaultDevice", *["MTLCopyAllDevices"] * (target.os == "macos"))
+    return {framework(target, "Metal"): devices, "/usr/lib/libobjc.A.dylib": _OBJC}
 
 
 def _reported(task: Task) -> Step:

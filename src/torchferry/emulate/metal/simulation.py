@@ -8,6 +8,7 @@ from typing import get_args
 from torchferry.emulate.driver import supply_imports
 from torchferry.emulate.metal.build import build_device, build_shaders
 from torchferry.emulate.metal.device import Device, NoCopyFault, Usage, ViolationError
+from torchferry.emulate.stand_in import StandIn
 from torchferry.errors import BuildError, UsageError
 from torchferry.targets import Target
 
@@ -39,10 +40,22 @@ class _Record(ctypes.Structure):
     )
 
 
-class Simulation:
-    def __init__(self, device: Device, target: Target, system: Target, folder: Path) -> None:
-        self._device, self._system, self._folder = device, system, folder
-        self._blank = bytes(_record_of(device, target))
+class Simulation(StandIn):
+    caveat = "the GPU was simulated, which says nothing of Apple's compiler or of speed"
+    simulates_gpu = True
+
+    def __init__(self, device: Device | None = None) -> None:
+        if not isinstance(device, Device | None):
+            raise UsageError(f"device must be a torchferry.emulate.metal.Device, not {device!r}")
+        self._device = device or Device()
+
+    def flops_per_second(self, is_emulated: bool) -> float:
+        """As measured for docs/internals/metal-simulator.md."""
+        return 0.012e9 if is_emulated else 0.14e9
+
+    def install(self, target: Target, system: Target, folder: Path) -> None:
+        self._system, self._folder = system, folder
+        self._blank = bytes(_record_of(self._device, target))
         self._file = folder / "metal-record"
         self._sources: list[str] = []
         build_device(system, folder / "metal.so")

@@ -1,13 +1,24 @@
-"""Finds the OpenBLAS that stands in for Accelerate when an Apple library runs on Linux."""
+"""OpenBLAS stands in for Accelerate when an Apple library runs on Linux."""
 
 import os
 from pathlib import Path
 
+from torchferry.emulate import StandIn
+from torchferry.emulate.driver import supply_imports
 from torchferry.errors import MissingEmulatorError
+from torchferry.targets import Target
 
 ROOT_VARIABLE = "TORCHFERRY_OPENBLAS_ROOT"
 _MULTIARCH = {"arm64": ("aarch64-linux-gnu", "arm64"), "x86_64": ("x86_64-linux-gnu", "amd64")}
 _DEPENDENCIES = ("libgcc_s.so.1", "libquadmath.so.0", "libgfortran.so.5")
+
+
+class OpenBlas(StandIn):
+    caveat = "Accelerate was simulated: cblas_sgemm was OpenBLAS's, not Apple's"
+
+    def install(self, target: Target, system: Target, folder: Path) -> None:
+        for shared_object in blas_for(target.arch):
+            supply_imports(shared_object, folder)
 
 
 def blas_for(arch: str) -> list[Path]:
