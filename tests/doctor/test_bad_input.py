@@ -5,7 +5,6 @@ import os
 import random
 import struct
 import tempfile
-import zipfile
 from contextlib import nullcontext
 
 import lief
@@ -201,15 +200,17 @@ def test_nothing_is_written_outside_the_scratch_folder(tmp_path, monkeypatch):
     assert set(tmp_path.rglob("*")) == {archive, scratch, scratch.parent}
 
 
-def test_an_entry_that_is_larger_than_it_says_is_not_unpacked(tmp_path):
-    path = zip_of(tmp_path / "a.zip", {"a.so": bytes(2**26)})
-    with zipfile.ZipFile(path) as archive:
-        (entry,) = archive.infolist()
-    entry.file_size, size = 100, 0
-    with pytest.raises(zipfile.BadZipFile):
-        for block in archives.inflated(path, entry):
+@pytest.mark.parametrize(("actual", "declared"), [(2**26, 2**21), (2**21, 2**22)])
+def test_an_entry_of_another_size_than_it_says_is_not_unpacked(tmp_path, actual, declared):
+    path = zip_of(tmp_path / "a.zip", {"a.so": bytes(actual)})
+    content = bytearray(path.read_bytes())
+    struct.pack_into("<I", content, content.rindex(b"PK\1\2") + 24, declared)
+    path.write_bytes(content)
+    size = 0
+    with package.open_package(path) as opened, pytest.raises(package.Unreadable):
+        for block in opened.blocks(opened.members["a.so"]):
             size += len(block)
-    assert size < 2**26
+    assert size <= min(actual, declared)
 
 
 def nested(content, name, depth):

@@ -192,13 +192,11 @@ class Package:
             yield path
 
     def blocks(self, member: Member) -> Iterator[bytes]:
-        entry = member.entry
         with self._reading(member) as file:
-            if self.source and entry and entry.compress_type == zipfile.ZIP_DEFLATED:
-                yield from archives.inflated(self.source, entry)
-                return
             while block := file.read(2**20):
                 yield block
+            if member.entry and file.tell() != member.size:  # zipfile checks only the checksum
+                raise zipfile.BadZipFile("it is shorter than the archive's directory says")
 
     @contextmanager
     def nested(self, member: Member) -> Iterator["Package"]:

@@ -8,8 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from zlib_ng import zlib_ng
-
 from torchferry.errors import UsageError
 
 MOST_BYTES = 64 * 2**30
@@ -62,26 +60,6 @@ def data_offset(path: Path, entry: zipfile.ZipInfo) -> int:
     with path.open("rb") as file:
         file.seek(entry.header_offset + _LENGTHS_AT)
         return entry.header_offset + _LENGTHS_AT + 4 + int(sum(struct.unpack("<HH", file.read(4))))
-
-
-def inflated(path: Path, entry: zipfile.ZipInfo) -> Iterator[bytes]:
-    """A deflated entry as zipfile gives it, in half the time. Raises zipfile.BadZipFile."""
-    inflater, checksum, size = zlib_ng.decompressobj(-15), 0, 0
-    with path.open("rb") as file:
-        file.seek(data_offset(path, entry))
-        left = entry.compress_size
-        while size <= entry.file_size and (packed := file.read(min(left, 2**15))):
-            left -= len(packed)
-            try:
-                block = inflater.decompress(packed)
-            except zlib_ng.error as error:  # type: ignore[misc]  # its stub has an instance
-                raise zipfile.BadZipFile(str(error)) from error
-            checksum, size = zlib_ng.crc32(block, checksum), size + len(block)
-            yield block
-            if inflater.eof:
-                break
-    if (checksum, size) != (entry.CRC, entry.file_size):
-        raise zipfile.BadZipFile("its checksum or its size is wrong")
 
 
 def check_size(name: str, size: int) -> None:
