@@ -6,9 +6,9 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from torchferry import kernels, runtime
 from torchferry.kernels import depthwise
 from torchferry.quant import int8
+from torchferry.runtime.modules import collect
 from torchferry.targets import TARGETS
 from torchferry.toolchain.compiler import assembly_of
 
@@ -49,9 +49,7 @@ LOOPS = (
 
 def instructions(loop: Loop) -> list[str]:
     """The function's block with the most arithmetic, as it is compiled for Android."""
-    sources = (
-        runtime.c_sources() | kernels.c_sources() | int8.c_sources() | depthwise.c_sources(SLIDES)
-    )
+    sources = collect(int8.MODULE, depthwise.module(SLIDES))
     text = assembly_of(loop.unit, sources, TARGETS["android-arm64"])
     (body,) = re.findall(rf"(?ms)^{loop.function}:(.*?)^\.Lfunc_end", text)
     blocks = (re.findall(r"(?m)^\t[a-z].*", b) for b in re.split(r"(?m)^(?:\.LBB|// %bb)", body))

@@ -13,6 +13,7 @@ from tests.support.needs import tool
 from tests.support.oracle import assert_matches, assert_runs_like
 from torchferry.kernels import reference
 from torchferry.quant import blockwise, int8
+from torchferry.runtime.modules import collect
 
 
 class Mixed(nn.Module):
@@ -130,10 +131,7 @@ def test_a_half_cache_gives_the_tuned_kernels_tokens():
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang-19"])
 def test_a_systems_compiler_finds_nothing_to_warn_of(lib, compiler, tmp_path):
-    sources = dict(lib.sources)
-    for family, module in ("int8", int8), ("blockwise", blockwise):
-        sources[f"{family}.h"] = module.c_sources()[f"{family}.h"]
-        sources |= reference.c_sources(family, has_cache=True)
+    sources = lib.sources | collect(int8.REFERENCE, blockwise.REFERENCE, reference.KV_ATTENTION)
     for name, text in sources.items():
         (tmp_path / name).write_text(text)
     units = [name for name in sources if "reference" in name and name.endswith(".c")]

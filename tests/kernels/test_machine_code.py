@@ -13,7 +13,8 @@ import ziglang
 
 import torchferry
 from tests.support import needs
-from torchferry import kernels, runtime
+from torchferry import kernels
+from torchferry.runtime.modules import collect
 from torchferry.targets import TARGETS
 from torchferry.toolchain.compiler import assembly_of
 
@@ -65,7 +66,7 @@ def test_microkernels_keep_their_sums_in_registers(folder, isa):
 
 
 def test_the_32_bit_tile_is_neon_and_stays_in_registers():
-    sources = runtime.c_sources() | kernels.c_sources()
+    sources = collect(kernels.DRIVERS)
     text = assembly_of("microkernels_neon32.c", sources, TARGETS["android-armv7"])
     (body,) = re.findall(r"(?ms)^product_2x16:(.*?)^\.Lfunc_end", text)
     blocks = re.split(r"(?m)^(?:\.LBB|@ %bb)", body)

@@ -11,6 +11,8 @@ import torchferry
 from torchferry.backends import BACKENDS, Backend
 from torchferry.codegen.offload import Offload
 from torchferry.ir.nodes import Product
+from torchferry.kernels import DRIVERS
+from torchferry.runtime.modules import CModule
 
 NOTICE = "the CPU kernels run in place of fickle: an unlucky number"
 
@@ -49,11 +51,9 @@ def _offload(plan, steps):
     ]
     taken = [str(number) for number, step in enumerate(marked) if step.offloaded]
     table = f"const int fickle_steps[] = {{{', '.join([*taken, '-1'])}}};\n"
-    sources = {
-        "fickle.c": Path(__file__).with_suffix(".c").read_text(),
-        "fickle_steps.c": f"{table}const int fickle_step_count = {len(taken)};\n",
-    }
-    return Offload({"forward": marked}, sources)
+    generated = {"fickle_steps.c": f"{table}const int fickle_step_count = {len(taken)};\n"}
+    module = CModule("fickle", [Path(__file__).with_suffix(".c")], generated, needs=[DRIVERS])
+    return Offload({"forward": marked}, [module])
 
 
 @contextlib.contextmanager

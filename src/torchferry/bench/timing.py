@@ -6,11 +6,12 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from torchferry import kernels, runtime, toolchain
+from torchferry import kernels, toolchain
 from torchferry.files import OwnedFolder
 from torchferry.kernels.isa import ISAS
 from torchferry.kernels.peak import flops_per_round, peak_unit
 from torchferry.quant.int8.dots import DOTS
+from torchferry.runtime.modules import collect
 from torchferry.targets import host
 
 TURNS = 5
@@ -45,7 +46,7 @@ def median_seconds(
 def peak_flops(isa_name: str, threads: int) -> float:
     """Float32 operations a second, on so many threads at once: the best of several trials."""
     isa = ({dot.name: dot.isa for dot in DOTS} | {isa.name: isa for isa in ISAS})[isa_name]
-    sources = runtime.c_sources() | kernels.c_sources()
+    sources = collect(kernels.DRIVERS)
     headers = {name: text for name, text in sources.items() if name.endswith(".h")}
     folder = OwnedFolder()
     path = folder.path / host().library_file("peak")

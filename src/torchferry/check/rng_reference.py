@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 Bits = NDArray[np.uint64]
 Reals = NDArray[np.float64]
 
-# As in kernels/routines/draws.c.
+# As in lower/routines/draws.c.
 ATTEMPTS, SMALL_SHAPE, SMALL_MEAN = 100, 1.31, 10.37
 
 
@@ -148,7 +148,7 @@ def binomial(streams: Bits, trials: Reals, chance: Reals) -> Reals:
 
 
 def _tail(x: Reals, is_upper: Any, score_and_log_ratio: Callable[[Any], tuple[Any, Any]]) -> Any:
-    """The integral of kernels/routines/pathwise.c, on one fixed grid that spans every scale."""
+    """The integral of lower/routines/pathwise.c, on one fixed grid that spans every scale."""
     total, step = np.zeros(x.shape), 0.125
     for distance in np.exp(np.arange(-60, 40, step)):
         s = np.where(is_upper, distance, -distance)

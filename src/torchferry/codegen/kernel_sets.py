@@ -1,7 +1,7 @@
 """The two kernel libraries that a model's kernels can call: the tuned one and the reference."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from torchferry import kernels
 from torchferry.ir.kv_attention import CachedAttention
@@ -11,20 +11,15 @@ from torchferry.kernels.isa import ISAS, NEON, NEON32, PORTABLE, Isa
 from torchferry.kernels.microkernels import indented
 from torchferry.quant import blockwise, int8
 from torchferry.quant.int8.dots import DOTS, Dot
+from torchferry.runtime import CPU_DISPATCH
+from torchferry.runtime.modules import CModule
 
 _FAMILIES: Mapping[str, Sequence[Dot | blockwise.Multiplier]] = {
     "int8": DOTS,
     "blockwise": blockwise.MULTIPLIERS,
 }
+_FORMATS = {"int8": int8, "blockwise": blockwise}
 _EVERYWHERE = replace(PORTABLE, name="reference", condition="1")
-
-
-@dataclass(frozen=True)
-class KernelSet:
-    sources: Mapping[str, str]
-    """With the units that compile model_kernels.h."""
-    headers: Sequence[str]
-    """What model_kernels.h must include."""
 
 
 def _products(nodes: Sequence[Node]) -> list[Product]:
@@ -41,10 +36,6 @@ def _family(products: Sequence[Product]) -> str | None:
     if any(node.blockwise for node in products):
         return "blockwise"
     return "int8" if any(node.records for node in products) else None
-
-
-def _family_sources(family: str | None) -> dict[str, str]:
-    return {"int8": int8, "blockwise": blockwise}[family].c_sources() if family else {}
 
 
 def _reported(name: str) -> str:
@@ -79,26 +70,28 @@ def _tuned_unit(isa: Isa, family: str | None) -> str:
     return _variant_unit(isa, family, declared, rows)
 
 
-def tuned_set(nodes: Sequence[Node]) -> KernelSet:
+def tuned_set(nodes: Sequence[Node]) -> CModule:
     products = _products(nodes)
     family, slides = _family(products), set(filter(None, map(depthwise.slide_for, products)))
-    sources = {
-        **kernels.c_sources(),
-        **_family_sources(family),
-        **(kv_attention.c_sources() if _has_cache(nodes) else {}),
-        **(winograd.c_sources() if any(node.is_winograd for node in products) else {}),
-        **(depthwise.c_sources(slides) if slides else {}),
-        **{f"model_{isa.name}.c": _tuned_unit(isa, family) for isa in ISAS},
-    }
-    return KernelSet(sources, sorted(sources.keys() & {"decoding.h", "sliding.h", "winograd.h"}))
+    needs = [
+        kernels.DRIVERS,
+        CPU_DISPATCH,
+        *([_FORMATS[family].MODULE] if family else []),
+        *[kv_attention.MODULE] * _has_cache(nodes),
+        *[winograd.MODULE] * any(node.is_winograd for node in products),
+        *([depthwise.module(slides)] if slides else []),
+    ]
+    units = {f"model_{isa.name}.c": _tuned_unit(isa, family) for isa in ISAS}
+    return CModule("variants", generated=units, needs=needs)
 
 
-def reference_set(nodes: Sequence[Node]) -> KernelSet:
-    family, has_cache = _family(_products(nodes)), _has_cache(nodes)
+def reference_set(nodes: Sequence[Node]) -> CModule:
+    family = _family(_products(nodes))
     row = f'{{"{PORTABLE.name}", kernels, NULL, NULL, 0}},'
-    sources = {
-        **({f"{family}.h": _family_sources(family)[f"{family}.h"]} if family else {}),
-        **reference.c_sources(family, has_cache),
-        "model_reference.c": _variant_unit(_EVERYWHERE, family, [], [row]),
-    }
-    return KernelSet(sources, ["decoding.h"] * has_cache)
+    needs = [
+        reference.MODULE,
+        *([_FORMATS[family].REFERENCE] if family else []),
+        *[reference.KV_ATTENTION] * _has_cache(nodes),
+    ]
+    units = {"model_reference.c": _variant_unit(_EVERYWHERE, family, [], [row])}
+    return CModule("variants", generated=units, needs=needs)

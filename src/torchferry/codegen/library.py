@@ -3,15 +3,14 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from torchferry import runtime
 from torchferry.codegen.kernel import ENTRY, NAME, TUNED
 from torchferry.codegen.kernel_sets import reference_set, tuned_set
 from torchferry.codegen.offload import Offloader, Steps
 from torchferry.codegen.steps import steps_of
 from torchferry.codegen.tables import entry_unit, program_unit
-from torchferry.kernels import routines
 from torchferry.plan.plan import Plan
 from torchferry.runtime.extension import Extension
+from torchferry.runtime.modules import CModule, collect
 
 
 @dataclass(frozen=True)
@@ -21,9 +20,9 @@ class Generated:
     kernel_count: int
 
 
-def _kernels_header(texts: Sequence[str], files: Iterable[str]) -> str:
+def _kernels_header(texts: Sequence[str], modules: Iterable[CModule]) -> str:
     """Each kernel is named for the instruction set that it is compiled for."""
-    headers = ["maths.h", *(name for name in files if name.endswith(".h"))]
+    headers = ["maths.h", *sorted({module.header for module in modules} - {""})]
     lines, names = [f'#include "{name}"' for name in headers], []
     for number, text in enumerate(texts):
         name = f"kernel{number}"
@@ -57,18 +56,20 @@ def generate(
     steps = offload.steps if offload else steps
     nodes = [step.node for own in steps.values() for step in own if step.node]
     kernels = reference_set(nodes) if is_reference else tuned_set(nodes)
-    routine_sources = routines.sources_for("".join(numbers))
+    called = [*kernels.needs, *(module for node in nodes for module in node.modules())]
     procedures = [one for extension in extensions for one in extension.procedures]
-    sources = {
-        **runtime.c_sources(),
-        **kernels.sources,
-        **routine_sources,
-        **{file: text for one in extensions for file, text in one.sources.items()},
-        **(offload.sources if offload else {}),
-        "model_kernels.h": _kernels_header(list(numbers), [*routine_sources, *kernels.headers]),
+    generated = {
+        "model_kernels.h": _kernels_header(list(numbers), called),
         "model_entry.c": entry_unit(name),
         "model_program.c": program_unit(
             plan, steps, name, description, embeds_weights, procedures, bool(offload), is_reference
         ),
     }
+    needs = [
+        kernels,
+        *called,
+        *(CModule("extension", generated=one.sources) for one in extensions),
+        *(offload.modules if offload else ()),
+    ]
+    sources = collect(CModule("model", generated=generated, needs=needs))
     return Generated(sources, steps, len(numbers))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from torchferry.codegen.steps import Step
 from torchferry.plan.plan import Plan
+from torchferry.runtime.modules import CModule
 
 Steps = Mapping[str, Sequence[Step]]
 """By method."""
@@ -14,7 +15,7 @@ Steps = Mapping[str, Sequence[Step]]
 class Offload:
     steps: Steps
     """The same steps, with `offloaded` or `declined` filled in."""
-    sources: Mapping[str, str]
+    modules: Sequence[CModule]
     """They define `tf_the_backend`, on every platform."""
 
 

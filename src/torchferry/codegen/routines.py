@@ -25,7 +25,7 @@ def routine_kernel(node: Routine, symbols: Sequence[Symbol]) -> Kernel:
             *map(part, (*node.inputs[node.shared :], *node.results)),
             *map(writer.expr, node.numbers),
         ]
-        writer.line(f"{node.function}({', '.join(arguments)});")
+        writer.line(f"{node.function.name}({', '.join(arguments)});")
     count, cost = entry.index(node.iterations), entry.index(node.cost)
     lines = [
         *loop_functions(writer, "items", node.results, ["first", "end"]),
@@ -36,5 +36,5 @@ def routine_kernel(node: Routine, symbols: Sequence[Symbol]) -> Kernel:
         "return 0;",
         "}",
     ]
-    kind = node.function.removeprefix("tf_").replace("_", " ")
+    kind = node.function.name.removeprefix("tf_").replace("_", " ")
     return Kernel(indented(lines), tuple(entry.operands), f"{kind} routine")

@@ -13,6 +13,7 @@ from torchferry.ir.dtype import FLOATS, DType
 from torchferry.ir.index import Index, Shape, Symbol, axes_of, product
 from torchferry.ir.scalar import Const, Expr, Load, index_of, position
 from torchferry.ir.value import Value, View
+from torchferry.runtime.modules import CFunction, CModule
 
 OnExpr = Callable[[Expr], Expr]
 OnView = Callable[[View], View]
@@ -74,6 +75,17 @@ class Node:
 
     def reads(self) -> list[Value]:
         return list(dict.fromkeys(access.value for access in self.accesses()))
+
+    def modules(self) -> list[CModule]:
+        """The C modules of the functions that it calls."""
+        found: list[CModule] = []
+
+        def on_expr(expr: Expr) -> Expr:
+            found.extend(part.module for part in expr.parts if part.module)
+            return expr
+
+        self.rewritten(on_expr, lambda view: view)
+        return found
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -212,7 +224,7 @@ class Routine(Node):
     function takes a pointer to the item's part of each input and each result, then the numbers.
     """
 
-    function: str
+    function: CFunction
     inputs: tuple[Value, ...]
     results: tuple[Value, ...]
     numbers: tuple[Expr, ...]
@@ -242,6 +254,9 @@ class Routine(Node):
 
     def reads(self) -> list[Value]:
         return list(dict.fromkeys((*self.inputs, *super().reads())))
+
+    def modules(self) -> list[CModule]:
+        return [self.function.module, *super().modules()]
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,15 @@ from functools import cached_property
 
 import numpy as np
 
-from torchferry.ir.dtype import FLOATS, DType
+from torchferry import runtime
+from torchferry.ir.dtype import FLOATS, HALVES, DType
 from torchferry.ir.index import Atom, Index, Replace, flatten
 from torchferry.ir.value import Value
+from torchferry.runtime.modules import CFunction, CModule
 
 Number = bool | int | float
+Op = str | CFunction
+"""An operation that every library has, by name, or a function of some C module."""
 COMPARISONS = ("eq", "ne", "lt", "le")
 
 
@@ -22,6 +26,8 @@ class Expr:
     dtype: DType
     operands: tuple[Expr, ...] = ()
     indices: tuple[Index, ...] = ()
+    module: CModule | None = None
+    """The C that this part calls, beyond the runtime."""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Expr) and self.key == other.key
@@ -78,9 +84,9 @@ class Expr:
     def to(self, dtype: DType) -> Expr:
         if dtype == self.dtype:
             return self
-        return (
-            Const(self.number, dtype) if isinstance(self, Const) else Apply("cast", [self], dtype)
-        )
+        if isinstance(self, Const):
+            return Const(self.number, dtype)
+        return Apply("cast", [self], dtype)
 
     def __add__(self, other: Operand) -> Expr:
         return apply("add", self, other)
@@ -186,22 +192,25 @@ class Partial(Expr):
 
 
 class Apply(Expr):
-    def __init__(self, op: str, operands: Sequence[Expr], dtype: DType) -> None:
-        self.op, self.operands, self.dtype = op, tuple(operands), dtype
-        name = dtype.name if op == "cast" else op
+    def __init__(self, op: Op, operands: Sequence[Expr], dtype: DType) -> None:
+        self._op, self.operands, self.dtype = op, tuple(operands), dtype
+        self.op, self.module = (op, None) if isinstance(op, str) else (op.name, op.module)
+        if op == "cast" and (dtype in HALVES or operands[0].dtype in HALVES):
+            self.module = runtime.HALVES
+        name = dtype.name if op == "cast" else self.op
         self.key = f"{name}({', '.join(operand.key for operand in operands)})"
 
     def rebuilt(self, operands: Sequence[Expr], indices: Sequence[Index]) -> Expr:
         if self.op == "cast":
             return operands[0].to(self.dtype)
-        return where(*operands) if self.op == "where" else apply(self.op, *operands)
+        return where(*operands) if self.op == "where" else apply(self._op, *operands)
 
 
 class Call(Apply):
     """A pure C function, whose operands and result may differ in type."""
 
     def rebuilt(self, operands: Sequence[Expr], indices: Sequence[Index]) -> Expr:
-        return Call(self.op, operands, self.dtype)
+        return Call(self._op, operands, self.dtype)
 
 
 class Lookup(Atom):
@@ -284,12 +293,12 @@ def _simplified(op: str, left: Expr, right: Expr) -> Expr | None:
     return None
 
 
-def apply(op: str, *operands: Operand) -> Expr:
+def apply(op: Op, *operands: Operand) -> Expr:
     """The operands share one type, which plain numbers take on."""
     exprs = _alike(operands)
     if op == "not" and exprs[0] in (TRUE, FALSE):
         return FALSE if exprs[0] == TRUE else TRUE
-    simpler = _simplified(op, *exprs) if len(exprs) == 2 else None
+    simpler = _simplified(op, *exprs) if isinstance(op, str) and len(exprs) == 2 else None
     return simpler or Apply(op, exprs, DType.bool if op in COMPARISONS else exprs[0].dtype)
 
 

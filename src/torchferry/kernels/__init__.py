@@ -5,14 +5,19 @@ from pathlib import Path
 from torchferry.kernels import tiling
 from torchferry.kernels.isa import ISAS
 from torchferry.kernels.microkernels import microkernel_unit
+from torchferry.runtime import RUNTIME
+from torchferry.runtime.modules import CModule, c_files
 
-C_FOLDER = Path(__file__).parent / "c"
+_FOLDER = Path(__file__).parent / "c"
 
-
-def c_sources() -> dict[str, str]:
-    """Every file of the kernel library, by name. None depends on the model."""
-    sources = {path.name: path.read_text("utf-8") for path in sorted(C_FOLDER.glob("*.[ch]"))}
-    sources["tiling.h"] = tiling.header()
-    for isa in ISAS:
-        sources[f"microkernels_{isa.name}.c"] = microkernel_unit(isa)
-    return sources
+INTERFACE = CModule(
+    "kernel_interface", [_FOLDER / "kernels.h"], {"tiling.h": tiling.header()}, needs=[RUNTIME]
+)
+"""The structures and functions that every kernel library implements."""
+DRIVERS = CModule(
+    "kernel_drivers",
+    c_files(_FOLDER, without=["kernels.h"]),
+    {f"microkernels_{isa.name}.c": microkernel_unit(isa) for isa in ISAS},
+    needs=[INTERFACE],
+)
+"""The tuned implementation."""

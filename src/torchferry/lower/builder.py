@@ -25,6 +25,7 @@ from torchferry.ir.nodes import (
 from torchferry.ir.scalar import TRUE, Const, Expr, Number, apply, load, position
 from torchferry.ir.value import Array, Value
 from torchferry.lower.table import Refusal
+from torchferry.runtime.modules import CFunction
 
 MOST_SIZES = 64
 
@@ -181,7 +182,7 @@ class Builder:
 
     def routine(
         self,
-        function: str,
+        function: CFunction,
         inputs: Sequence[Value],
         results: Iterable[tuple[DType, Iterable[Size]]],
         numbers: Iterable[Size | float | Expr],

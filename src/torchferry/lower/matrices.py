@@ -9,6 +9,7 @@ from torchferry.ir.scalar import FALSE, Expr, apply, load, position, where
 from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder
 from torchferry.lower.operators.views import broadcast_to, reshape
+from torchferry.runtime.modules import CFunction
 
 WIDE = DType.float64
 
@@ -76,7 +77,7 @@ def joint_batch(*batches: Shape) -> Shape:
 
 def for_each(
     b: Builder,
-    function: str,
+    function: CFunction,
     inputs: Sequence[tuple[Value, int]],
     results: Iterable[tuple[DType, Iterable[Size]]],
     numbers: Iterable[Size | float],

@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
-from torchferry.backends.products import offload_products
+from torchferry.backends.products import PRODUCTS, offload_products
 from torchferry.codegen.offload import Offload, Steps
 from torchferry.ir.nodes import Product
 from torchferry.plan.plan import Plan
-from torchferry.runtime.extension import sources_in
+from torchferry.runtime.modules import CModule, c_files
 
+MODULE = CModule("accelerate", c_files(Path(__file__).parent), needs=[PRODUCTS])
 LEAST_ROWS = 32
 """The weights are unpacked on every call, which only pays if many rows use them."""
 LEAST_SIDE = 16
@@ -30,5 +31,5 @@ def _objection(node: Product) -> str | None:
 def offload(plan: Plan, steps: Steps) -> Offload:
     limits = {"ROWS": LEAST_ROWS, "SIDE": LEAST_SIDE, "MULTIPLICATIONS": LEAST_MULTIPLICATIONS}
     header = "".join(f"#define TF_SGEMM_LEAST_{name} {least}\n" for name, least in limits.items())
-    sources = {**sources_in(Path(__file__).parent), "accelerate_limits.h": header}
-    return offload_products(plan, steps, sources, _objection, lambda _: "Accelerate cblas_sgemm")
+    module = MODULE.plus({"accelerate_limits.h": header})
+    return offload_products(plan, steps, module, _objection, lambda _: "Accelerate cblas_sgemm")

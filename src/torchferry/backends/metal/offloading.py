@@ -8,11 +8,12 @@ from torchferry.backends.metal.tables import tables_unit
 from torchferry.backends.metal.trials import choose_trials
 from torchferry.codegen.offload import Offload, Steps
 from torchferry.codegen.steps import Step
-from torchferry.kernels import routines
 from torchferry.plan.plan import Plan
-from torchferry.runtime.extension import sources_in
+from torchferry.runtime import HALVES, RUNTIME
+from torchferry.runtime.modules import CModule, c_files
 from torchferry.targets import Imports, Target, framework
 
+MODULE = CModule("metal", c_files(Path(__file__).parent / "c"), needs=[RUNTIME, HALVES])
 _OBJC = (
     *("objc_getClass", "objc_msgSend", "sel_registerName"),
     *("objc_autoreleasePoolPush", "objc_autoreleasePoolPop"),
@@ -33,13 +34,9 @@ def _reported(task: Task) -> Step:
 def offload(plan: Plan, steps: Steps) -> Offload:
     tasks = [assign(plan, method, steps[method.graph.name]) for method in plan.methods]
     tasks, trials = choose_trials(plan, tasks)
-    sources = {
-        **routines.sources_for("tf_from_float16("),
-        **sources_in(Path(__file__).parent / "c"),
-        "model_metal.c": tables_unit(plan, tasks, trials),
-    }
+    module = MODULE.plus({"model_metal.c": tables_unit(plan, tasks, trials)})
     reported = {
         method.graph.name: [_reported(task) for task in own]
         for method, own in zip(plan.methods, tasks, strict=True)
     }
-    return Offload(reported, sources)
+    return Offload(reported, [module])

@@ -1,7 +1,7 @@
 """What the back ends that run whole matmuls and convolutions in another library have in common."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,10 +9,12 @@ from torchferry.codegen.offload import Offload, Steps
 from torchferry.codegen.steps import Step
 from torchferry.ir.dtype import DType
 from torchferry.ir.nodes import Node, Product
+from torchferry.kernels import DRIVERS
 from torchferry.kernels.microkernels import indented
 from torchferry.plan.plan import Plan
-from torchferry.runtime.extension import sources_in
+from torchferry.runtime.modules import CModule, c_files
 
+PRODUCTS = CModule("products", c_files(Path(__file__).parent), needs=[DRIVERS])
 AROUND_A_PRODUCT = "it is a copy or a loop, not the layer's float32 product"
 _PRODUCT_OPERATOR = re.compile(r"aten\.(_?convolution|linear|matmul|(add|badd)?b?mm)\b")
 
@@ -33,7 +35,7 @@ def _why_not_a_product(node: Node) -> str:
 def offload_products(
     plan: Plan,
     steps: Steps,
-    sources: Mapping[str, str],
+    module: CModule,
     objection: Callable[[Product], str | None],
     function: Callable[[Product], str],
 ) -> Offload:
@@ -59,7 +61,7 @@ def offload_products(
             rows[name].append(row)
             marked[name].append(step)
     table = {"model_products.c": _table(list(rows.values()), len(slots))}
-    return Offload(marked, {**sources_in(Path(__file__).parent), **sources, **table})
+    return Offload(marked, [module.plus(table)])
 
 
 def _table(methods: list[list[str]], slot_count: int) -> str:

@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
-from torchferry.backends.products import offload_products
+from torchferry.backends.products import PRODUCTS, offload_products
 from torchferry.codegen.offload import Offload, Steps
 from torchferry.ir.nodes import Product
 from torchferry.plan.plan import Plan
-from torchferry.runtime.extension import sources_in
+from torchferry.runtime.modules import CModule, c_files
+
+MODULE = CModule("xnnpack", c_files(Path(__file__).parent), needs=[PRODUCTS])
 
 
 def _objection(node: Product) -> str | None:
@@ -24,4 +26,4 @@ def _operator(node: Product) -> str:
 
 
 def offload(plan: Plan, steps: Steps) -> Offload:
-    return offload_products(plan, steps, sources_in(Path(__file__).parent), _objection, _operator)
+    return offload_products(plan, steps, MODULE, _objection, _operator)

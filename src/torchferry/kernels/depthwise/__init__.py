@@ -6,9 +6,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchferry.ir.nodes import Chain, Product
+from torchferry.kernels import DRIVERS
 from torchferry.kernels.isa import ISAS
 from torchferry.kernels.tiling import BLOCK_ROWS, PANEL, SLIDING_PIXELS
+from torchferry.runtime.modules import CModule, c_files
 
+MODULE = CModule("sliding", c_files(Path(__file__).parent), needs=[DRIVERS], header="sliding.h")
 _MOST_TAPS, _MOST_STEP = 7, 2
 _WIDTHS = range(4, 9)
 _STRIPE_PIXELS = 56
@@ -58,12 +61,10 @@ def scratch_bytes(node: Product | Chain) -> int:
     return 128 + 8 * pointers + 4 * pixels * (middle.shape[3].most + 2 * PANEL)
 
 
-def c_sources(slides: Iterable[Slide]) -> dict[str, str]:
+def module(slides: Iterable[Slide]) -> CModule:
     body = '#include "sliding_lanes.h"\n' + "".join(
         f"TF_TARGET void {slide.function}(const tf_slide *line) {{\n"
         f"    slide(line, {slide.taps}, {slide.step}, {slide.width});\n}}\n"
         for slide in sorted(slides)
     )
-    paths = sorted(Path(__file__).parent.glob("*.[ch]"))
-    units = {f"sliding_{isa.name}.c": isa.vector_unit(body) for isa in ISAS}
-    return {path.name: path.read_text("utf-8") for path in paths} | units
+    return MODULE.plus({f"sliding_{isa.name}.c": isa.vector_unit(body) for isa in ISAS})

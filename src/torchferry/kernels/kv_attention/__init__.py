@@ -2,13 +2,31 @@
 
 from pathlib import Path
 
+from torchferry import kernels
 from torchferry.ir.kv_attention import DEPTH_MULTIPLE, STRIP, CachedAttention
-from torchferry.kernels import routines
 from torchferry.kernels.isa import ISAS
 from torchferry.kernels.tiling import BLOCK_QUERIES
-from torchferry.runtime.extension import sources_in
+from torchferry.runtime import HALVES
+from torchferry.runtime.modules import CModule, c_files
 
 _FOLDER = Path(__file__).parent
+_SIZES = f"#define TF_STRIP {STRIP}\n#define TF_DEPTH_MULTIPLE {DEPTH_MULTIPLE}\n"
+_UNIT = '#define MOST_ROWS {}\n#include "decoding_lanes.h"\n'
+
+INTERFACE = CModule(
+    "kv_attention_interface",
+    [_FOLDER / "decoding.h"],
+    {"decoding_sizes.h": _SIZES},
+    needs=[kernels.INTERFACE, HALVES],
+    header="decoding.h",
+)
+MODULE = CModule(
+    "kv_attention",
+    c_files(_FOLDER, without=["decoding.h"]),
+    {f"decoding_{isa.name}.c": isa.vector_unit(_UNIT.format(isa.product_rows)) for isa in ISAS},
+    needs=[INTERFACE, kernels.DRIVERS],
+    header="decoding.h",
+)
 
 
 def scratch_bytes(node: CachedAttention) -> int:
@@ -16,24 +34,3 @@ def scratch_bytes(node: CachedAttention) -> int:
     depth, padded = node.key_cache.shape[2].most, node.value_cache.shape[2].most
     seen = node.window + BLOCK_QUERIES + 3 * STRIP
     return 4 * (BLOCK_QUERIES * (depth + padded + seen) + STRIP * max(depth, padded))
-
-
-def c_headers() -> dict[str, str]:
-    """What any implementation of decoding.h needs."""
-    sizes = f"#define TF_STRIP {STRIP}\n#define TF_DEPTH_MULTIPLE {DEPTH_MULTIPLE}\n"
-    return {
-        **routines.sources_for("tf_to_float16("),
-        "decoding.h": (_FOLDER / "decoding.h").read_text("utf-8"),
-        "decoding_sizes.h": sizes,
-    }
-
-
-def c_sources() -> dict[str, str]:
-    body = '#define MOST_ROWS {}\n#include "decoding_lanes.h"\n'
-    return {
-        **c_headers(),
-        **sources_in(_FOLDER),
-        **{
-            f"decoding_{isa.name}.c": isa.vector_unit(body.format(isa.product_rows)) for isa in ISAS
-        },
-    }

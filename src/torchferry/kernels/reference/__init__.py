@@ -6,18 +6,18 @@ It takes the same structures and packed weights as the tuned one, and shares no 
 from pathlib import Path
 
 from torchferry import kernels
-from torchferry.kernels import kv_attention, tiling
+from torchferry.kernels import kv_attention
+from torchferry.runtime.modules import CModule, c_files
 
 _FOLDER = Path(__file__).parent
 
-
-def c_sources(family: str | None, has_cache: bool) -> dict[str, str]:
-    """`family` is that of the quantized products. Its cpu.c takes the place of the runtime's."""
-    own = ["cpu.c", "reference.h", "reference_product.c", "reference_rows.c"]
-    own += [f"reference_{family}.c"] * bool(family) + ["reference_decoding.c"] * has_cache
-    return {
-        "kernels.h": (kernels.C_FOLDER / "kernels.h").read_text("utf-8"),
-        "tiling.h": tiling.header(),
-        **(kv_attention.c_headers() if has_cache else {}),
-        **{name: (_FOLDER / name).read_text("utf-8") for name in own},
-    }
+MODULE = CModule(
+    "reference", c_files(_FOLDER, without=["reference_decoding.c"]), needs=[kernels.INTERFACE]
+)
+"""It has a cpu.c of its own, since one variant serves every processor."""
+KV_ATTENTION = CModule(
+    "reference_kv_attention",
+    [_FOLDER / "reference_decoding.c"],
+    needs=[MODULE, kv_attention.INTERFACE],
+    header="decoding.h",
+)

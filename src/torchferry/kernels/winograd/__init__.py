@@ -6,9 +6,18 @@ import numpy as np
 
 from torchferry.ir.nodes import Product
 from torchferry.ir.value import Array
+from torchferry.kernels import DRIVERS
 from torchferry.kernels.isa import ISAS
 from torchferry.kernels.tiling import PANEL, WINOGRAD_COLUMNS, WINOGRAD_DEPTH
+from torchferry.runtime.modules import CModule, c_files
 
+MODULE = CModule(
+    "winograd",
+    c_files(Path(__file__).parent),
+    {f"winograd_{isa.name}.c": isa.vector_unit('#include "winograd_lanes.h"\n') for isa in ISAS},
+    needs=[DRIVERS],
+    header="winograd.h",
+)
 POINTS = 36
 _FEW_VALUES = 16
 _LEAST_TILES, _MOST_TILES = 16, 50
@@ -53,9 +62,3 @@ def scratch_bytes(node: Product) -> int:
     inputs = slices * (tiles * WINOGRAD_DEPTH + PANEL)
     weights, sums = (WINOGRAD_COLUMNS * rows + PANEL for rows in (WINOGRAD_DEPTH, tiles))
     return 4 * (PANEL + POINTS * (inputs + weights + sums))
-
-
-def c_sources() -> dict[str, str]:
-    paths = sorted(Path(__file__).parent.glob("*.[ch]"))
-    units = {f"winograd_{i.name}.c": i.vector_unit('#include "winograd_lanes.h"\n') for i in ISAS}
-    return {path.name: path.read_text("utf-8") for path in paths} | units

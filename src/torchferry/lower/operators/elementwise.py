@@ -9,9 +9,10 @@ import torch
 
 from torchferry.ir.dtype import FLOATS, DType
 from torchferry.ir.index import Index, axes_of
-from torchferry.ir.scalar import FALSE, Const, Expr, Operand, apply, load, where
+from torchferry.ir.scalar import FALSE, Const, Expr, Op, Operand, apply, load, where
 from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder, Scalar
+from torchferry.lower.routines import BITS
 from torchferry.lower.table import Refusal, lowers
 
 Formula = Callable[..., Expr]
@@ -60,7 +61,7 @@ def arithmetic(names: str) -> Callable[[Formula], Formula]:
     return register
 
 
-def _op(name: str) -> Formula:
+def _op(name: Op) -> Formula:
     return functools.partial(apply, name)
 
 
@@ -134,11 +135,14 @@ _register("rsqrt", lambda x: 1 / apply("sqrt", x))
 _register("exp2", lambda x: apply("pow", 2, x))
 _register("signbit", _has_minus, lambda x: x.dtype)
 _register("angle", lambda x: where(is_nan(x), x, (x < 0).to(x.dtype) * math.pi))
-_register("gcd", _op("tf_gcd"))
+_register("gcd", _op(BITS.function("tf_gcd")))
 for _side in ("left", "right"):
     for _name in ("Tensor", "Tensor_Scalar", "Scalar_Tensor"):
-        _register(f"bitwise_{_side}_shift.{_name}", _op(f"tf_shift_{_side}"))
-    _register(f"__{_side[0]}shift__.Tensor __{_side[0]}shift__.Scalar", _op(f"tf_shift_{_side}"))
+        _register(f"bitwise_{_side}_shift.{_name}", _op(BITS.function(f"tf_shift_{_side}")))
+    _register(
+        f"__{_side[0]}shift__.Tensor __{_side[0]}shift__.Scalar",
+        _op(BITS.function(f"tf_shift_{_side}")),
+    )
 _register("sign", lambda x: (x > 0).to(x.dtype) - (x < 0).to(x.dtype))
 _register("isnan", is_nan, lambda x: x.dtype)
 _register(
@@ -153,7 +157,7 @@ def lcm(x: Expr, y: Expr) -> Expr:
     """A narrow type wraps only at the end, as in eager."""
     if x.dtype != DType.int64:
         x, y = x.to(DType.int32), y.to(DType.int32)
-    return apply("abs", apply("trunc_div", x, apply("tf_gcd", x, y)) * y)
+    return apply("abs", apply("trunc_div", x, apply(BITS.function("tf_gcd"), x, y)) * y)
 
 
 @arithmetic("hypot")
@@ -170,21 +174,27 @@ def hypot(x: Expr, y: Expr) -> Expr:
 
 @arithmetic("nextafter")
 def nextafter(x: Expr, toward: Expr) -> Expr:
-    return apply("tf_next_float" if x.dtype == DType.float32 else "tf_next_double", x, toward)
+    return apply(
+        BITS.function("tf_next_float")
+        if x.dtype == DType.float32
+        else BITS.function("tf_next_double"),
+        x,
+        toward,
+    )
 
 
 @lowers("ldexp.Tensor")
 def ldexp(b: Builder, x: Value, exponent: Value) -> Value:
     if x.dtype in FLOATS and exponent.dtype not in FLOATS:
-        return _evaluate(b, _op("tf_scale"), DType.float64, x, exponent)
+        return _evaluate(b, _op(BITS.function("tf_scale")), DType.float64, x, exponent)
     return _evaluate(b, lambda x, n: x * apply("pow", 2, n), b.dtype, x, exponent)
 
 
 @lowers("frexp.Tensor")
 def frexp(b: Builder, x: Value) -> list[Value]:
     return [
-        b.map(x.shape, lambda at: apply("tf_mantissa", load(x, at))),
-        b.map(x.shape, lambda at: apply("tf_exponent", load(x, at)).to(DType.int32)),
+        b.map(x.shape, lambda at: apply(BITS.function("tf_mantissa"), load(x, at))),
+        b.map(x.shape, lambda at: apply(BITS.function("tf_exponent"), load(x, at)).to(DType.int32)),
     ]
 
 

@@ -12,6 +12,7 @@ from torchferry.lower.builder import Builder, scalar, with_item
 from torchferry.lower.complex import Complex, from_interleaved, interleaved, lowers_complex
 from torchferry.lower.matrices import WIDE, for_each
 from torchferry.lower.operators.views import padded_element, permute
+from torchferry.lower.routines import FOURIER
 from torchferry.lower.table import Refusal, decomposes
 
 _UNSCALED, _BY_ROOT, _BY_LENGTH = range(3)
@@ -28,7 +29,7 @@ def _plan(b: Builder, length: Index) -> tuple[Value, Shape]:
     b.require_at_most(1, length)
     planned, working = (1, 1) if _has_only_small_factors(length) else (13, 8)
     results = [(WIDE, (1, length * planned, 2))]
-    (plan,) = b.routine("tf_fourier_plan", [], results, [length], length * 20)
+    (plan,) = b.routine(FOURIER.function("tf_fourier_plan"), [], results, [length], length * 20)
     return plan, as_shape((length * working, 2))
 
 
@@ -51,7 +52,9 @@ def _transformed(b: Builder, z: Complex, axes: Sequence[int], is_forward: bool) 
         plan, work = _plan(b, length)
         inputs = [(_moved(b, interleaved(b, z), axis, last), 2)]
         results = [(WIDE, (length, 2)), (WIDE, work)]
-        spectrum, _ = for_each(b, "tf_fourier", inputs, results, [length], _cost(length), [plan])
+        spectrum, _ = for_each(
+            b, FOURIER.function("tf_fourier"), inputs, results, [length], _cost(length), [plan]
+        )
         z = from_interleaved(b, _moved(b, spectrum, last, axis))
     return z
 
@@ -69,11 +72,13 @@ def _half_spectrum(b: Builder, x: Value, axis: int) -> Complex:
 
         return Complex(b.map(shape, lambda at: load(whole.real, at)), b.map(shape, imaginary))
     (plan, work), count = _plan(b, half), half // 2 + 1
-    (roots,) = b.routine("tf_roots_of_unity", [], [(WIDE, (1, count, 2))], [count, length], half)
+    (roots,) = b.routine(
+        FOURIER.function("tf_roots_of_unity"), [], [(WIDE, (1, count, 2))], [count, length], half
+    )
     inputs = [(_moved(b, x, axis, last), 1)]
     results = [(WIDE, (half + 1, 2)), (WIDE, work)]
     spectrum, _ = for_each(
-        b, "tf_real_fourier", inputs, results, [half], _cost(half), [plan, roots]
+        b, FOURIER.function("tf_real_fourier"), inputs, results, [half], _cost(half), [plan, roots]
     )
     return from_interleaved(b, _moved(b, spectrum, last, axis))
 

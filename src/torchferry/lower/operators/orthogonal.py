@@ -18,6 +18,7 @@ from torchferry.lower.matrices import (
     transposed,
     upper_triangle,
 )
+from torchferry.lower.routines import MATRIX_EXP, ORTHOGONAL
 from torchferry.lower.table import Refusal, lowers
 
 _SWEEPS = 10
@@ -29,7 +30,7 @@ def _householder(b: Builder, x: Value) -> tuple[Value, Value]:
     steps = minimum(rows, columns)
     packed, weights = for_each(
         b,
-        "tf_householder",
+        ORTHOGONAL.function("tf_householder"),
         [(transposed(b, x), 2)],
         [(WIDE, (columns, rows)), (WIDE, (steps,))],
         [columns, rows],
@@ -46,7 +47,7 @@ def _reflected(b: Builder, packed: Value, weights: Value, x: Value, transposes: 
         b.require_at_most(steps, extent)
     (result,) = for_each(
         b,
-        "tf_apply_reflections",
+        ORTHOGONAL.function("tf_apply_reflections"),
         [(transposed(b, packed), 2), (weights, 1), (transposed(b, x), 2)],
         [(WIDE, (columns, rows))],
         [steps, columns, rows, transposes],
@@ -100,7 +101,7 @@ def eigh(b: Builder, x: Value, triangle: str, computes_vectors: bool) -> list[Va
     check_finite(b, symmetric, unless=position(size) <= 2)  # there, eager too gives NaN
     values, _ = for_each(
         b,
-        "tf_symmetric_eigenvalues",
+        ORTHOGONAL.function("tf_symmetric_eigenvalues"),
         [(symmetric, 2)],
         [(WIDE, (size,)), (WIDE, (size, size + 3))],
         [size],
@@ -120,7 +121,14 @@ def _singular(b: Builder, x: Value, needs_left: bool) -> list[Value]:
     width = rows if needs_left else 0
     results = [(WIDE, (rows,)), (WIDE, (rows, width)), (WIDE, (rows, columns))]
     cost = rows * rows * columns * (6 * _SWEEPS)
-    return for_each(b, "tf_singular_values", [(x, 2)], results, [rows, columns, width], cost)
+    return for_each(
+        b,
+        ORTHOGONAL.function("tf_singular_values"),
+        [(x, 2)],
+        results,
+        [rows, columns, width],
+        cost,
+    )
 
 
 @lowers("_linalg_svd")
@@ -175,4 +183,6 @@ def matrix_exp(b: Builder, x: Value) -> Value:
     size = side_of(b, x)
     results = [(WIDE, (size, size)), (WIDE, (2, size, size))]
     cost = size * size * size * 40
-    return as_result(b, for_each(b, "tf_matrix_exp", [(x, 2)], results, [size], cost)[0])
+    return as_result(
+        b, for_each(b, MATRIX_EXP.function("tf_matrix_exp"), [(x, 2)], results, [size], cost)[0]
+    )

@@ -7,17 +7,18 @@ import numpy as np
 
 from torchferry.ir.dtype import DType
 from torchferry.ir.index import Shape, Size
-from torchferry.ir.scalar import Call, Expr, apply, load, position
+from torchferry.ir.scalar import Call, Expr, Op, apply, load, position
 from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder
 from torchferry.lower.operators.random_formulas import WIDE, Stream, expect, generator_among
 from torchferry.lower.operators.reductions import softmax
 from torchferry.lower.operators.sorting import COMPARISON_COST, Rows
 from torchferry.lower.operators.views import at_least_1d, reshape
+from torchferry.lower.routines import DRAWS, PATHWISE
 from torchferry.lower.table import lowers
 
 
-def _drawn(b: Builder, function: str, generator: object, *parameters: Value) -> Value:
+def _drawn(b: Builder, function: Op, generator: object, *parameters: Value) -> Value:
     stream = Stream(b, generator)
     return b.map(
         b.shape,
@@ -36,28 +37,30 @@ def _above_zero(b: Builder, element: Callable[[Shape], Expr], most: float = math
 @lowers("poisson")
 def poisson(b: Builder, rates: Value, generator: object) -> Value:
     expect(b, rates, lambda x: x >= 0, "rates of 0 or more")
-    return b.converted(_drawn(b, "tf_draw_poisson", generator, rates), b.dtype)
+    return b.converted(_drawn(b, DRAWS.function("tf_draw_poisson"), generator, rates), b.dtype)
 
 
 @lowers("binomial")
 def binomial(b: Builder, trials: Value, chances: Value, generator: object) -> Value:
-    return b.converted(_drawn(b, "tf_draw_binomial", generator, trials, chances), b.dtype)
+    return b.converted(
+        _drawn(b, DRAWS.function("tf_draw_binomial"), generator, trials, chances), b.dtype
+    )
 
 
 @lowers("_standard_gamma")
 def gamma(b: Builder, shapes: Value, generator: object) -> Value:
-    logarithms = _drawn(b, "tf_draw_log_gamma", generator, shapes)
+    logarithms = _drawn(b, DRAWS.function("tf_draw_log_gamma"), generator, shapes)
     return _above_zero(b, lambda at: apply("exp", load(logarithms, at)))
 
 
 @lowers("_sample_dirichlet")
 def dirichlet(b: Builder, shapes: Value, generator: object) -> Value:
-    logarithms = at_least_1d(b, _drawn(b, "tf_draw_log_gamma", generator, shapes))
+    logarithms = at_least_1d(b, _drawn(b, DRAWS.function("tf_draw_log_gamma"), generator, shapes))
     shares = reshape(b, softmax(b, logarithms, -1), b.shape)
     return _above_zero(b, lambda at: load(shares, at), 1 - float(np.finfo(b.dtype.name).epsneg))
 
 
-def _velocity(b: Builder, function: str, *operands: Value) -> Value:
+def _velocity(b: Builder, function: Op, *operands: Value) -> Value:
     return b.map(
         b.shape,
         lambda at: Call(function, [b.operand(x, at, WIDE) for x in operands], WIDE).to(b.dtype),
@@ -66,12 +69,12 @@ def _velocity(b: Builder, function: str, *operands: Value) -> Value:
 
 @lowers("_standard_gamma_grad")
 def gamma_gradient(b: Builder, shapes: Value, draws: Value) -> Value:
-    return _velocity(b, "tf_gamma_velocity", shapes, draws)
+    return _velocity(b, PATHWISE.function("tf_gamma_velocity"), shapes, draws)
 
 
 @lowers("_dirichlet_grad")
 def dirichlet_gradient(b: Builder, draws: Value, shapes: Value, totals: Value) -> Value:
-    return _velocity(b, "tf_beta_velocity", draws, shapes, totals)
+    return _velocity(b, PATHWISE.function("tf_beta_velocity"), draws, shapes, totals)
 
 
 @lowers("randperm", "randperm.generator")
@@ -84,7 +87,7 @@ def _with_replacement(b: Builder, rows: Rows, count: Size, generator: object) ->
     stream = Stream(b, generator, (rows.count,))
     keys = b.map(stream.shape, lambda at: stream.call("tf_random_bits", DType.int64, at))
     return b.routine(
-        "tf_draw_categories",
+        DRAWS.function("tf_draw_categories"),
         [keys, rows.matrix],
         [(DType.int64, (rows.count, count)), (WIDE, rows.matrix.shape)],
         [rows.length, count],

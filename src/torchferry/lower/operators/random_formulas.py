@@ -10,9 +10,10 @@ from collections.abc import Callable
 from torchferry.ir.dtype import FLOATS, DType
 from torchferry.ir.index import Index, Shape, axes_of, flatten, product
 from torchferry.ir.nodes import NewKey
-from torchferry.ir.scalar import FALSE, TRUE, Call, Expr, apply, load, position, where
+from torchferry.ir.scalar import FALSE, TRUE, Call, Expr, Op, apply, load, position, where
 from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder, Scalar, scalar
+from torchferry.lower.routines import DRAWS
 from torchferry.lower.table import Refusal, lowers
 
 WIDE = DType.float64
@@ -29,7 +30,7 @@ class Stream:
         node = NewKey(output=b.value(DType.int64, ()), count=product(self.shape))
         self.key = load(b.add(node), ())
 
-    def call(self, function: str, dtype: DType, at: Shape, *parameters: Expr) -> Expr:
+    def call(self, function: Op, dtype: DType, at: Shape, *parameters: Expr) -> Expr:
         return Call(function, (self.key, position(flatten(at, self.shape)), *parameters), dtype)
 
     def unit(self, at: Shape) -> Expr:
@@ -211,7 +212,9 @@ def randint(b: Builder, low: Scalar, high: Parameter, *options: object) -> Value
     stream = Stream(b, generator_among(options))
     return b.map(
         b.shape,
-        lambda at: (stream.call("tf_draw_below", DType.int64, at, end - start) + start).to(b.dtype),
+        lambda at: (
+            stream.call(DRAWS.function("tf_draw_below"), DType.int64, at, end - start) + start
+        ).to(b.dtype),
     )
 
 

@@ -11,6 +11,7 @@ from torchferry.lower.operators.indexing import gather, true_positions
 from torchferry.lower.operators.reductions import running
 from torchferry.lower.operators.sorting import COMPARISON_COST, Rows, widened
 from torchferry.lower.operators.views import at_least_1d, flat, never_empty, permute, reshape
+from torchferry.lower.routines import SORTING
 from torchferry.lower.table import Refusal, lowers
 
 FEW_CANDIDATES = 32
@@ -27,7 +28,7 @@ def places_among(b: Builder, ordered: Value, elements: Value, goes_after: bool) 
             b.require_equal(own, other)
         rows, count = product(ordered.shape[:-1]), elements.shape[-1]
     (places,) = b.routine(
-        "tf_bisect",
+        SORTING.function("tf_bisect"),
         [
             widened(b, reshape(b, ordered, (product(ordered.shape[:-1]), length))),
             widened(b, reshape(b, elements, (rows, count))),
@@ -113,7 +114,7 @@ def isin(
 def _dictionary_order(b: Builder, matrix: Value) -> Value:
     count, width = matrix.shape
     order, _ = b.routine(
-        "tf_sort_rows",
+        SORTING.function("tf_sort_rows"),
         [widened(b, reshape(b, matrix, (1, count, width)))],
         [(DType.int64, (1, count)), (DType.int64, (1, count * 4))],
         [count, width, matrix.dtype in FLOATS],

@@ -25,6 +25,7 @@ from torchferry.lower.matrices import (
     upper_triangle,
 )
 from torchferry.lower.operators.views import broadcast_to
+from torchferry.lower.routines import ELIMINATION
 from torchferry.lower.table import LOWERINGS, Refusal, decomposes, lowers
 
 _INFO = (DType.int32, ())
@@ -60,7 +61,7 @@ def _substituted(
     b.require_equal(size, target.shape[-2])
     return for_each(
         b,
-        "tf_substitute",
+        ELIMINATION.function("tf_substitute"),
         [(triangle, 2), (target, 2)],
         [(WIDE, (size, columns))],
         [size, columns, is_upper, is_unit],
@@ -96,7 +97,7 @@ def _cholesky(b: Builder, x: Value, is_upper: bool) -> tuple[Value, Value]:
     size = side_of(b, x)
     inputs, results = [(transposed(b, x, is_upper), 2)], [(WIDE, (size, size)), _INFO]
     numbers, cost = (size, _noise(x)), size * size * size
-    factor, info = for_each(b, "tf_cholesky", inputs, results, numbers, cost)
+    factor, info = for_each(b, ELIMINATION.function("tf_cholesky"), inputs, results, numbers, cost)
     return transposed(b, factor, is_upper), info
 
 
@@ -142,7 +143,7 @@ def _lu(b: Builder, x: Value, does_pivot: bool = True) -> list[Value]:
     steps = minimum(rows, columns)
     results = [(WIDE, (rows, columns)), (DType.int32, (steps,)), _INFO]
     numbers, cost = (rows, columns, _noise(x)), rows * columns * steps
-    return for_each(b, "tf_lu_factor", [(x, 2)], results, numbers, cost)
+    return for_each(b, ELIMINATION.function("tf_lu_factor"), [(x, 2)], results, numbers, cost)
 
 
 @lowers("linalg_lu_factor_ex")
@@ -159,7 +160,9 @@ def _row_order(b: Builder, pivots: Value, rows: Index) -> list[Value]:
     holds = (pivot >= 1) & (pivot <= position(rows))
     b.check(pivots.shape, holds, "expected a pivot from 1 to \2, got \1", pivot, position(rows))
     inputs, results = [(b.converted(pivots, DType.int32), 1)], [(DType.int64, (rows,))] * 2
-    return for_each(b, "tf_row_order", inputs, results, [pivots.shape[-1], rows], rows)
+    return for_each(
+        b, ELIMINATION.function("tf_row_order"), inputs, results, [pivots.shape[-1], rows], rows
+    )
 
 
 def _with_rows(b: Builder, x: Value, order: Value) -> Value:
@@ -270,7 +273,9 @@ def ldl_factor_ex(b: Builder, x: Value, _is_hermitian: bool, checks: bool) -> li
     size = side_of(b, x)
     check_finite(b, mirrored(b, x, from_upper=False))
     results = [(WIDE, (size, size)), (DType.int32, (size,)), _INFO]
-    values = for_each(b, "tf_ldl_factor", [(x, 2)], results, [size], size * size * size)
+    values = for_each(
+        b, ELIMINATION.function("tf_ldl_factor"), [(x, 2)], results, [size], size * size * size
+    )
     if checks:
         check_info(b, values[-1], "linalg.ldl_factor_ex")
     return as_results(b, *values)
@@ -285,7 +290,7 @@ def ldl_solve(
     b.require_equal(size, pivots.shape[-1])
     solution, info = for_each(
         b,
-        "tf_ldl_solve",
+        ELIMINATION.function("tf_ldl_solve"),
         [(factors, 2), (b.converted(pivots, DType.int64), 1), (target, 2)],
         [(WIDE, (size, columns)), _INFO],
         [size, columns],

@@ -11,6 +11,7 @@ from torchferry.lower.builder import Builder, Scalar, axis_of, scalar, with_item
 from torchferry.lower.operators.elementwise import is_nan
 from torchferry.lower.operators.reductions import running
 from torchferry.lower.operators.views import at_least_1d, flat, never_empty, permute, reshape
+from torchferry.lower.routines import INTROSORT, SORTING
 from torchferry.lower.table import lowers
 
 COMPARISON_COST = 20
@@ -43,7 +44,7 @@ class Rows:
         wanted = self.length if wanted is None else wanted
         room = minimum(self.length, wanted * 2 + 32)
         return self.b.routine(
-            "tf_sort",
+            SORTING.function("tf_sort"),
             [widened(self.b, self.matrix)],
             [(DType.int64, (self.count, wanted)), (DType.int64, (self.count, room * 4))],
             [self.length, wanted, room, self.matrix.dtype in FLOATS, descends],
@@ -52,7 +53,7 @@ class Rows:
 
     def unstable_order(self, descends: bool = False, unless: Expr = FALSE) -> Value:
         return self.b.routine(
-            "tf_introsort",
+            INTROSORT.function("tf_introsort"),
             [widened(self.b, self.matrix)],
             [(DType.int64, self.matrix.shape), (DType.int64, (self.count, self.length * 4))],
             [self.length, self.matrix.dtype in FLOATS, descends, unless],
@@ -63,7 +64,7 @@ class Rows:
         by_heap = position(wanted * _HEAP_RATIO) <= position(self.length) if may_heap else FALSE
         room = minimum(self.length, wanted * _HEAP_RATIO) if may_heap else self.length
         return self.b.routine(
-            "tf_topk",
+            INTROSORT.function("tf_topk"),
             [widened(self.b, self.matrix)],
             [(DType.int64, (self.count, wanted)), (DType.int64, (self.count, room * 2))],
             [self.length, wanted, self.matrix.dtype in FLOATS, descends, is_sorted, by_heap],
@@ -72,7 +73,7 @@ class Rows:
 
     def selected(self, rank: Size) -> Value:
         return self.b.routine(
-            "tf_quickselect",
+            INTROSORT.function("tf_quickselect"),
             [widened(self.b, self.matrix)],
             [(DType.int64, (self.count, 1)), (DType.int64, (self.count, self.length * 2))],
             [self.length, rank, self.matrix.dtype in FLOATS],

@@ -21,6 +21,7 @@ from torchferry.ir.nodes import Piece
 from torchferry.ir.scalar import TRUE, Expr, Number, apply, in_range, load, position, where
 from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder, axis_of, fixed, scalar, with_item
+from torchferry.lower.routines import BITS
 from torchferry.lower.table import Refusal, decomposes, lowers
 
 
@@ -193,7 +194,9 @@ def reinterpret(b: Builder, x: Value, _dtype: object) -> Value:
     size = x.count * x.dtype.bytes
     b.require_equal(size, product(b.shape) * b.dtype.bytes)
     results = [(b.dtype, (1, product(b.shape)))]
-    (copy,) = b.routine("tf_copy_bytes", [reshape(b, x, (1, x.count))], results, [size], size)
+    (copy,) = b.routine(
+        BITS.function("tf_copy_bytes"), [reshape(b, x, (1, x.count))], results, [size], size
+    )
     return reshape(b, copy, b.shape)
 
 

@@ -9,6 +9,7 @@ from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder, Scalar, as_expr, scalar
 from torchferry.lower.operators import resampling
 from torchferry.lower.operators.views import permute
+from torchferry.lower.routines import BOXES, PIXELS
 from torchferry.lower.table import Refusal, lowers
 
 _PILLOW_WEIGHT_BITS = 22
@@ -50,7 +51,7 @@ def resize_pixels(
     def resized_across(x: Value, runs: Expr) -> Value:
         length, taps = across.weights.shape
         return b.routine(
-            "tf_resize_across",
+            PIXELS.function("tf_resize_across"),
             [across.first, across.counts, across.weights, x],
             [(DType.uint8, (x.shape[0], length, 3))],
             [_only_if(runs, x.shape[1]), x.shape[2], _only_if(runs, length), taps, *options],
@@ -61,7 +62,7 @@ def resize_pixels(
     def resized_down(x: Value, runs: Expr) -> Value:
         length, taps = down.weights.shape
         return b.routine(
-            "tf_resize_down",
+            PIXELS.function("tf_resize_down"),
             [x, down.first, down.counts, down.weights],
             [(DType.uint8, (length, x.shape[1], 3))],
             [_only_if(runs, x.shape[1]), x.shape[2], *options],
@@ -95,7 +96,7 @@ def nms(
     most = count if limit is None else minimum(count, limit)
     inputs = zip((boxes, scores, classes), (DType.float64, DType.float64, DType.int64), strict=True)
     order, found = b.routine(
-        "tf_suppress_boxes",
+        BOXES.function("tf_suppress_boxes"),
         [b.converted(x, dtype) for x, dtype in inputs],
         [(DType.int64, (1, count)), (DType.int64, (1,))],
         [count, most, as_expr(threshold), boxes.dtype == DType.float64],
@@ -145,7 +146,7 @@ def roi_align(
     message = f"expected the corners of box \1 to be numbers within {_FARTHEST_CORNER} pixels"
     b.check(as_shape([count, 4]), holds, message, position(row))
     (bins,) = b.routine(
-        "tf_align_region",
+        BOXES.function("tf_align_region"),
         [permute(b, x, (0, 2, 3, 1)), b.map(regions.shape, field)],
         [(DType.float64, (count, rows, columns, channels))],
         [height, width, channels, rows, columns, samples, x.dtype == DType.float64],

@@ -6,8 +6,11 @@ Only a library that has one gets these files.
 from dataclasses import dataclass
 from pathlib import Path
 
+from torchferry import kernels
+from torchferry.kernels import reference
 from torchferry.kernels.isa import AVX2, NEON, NEON32, PORTABLE, Isa
 from torchferry.quant.int8.dots import VNNI, neon_with
+from torchferry.runtime.modules import CModule, c_files
 
 _FOLDER = Path(__file__).parent
 
@@ -44,7 +47,13 @@ MULTIPLIERS = (
 )
 """The fastest first."""
 
-
-def c_sources() -> dict[str, str]:
-    sources = {path.name: path.read_text("utf-8") for path in sorted(_FOLDER.glob("*.[ch]"))}
-    return sources | {f"blockwise_{one.name}.c": one.unit() for one in MULTIPLIERS}
+INTERFACE = CModule("blockwise_interface", [_FOLDER / "blockwise.h"], needs=[kernels.INTERFACE])
+MODULE = CModule(
+    "blockwise",
+    c_files(_FOLDER, without=["blockwise.h", "reference_blockwise.c"]),
+    {f"blockwise_{one.name}.c": one.unit() for one in MULTIPLIERS},
+    needs=[INTERFACE, kernels.DRIVERS],
+)
+REFERENCE = CModule(
+    "reference_blockwise", [_FOLDER / "reference_blockwise.c"], needs=[INTERFACE, reference.MODULE]
+)

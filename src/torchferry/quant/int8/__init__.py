@@ -2,12 +2,21 @@
 
 from pathlib import Path
 
+from torchferry import kernels
+from torchferry.kernels import reference
 from torchferry.quant.int8.dots import DOTS
 from torchferry.quant.int8.tiles import int8_unit
+from torchferry.runtime.modules import CModule, c_files
 
 _FOLDER = Path(__file__).parent
 
-
-def c_sources() -> dict[str, str]:
-    sources = {path.name: path.read_text("utf-8") for path in sorted(_FOLDER.glob("*.[ch]"))}
-    return sources | {f"int8_{dot.name}.c": int8_unit(dot) for dot in DOTS}
+INTERFACE = CModule("int8_interface", [_FOLDER / "int8.h"], needs=[kernels.INTERFACE])
+MODULE = CModule(
+    "int8",
+    c_files(_FOLDER, without=["int8.h", "reference_int8.c"]),
+    {f"int8_{dot.name}.c": int8_unit(dot) for dot in DOTS},
+    needs=[INTERFACE, kernels.DRIVERS],
+)
+REFERENCE = CModule(
+    "reference_int8", [_FOLDER / "reference_int8.c"], needs=[INTERFACE, reference.MODULE]
+)
