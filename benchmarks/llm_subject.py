@@ -54,6 +54,6 @@ def built_library(quantize: str, options: argparse.Namespace) -> Path:
     options.work.mkdir(parents=True, exist_ok=True)
     path.unlink(missing_ok=True)  # it is written last, and stands for all three
     shutil.copyfile(lib.weights_file, weights_beside(path))
-    facts_beside(path).write_bytes(pickle.dumps(lib._translation.facts["forward"].steps))
+    facts_beside(path).write_bytes(pickle.dumps(lib._artifact.facts["forward"].steps))
     shutil.copyfile(lib.build(), path)
     return path

@@ -16,7 +16,6 @@ from torchferry.errors import (
 
 if TYPE_CHECKING:
     from torchferry.api.library import Library
-    from torchferry.api.pipeline import compile
     from torchferry.artifact.session import Session
     from torchferry.bindings.python.fallback import FallbackWarning
     from torchferry.bindings.python.pyro_fits import ConvergenceWarning
@@ -24,11 +23,12 @@ if TYPE_CHECKING:
     from torchferry.check.report import Report
     from torchferry.importers.model_files import load_torchscript
     from torchferry.programs.llm.compile import compile_llm
-    from torchferry.programs.llm.session import LlmLibrary, LlmSession
+    from torchferry.programs.llm.session import LlmSession
+    from torchferry.programs.plain import compile
     from torchferry.programs.pyro.compile import compile_pyro
-    from torchferry.programs.pyro.session import PyroLibrary, PyroSession
+    from torchferry.programs.pyro.session import PyroSession
     from torchferry.programs.training.compile import compile_training
-    from torchferry.programs.training.session import TrainingLibrary, TrainingSession
+    from torchferry.programs.training.session import TrainingSession
 
 __all__ = [
     "BackendError",
@@ -39,15 +39,12 @@ __all__ = [
     "FallbackWarning",
     "InputError",
     "Library",
-    "LlmLibrary",
     "LlmSession",
     "Method",
     "MismatchError",
-    "PyroLibrary",
     "PyroSession",
     "Report",
     "Session",
-    "TrainingLibrary",
     "TrainingSession",
     "UnsupportedError",
     "UsageError",
@@ -60,15 +57,12 @@ __all__ = [
 
 # Imported on first use: PyTorch takes seconds to load, and some commands never need it.
 _MODULES = {
-    "compile": "api.pipeline",
+    "compile": "programs.plain",
     "compile_pyro": "programs.pyro.compile",
-    "PyroLibrary": "programs.pyro.session",
     "PyroSession": "programs.pyro.session",
     "compile_training": "programs.training.compile",
-    "TrainingLibrary": "programs.training.session",
     "TrainingSession": "programs.training.session",
     "compile_llm": "programs.llm.compile",
-    "LlmLibrary": "programs.llm.session",
     "LlmSession": "programs.llm.session",
     "Library": "api.library",
     "Report": "check.report",

@@ -9,7 +9,7 @@ import torchferry
 from tests.support import needs
 from tests.support.oracle import assert_matches
 from torchferry import FallbackWarning, UsageError
-from torchferry.api.library import Library
+from torchferry.artifact.artifact import Artifact
 from torchferry.targets import TARGETS
 
 SIMULATOR = "ios-sim-x86_64"
@@ -91,7 +91,7 @@ def test_a_long_run_on_the_simulated_gpu_is_announced_by_the_size_of_its_inputs(
     def refuse(*_):
         raise InterruptedError
 
-    monkeypatch.setattr(Library, "_checked", refuse)
+    monkeypatch.setattr(Artifact, "run", refuse)
     announced = pytest.warns(UserWarning, match=r"simulated GPU; this will take about \d+ minutes")
     with announced, pytest.raises(InterruptedError):
         lib.verify("ios-arm64", inputs=torch.randn(1024, 1024))

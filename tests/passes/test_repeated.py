@@ -6,10 +6,13 @@ import pytest
 import torch
 from torch.export import Dim
 
-from torchferry import Library, Method
-from torchferry.api.pipeline import assemble
-from torchferry.artifact.artifact import Settings, optimized
+from torchferry import Method
+from torchferry.api.pipeline import Recipe, build
+from torchferry.artifact.artifact import optimized
+from torchferry.artifact.options import Options
+from torchferry.artifact.session import Session
 from torchferry.capture.export import capture
+from torchferry.check.eager import EagerChecker
 from torchferry.ir.control import While
 from torchferry.lower import DECOMPOSITIONS
 from torchferry.plan.arena import place_in_arena
@@ -44,7 +47,8 @@ def repeated(function):
 
 
 def test_blocks_of_rows_add_up_at_any_length():
-    lib = assemble(Library, [repeated(regression)], Settings("swept"), None)
+    methods = [repeated(regression)]
+    lib = build(Recipe(methods=methods, checker=EagerChecker(methods), session=Session), Options())
     assert "block rows <= 768" in lib.explain()
     for rows in (0, 1, 767, 768, 769, 5000):
         args = data(rows)
@@ -53,12 +57,12 @@ def test_blocks_of_rows_add_up_at_any_length():
 
 @pytest.mark.parametrize("function", [centred, lagged])
 def test_rows_that_need_other_rows_stay_whole(function):
-    (graph,) = optimized([repeated(function).aten]).methods
+    (graph,) = optimized([repeated(function).aten], Options()).methods
     assert not any(isinstance(node, While) for node in graph.nodes)
 
 
 def test_steady_work_comes_first_and_is_never_overwritten():
-    (graph,) = optimized([repeated(regression).aten]).methods
+    (graph,) = optimized([repeated(regression).aten], Options()).methods
     steady, rest = graph.nodes[: graph.steady_count], graph.nodes[graph.steady_count :]
     assert any("lgamma" in origin.operator for node in steady for origin in node.origins)
     kept = {v for node in steady for v in node.outputs} & {v for n in rest for v in n.reads()}

@@ -2,11 +2,13 @@
 
 import torch
 
-from torchferry.api.pipeline import assemble
-from torchferry.artifact.artifact import Settings
+from torchferry.api.pipeline import Recipe, build
+from torchferry.artifact.options import Options
 from torchferry.capture.export import Method, capture
+from torchferry.check.eager import EagerChecker
 from torchferry.lower import DECOMPOSITIONS
-from torchferry.programs.llm.session import LlmLibrary, with_generation
+from torchferry.programs.llm.compile import extensions
+from torchferry.programs.llm.session import LlmSession
 
 
 class Scripted(torch.nn.Module):
@@ -37,7 +39,7 @@ class Scripted(torch.nn.Module):
         return self.tokens_run + 0
 
 
-def compile_scripted(vocabulary, context, chunk, eos=(), text=None, name="scripted"):
+def compile_scripted(vocabulary, context, chunk, eos=(), text=None, name="scripted", **more):
     model = Scripted(vocabulary, context)
     n = torch.export.Dim("n", min=1, max=chunk)
     methods = {
@@ -46,13 +48,11 @@ def compile_scripted(vocabulary, context, chunk, eos=(), text=None, name="script
         "work": Method(()),
     }
     captured = capture(model, methods, DECOMPOSITIONS)
-    facts = {
-        "context": context,
-        "chunk": chunk,
-        "vocabulary": vocabulary,
-        "eos": list(eos),
-        "has_tokenizer": bool(text),
-        "has_chat": bool(text and text.facts["text"]["has_chat"]),
-    }
-    settings = with_generation(Settings(name, weights="file"), facts, text)
-    return assemble(LlmLibrary, captured, settings, None)
+    facts = {"context": context, "chunk": chunk, "vocabulary": vocabulary, "eos": list(eos), **more}
+    recipe = Recipe(
+        methods=captured,
+        extensions=extensions(facts, text),
+        checker=EagerChecker(captured),
+        session=LlmSession,
+    )
+    return build(recipe, Options(name=name, weights="file"))

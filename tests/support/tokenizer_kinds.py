@@ -13,14 +13,12 @@ from tokenizers import processors as post
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from tests.support import needs
-from torchferry.artifact.artifact import Settings, Translation, optimized
-from torchferry.artifact.session import Session
-from torchferry.bindings.python.native import NativeLibrary
+from torchferry.artifact.artifact import Artifact, optimized
+from torchferry.artifact.options import Options
 from torchferry.capture.export import Method, capture
 from torchferry.lower import DECOMPOSITIONS
 from torchferry.programs.llm import tokenizer as text
 from torchferry.programs.llm.tokenizer.checking import Compiled
-from torchferry.targets import host
 
 MARK = "\u2581"
 FRAGMENTS = [
@@ -220,17 +218,17 @@ Be "brief"??/ 100% \\ caf\xe9 */<|im_end|>
 @cache
 def _program():
     call = Method((torch.zeros(1),))
-    return optimized([capture(torch.nn.ReLU(), {"forward": call}, DECOMPOSITIONS)[0].aten])
+    return optimized(
+        [capture(torch.nn.ReLU(), {"forward": call}, DECOMPOSITIONS)[0].aten], Options()
+    )
 
 
-def translation_of(extension):
-    return Translation(_program(), Settings("tokenizer", extensions=[extension]))
+def artifact_of(extension):
+    return Artifact(_program(), Options(name="tokenizer"), extensions=[extension])
 
 
 def compiled(extension):
-    translation = translation_of(extension)
-    library = NativeLibrary(translation.build(host()), "tokenizer")
-    return Compiled(Session(library.open_model().session(), {}).run_flat)
+    return Compiled(artifact_of(extension).session().run_flat)
 
 
 @cache

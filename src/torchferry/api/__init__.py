@@ -1,1 +1,1 @@
-"""The public interface: `compile`, and the library that it returns."""
+"""The one pipeline that every kind of program goes through, and the library that it returns."""

@@ -5,38 +5,33 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic, cast
+from typing import Any, Generic
 
-import numpy as np
-import torch
 from typing_extensions import TypeVar
 
 from torchferry import emulate, packages
 from torchferry.artifact import backend_choice
-from torchferry.artifact.artifact import Progress, Translation
+from torchferry.artifact.artifact import Artifact
 from torchferry.artifact.backend_choice import LibraryPath
-from torchferry.artifact.describe import is_public
-from torchferry.artifact.options import as_arguments
-from torchferry.artifact.session import CONTROLS, Session, seeded, translating
+from torchferry.artifact.session import Session, translating
 from torchferry.backends import BACKENDS
-from torchferry.bench import compare as benchmarking
-from torchferry.bindings.python import native as binding
-from torchferry.check import backend_run, quant_error
-from torchferry.check.eager import Oracle
-from torchferry.check.quantization.judging import Judge, worst
-from torchferry.check.report import Checked, Report
+from torchferry.bench.compare import Benchmark, benchmark
+from torchferry.bindings.python.native import MAX_THREADS, NativeSession
+from torchferry.capture.structure import Structure
+from torchferry.check import backend_run, user_samples
+from torchferry.check.checker import Checker
+from torchferry.check.quant_error import Loss
+from torchferry.check.report import Report
 from torchferry.check.tolerance import Sample
 from torchferry.errors import UsageError
-from torchferry.halves import as_tensor
 from torchferry.ir.value import Array
-from torchferry.targets import Target, host, resolve
+from torchferry.targets import Target, resolve
 
 SLOW_SECONDS = 20
 """An emulation that would take longer is announced first."""
 MOST_BENCHMARK_SECONDS = 3600
-_Session = TypeVar("_Session", bound=Session, default=Session, covariant=True)
+SessionT = TypeVar("SessionT", bound=Session, default=Session, covariant=True)
 
 
 def _one_target(name: str | Target) -> Target:
@@ -50,70 +45,63 @@ def _duration(seconds: float) -> str:
     return f"{seconds:.0f} seconds" if seconds < 100 else f"{seconds / 60:.0f} minutes"
 
 
-def _as_tensor(argument: Any, example: Array) -> torch.Tensor:
-    is_tensor = isinstance(argument, torch.Tensor)
-    return argument.detach() if is_tensor else as_tensor(np.array(argument, example.dtype))
-
-
-class Library(Generic[_Session]):
-    """Call it like the model. Its methods are attributes, and share one default session."""
+class Library(Generic[SessionT]):
+    """Call it like the model. Its methods, and whatever its kind of session adds, such as `chat` or
+    `nuts`, are attributes, and share one default session."""
 
     def __init__(
         self,
-        translation: Translation,
-        oracle: Oracle,
-        sample_flops: int,
-        progress: Progress | None,
-        judge: Judge | None = None,
+        artifact: Artifact,
+        checker: Checker,
+        session: Callable[[NativeSession, Mapping[str, Structure]], SessionT],
+        losses: Sequence[Loss],
     ) -> None:
-        self._translation, self._oracle, self._progress = translation, oracle, progress
-        self._structures = {name: method.structure for name, method in oracle.methods.items()}
-        self._sample_flops, self._judge = sample_flops, judge
+        self._artifact, self._checker, self._session = artifact, checker, session
+        self.losses = list(losses)
+        """What quantizing cost each output, at its worst. Empty if nothing is quantized."""
         self._lock = threading.RLock()
-        self._default: _Session | None = None
+        self._default: SessionT | None = None
 
     @property
     def name(self) -> str:
-        return str(self._translation.signature["name"])
+        return str(self._artifact.signature["name"])
 
     @property
     def backend(self) -> str:
         """The one that it was compiled with. A session says which one is in use."""
-        return self._translation.settings.backend
+        return self._artifact.options.backend
 
     @property
     def signature(self) -> dict[str, Any]:
         """The description that the library itself hands out: methods, types, sizes, labels."""
-        return copy.deepcopy(dict(self._translation.signature))
+        return copy.deepcopy(dict(self._artifact.signature))
 
     @property
     def weights_file(self) -> Path | None:
         """The file that goes with the library, unless the weights are embedded."""
-        return self._translation.weights_file
+        return self._artifact.weights_file
 
     @property
     def sources(self) -> dict[str, str]:
         """The library's C, by file name."""
-        return dict(self._translation.sources)
-
-    @cached_property
-    def losses(self) -> list[quant_error.Loss]:
-        """What quantizing cost each output, at its worst. Empty if nothing is quantized."""
-        return worst(self._losses(self._judge, self._judge.samples)) if self._judge else []
+        return dict(self._artifact.sources)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._default_session()(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        if name in ("use_backend", "backend_notice"):
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if hasattr(Session, name):
             raise AttributeError(f"{name} belongs to a session, which lib.session() opens")
-        if "_structures" not in vars(self) or name not in (*self._structures, *CONTROLS):
+        method: Callable[..., Any] | None = getattr(self._default_session(), name, None)
+        if method is None:
             raise AttributeError(f"the library has no attribute or method {name!r}")
-        method: Callable[..., Any] = getattr(self._default_session(), name)
         return method
 
     def __repr__(self) -> str:
-        return f"<torchferry.Library {self.name}: {', '.join(filter(is_public, self._structures))}>"
+        methods = ", ".join(method["name"] for method in self._artifact.signature["methods"])
+        return f"<torchferry.Library {self.name}: {methods}>"
 
     def reset(self) -> None:
         """Reset the state of the default session."""
@@ -126,39 +114,32 @@ class Library(Generic[_Session]):
         portable: bool = False,
         backend: str | None = None,
         backend_library: LibraryPath = None,
-    ) -> _Session:
+    ) -> SessionT:
         """A session with its own state and threads. `portable` asks for the plainest kernels.
 
         `backend` is "cpu" or the one that was compiled in, which then has to open.
         """
-        path = backend_choice.checked_library(self.backend, backend_library)
-        with backend_choice.advising(self.backend, host()), translating():
-            native = self._model.session(
-                threads, portable, backend, path or self._translation.settings.backend_library
-            )
-        return self._wrapped(native)
+        native = self._artifact.open(threads, portable, backend, backend_library)
+        return self._session(native, self._artifact.structures)
 
     def explain(self) -> str:
-        lines = [self._translation.explanation]
-        if self._judge and self._judge.kept_in_float:
-            lines += ["", f"These stay in float32, since {self._judge.quantize} would spoil them:"]
-            lines += [f"  {layer}" for layer in self._judge.kept_in_float]
+        lines, judge = [self._artifact.explanation], self._checker.judge
+        if judge and judge.kept_in_float:
+            lines += ["", f"These stay in float32, since {judge.quantize} would spoil them:"]
+            lines += [f"  {layer}" for layer in judge.kept_in_float]
         return "\n".join(lines)
 
     def example_inputs(self, method: str | None = None) -> list[Array]:
-        for sample in self._oracle.samples:
-            if method in (None, sample.method):
-                return [array.copy() for array in sample.inputs]
-        raise UsageError(f"no method {method!r}; the model has {', '.join(self._structures)}")
+        return self._checker.example_inputs(method)
 
     def build(self, target: str | Target = "host") -> Path:
         """The library file that ships. It lasts as long as this object."""
-        return self._translation.build(_one_target(target))
+        return self._artifact.build(_one_target(target))
 
     def estimate_verify_seconds(self, target: str | Target, cpu: str | None = None) -> float:
         runner = emulate.runner(_one_target(target), cpu)
         stand_in = BACKENDS[self.backend].stand_in_on(runner.target)
-        return runner.estimate_seconds(self._own_flops, stand_in)
+        return runner.estimate_seconds(self._artifact.flops(self._checker.calls(None)), stand_in)
 
     def verify(
         self,
@@ -186,26 +167,25 @@ class Library(Generic[_Session]):
         chosen = _one_target(target)
         runner = emulate.runner(chosen, cpu)
         how = backend_run.run_options(self.backend, chosen, backend, backend_library, device)
-        samples = self._samples(inputs, method, flat)
+        if inputs is None and method is not None:
+            raise UsageError("method says where inputs go, and no inputs are given")
+        samples = None if inputs is None else self._answered(inputs, method, flat)
+        calls = self._checker.calls(samples)
         self.build(chosen)
-        flops = self._own_flops
-        if inputs is not None:  # they may be far larger than the examples
-            flops = max(
-                self._sample_flops * len(samples), backend_run.flops(self._translation, samples)
-            )
         stand_in = BACKENDS[backend or self.backend].stand_in_on(chosen)
-        seconds = runner.estimate_seconds(flops, stand_in)
+        seconds = runner.estimate_seconds(self._artifact.flops(calls), stand_in)
         notice = f"Running {chosen.name} {runner.how}"
         if stand_in and stand_in.simulates_gpu:
             notice += ", on a simulated GPU"
         if seconds >= SLOW_SECONDS:
             notice += f"; this will take about {_duration(seconds)}"
-            if self._progress is None:
+            if self._artifact.options.progress is None:
                 warnings.warn(notice, stacklevel=2)
-        self._say(notice)
+        self._artifact.options.say(notice)
         with backend_choice.advising(self.backend, chosen):
-            checked = self._checked(runner, samples, how)
-        return backend_run.report(self._translation, runner, checked, allow_fallback)
+            result = self._artifact.run(runner, calls, **how)
+            checked = self._checker.verdict(self._artifact, samples, result, runner)
+        return backend_run.report(self._artifact, runner, checked, allow_fallback)
 
     def benchmark(
         self,
@@ -217,26 +197,24 @@ class Library(Generic[_Session]):
         seconds: float = 2.0,
         compare: bool = False,
         beside: Sequence["Library[Any]"] = (),
-    ) -> benchmarking.Benchmark:
+    ) -> Benchmark:
         """Time and profile one call, given as to `verify`, for `seconds` each.
 
         With `compare`, eager and the other runtimes that are installed are timed in turn. So are
         the libraries `beside`: the same model, compiled with other back ends.
         """
-        if not (isinstance(threads, int) and 1 <= threads <= binding.MAX_THREADS):
-            raise UsageError(f"threads must be from 1 to {binding.MAX_THREADS}, not {threads!r}")
+        if not (isinstance(threads, int) and 1 <= threads <= MAX_THREADS):
+            raise UsageError(f"threads must be from 1 to {MAX_THREADS}, not {threads!r}")
         if not 0 <= seconds <= MOST_BENCHMARK_SECONDS:
             raise UsageError(f"seconds must be from 0 to {MOST_BENCHMARK_SECONDS}, not {seconds!r}")
         if not (isinstance(beside, Sequence) and all(map(self._is_alike, beside))):
             raise UsageError("beside must be a list of libraries with this one's methods")
         if inputs is None:
             inputs, flat = tuple(self.example_inputs(method)), True
-        (sample,) = self._samples([inputs], method, flat)
-        entrants = [(one.session(threads)._native, one._translation) for one in (self, *beside)]
+        (sample,) = self._answered([inputs], method, flat)
+        artifacts = [library._artifact for library in (self, *beside)]
         with translating():
-            return benchmarking.benchmark(
-                entrants, self._oracle, sample, threads, seconds, compare, self._say
-            )
+            return benchmark(artifacts, self._checker, sample, threads, seconds, compare)
 
     def package(
         self,
@@ -247,20 +225,14 @@ class Library(Generic[_Session]):
     ) -> list[Path]:
         """Without `targets`, a kind gets its usual ones: for a wheel, this machine."""
         chosen = packages.choose_targets(kind, targets)
-        embedded = self._translation.embedded_weights
+        embedded = self._artifact.embedded_weights
         bundle = packages.Bundle(
             self.name, self.signature, self.weights_file, self.build, self.sources, embedded
         )
         paths = packages.write_package(kind, bundle, chosen, Path(out), version)
-        if kind not in ("r", "source"):  # these are compiled wherever they are installed
+        if not packages.KINDS[kind].is_compiled_on_install:
             backend_choice.announce_packaging(self.backend, chosen)
         return paths
-
-    @property
-    def _own_flops(self) -> int:
-        """Of the calls that `verify` makes by default."""
-        judged = backend_run.flops(self._translation, self._judge.samples) if self._judge else 0
-        return max(self._sample_flops, judged)
 
     def _is_alike(self, other: object) -> bool:
         def faces(library: Library[Any]) -> list[object]:
@@ -268,64 +240,10 @@ class Library(Generic[_Session]):
 
         return isinstance(other, Library) and faces(other) == faces(self)
 
-    def _wrapped(self, native: binding.NativeSession) -> _Session:
-        return cast(_Session, Session(native, self._structures))
+    def _answered(self, inputs: Any, method: str | None, is_flat: bool) -> list[Sample]:
+        return user_samples.answered(self._artifact, self._checker, inputs, method, is_flat)
 
-    def _checked(
-        self, runner: emulate.Runner, samples: Sequence[Sample], how: Mapping[str, Any]
-    ) -> Checked:
-        result = self._translation.run(runner, samples, **how)
-        return self._compared(runner, samples, result)
-
-    def _compared(
-        self, runner: emulate.Runner, samples: Sequence[Sample], result: emulate.Result
-    ) -> Checked:
-        context, judge = f"on {runner.target.name}", self._judge
-        outputs = result.outputs[: len(samples)]
-        if not judge:
-            return Checked(self._oracle.compare(samples, outputs, context, runner), result)
-        there = judge.losses(samples, outputs)
-        judge.compare(self._losses(judge, samples), there, context)
-        advice = (
-            "Give such inputs to the build as samples, and the layers at fault stay in float32."
-        )
-        judge.refuse_faults(there, context, advice * (samples is not judge.samples))
-        errors = [one.error for one in there if one.error is not None]
-        return Checked(max(errors, default=None), result, losses=worst(there))
-
-    def _losses(self, judge: Judge, samples: Sequence[Sample]) -> list[quant_error.Loss]:
-        with seeded(self.session()) as session:
-            return judge.losses(samples, (session.run_flat(s.method, s.inputs) for s in samples))
-
-    def _samples(self, inputs: Any, method: str | None, is_flat: bool) -> Sequence[Sample]:
-        if inputs is None:
-            if method is not None:
-                raise UsageError("method says where inputs go, and no inputs are given")
-            return (self._judge or self._oracle).samples
-        name, calls = method or next(iter(self._structures)), []
-        examples = self.example_inputs(name)
-        with self.session() as session:  # it says what is wrong with a call better than eager
-            for call in inputs if isinstance(inputs, list) else [inputs]:
-                args, kwargs = ((), call) if isinstance(call, Mapping) else (as_arguments(call), {})
-                flat = args if is_flat else self._structures[name].flatten(args, kwargs)
-                session.run_flat(name, flat)
-                calls.append(list(map(_as_tensor, flat, examples)))
-        if not calls:
-            raise UsageError("inputs: the list holds no call")
-        return self._oracle.samples_for(name, calls)
-
-    def _say(self, message: str) -> None:
-        if self._progress:
-            self._progress(message)
-
-    def _default_session(self) -> _Session:
+    def _default_session(self) -> SessionT:
         with self._lock:
             self._default = self._default or self.session()
             return self._default
-
-    @cached_property
-    def _model(self) -> binding.NativeModel:
-        weights = str(self.weights_file) if self.weights_file else None
-        model = binding.NativeLibrary(str(self.build()), self.name).open_model(weights)
-        model.is_absence_known = not BACKENDS[self.backend].is_on(host())
-        return model

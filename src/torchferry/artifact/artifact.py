@@ -2,84 +2,77 @@
 
 import json
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from torchferry import doctor, emulate, toolchain
-from torchferry.artifact import backend_choice, describe, options, step_facts
+from torchferry.artifact import backend_choice, describe, step_facts
+from torchferry.artifact.options import Options
+from torchferry.artifact.session import Session, translating
 from torchferry.aten import AtenMethod
 from torchferry.backends import BACKENDS
-from torchferry.check.tolerance import Sample
+from torchferry.bindings.python.native import NativeLibrary, NativeModel, NativeSession
+from torchferry.capture.captured import Captured
 from torchferry.codegen import generate
 from torchferry.files import OwnedFolder
 from torchferry.ir.control import draws
 from torchferry.ir.graph import Program
+from torchferry.ir.value import Array
 from torchferry.lower import lower
 from torchferry.passes import optimize
 from torchferry.plan.plan import make_plan
 from torchferry.runtime import rng
 from torchferry.runtime.extension import Extension
-from torchferry.targets import Target
+from torchferry.targets import Target, host
 
-Progress = Callable[[str], None]
+MOST_EMBEDDED_BYTES = 256 * 2**20
 _MOST_BYTES_OF_AN_INTEGER_WEIGHT = 1.5  # with its share of scales and padding
 
 
-def silence(_message: str) -> None:
-    pass
+def optimized(
+    methods: Sequence[AtenMethod], options: Options, weight_format: str | None = None
+) -> Program:
+    """Lowered, and through every pass. Tables that would not fit a buffer are split."""
+    # Each part of an f16 matrix is widened in the working memory.
+    bytes_each = {None: 4, "f16": 8}.get(weight_format, _MOST_BYTES_OF_AN_INTEGER_WEIGHT)
+    most_weights = options.max_buffer_bytes and int(options.max_buffer_bytes / bytes_each)
+    return optimize(lower(methods, most_weights), weight_format, BACKENDS[options.backend].tuning)
 
 
-@dataclass(frozen=True)
-class Settings:
-    name: str
-    description: str = ""
-    labels: Sequence[str] = ()
-    weights: str | None = None
-    quantize: str | None = None
-    example_shapes: Mapping[str, Sequence[Sequence[int]]] = field(default_factory=dict)
-    """By method."""
-    extensions: Sequence[Extension] = ()
-    max_buffer_bytes: int | None = None
-    backend: str = "cpu"
-    backend_library: Path | None = None
-    """For this machine."""
+class Artifact:
+    """A program as C and weights, which it builds for any target. Its files last as it does."""
 
-
-class Translation:
-    """Its files last as long as it does."""
-
-    def __init__(self, program: Program, settings: Settings, say: Progress = silence) -> None:
-        self.settings, self._say = settings, say
-        extensions = list(settings.extensions)
+    def __init__(
+        self,
+        program: Program,
+        options: Options,
+        methods: Sequence[Captured] = (),
+        extensions: Sequence[Extension] = (),
+    ) -> None:
+        self.options, extensions = options, list(extensions)
+        self.structures = {method.aten.name: method.structure for method in methods}
+        example_shapes = {one.aten.name: [x.shape for x in one.examples] for one in methods}
         if draws(program) and not any(rng.SEED in one.procedures for one in extensions):
             extensions.append(rng.extension())
         self._folder, self._lock = OwnedFolder(), threading.Lock()
         self._built: dict[str, Path] = {}
-        name = settings.name
+        name = options.name
         self._weights = self._folder.path / f"{name}.weights"
 
-        say("Planning memory and generating C")
-        offloader = BACKENDS[settings.backend].offloader
-        plan = make_plan(program, self._weights, settings.max_buffer_bytes, bool(offloader))
-        is_small = plan.weights.size <= options.MOST_EMBEDDED_BYTES
-        storage = settings.weights or ("embedded" if is_small else "file")
+        options.say("Planning memory and generating C")
+        offloader = BACKENDS[options.backend].offloader
+        plan = make_plan(program, self._weights, options.max_buffer_bytes, bool(offloader))
+        is_small = plan.weights.size <= MOST_EMBEDDED_BYTES
+        storage = options.weights or ("embedded" if is_small else "file")
         self.weights_file = self._weights if storage == "file" else None
         self.embedded_weights = None if self.weights_file else self._weights
-        signature = describe.signature(
-            plan,
-            name,
-            settings.description,
-            settings.labels,
-            storage,
-            settings.quantize,
-            settings.example_shapes,
-            extensions,
-        )
-        description = json.dumps({**signature, "backend": settings.backend})
+        signature = describe.signature(plan, options, storage, example_shapes, extensions)
+        description = json.dumps(signature)
         self.signature: dict[str, Any] = json.loads(description)
         generated = generate(
             plan,
@@ -88,7 +81,7 @@ class Translation:
             storage == "embedded",
             extensions,
             offloader,
-            BACKENDS[settings.backend].is_reference,
+            BACKENDS[options.backend].is_reference,
         )
         self.sources = generated.sources
         self.facts = {
@@ -96,14 +89,14 @@ class Translation:
             for graph in program.methods
         }
         self.explanation = describe.explanation(
-            plan, generated, self.facts, name, storage, settings.backend
+            plan, generated, self.facts, name, storage, options.backend
         )
 
     def build(self, target: Target) -> Path:
-        name, imports = self.settings.name, BACKENDS[self.settings.backend].imports_on(target)
+        name, imports = self.options.name, BACKENDS[self.options.backend].imports_on(target)
         with self._lock:
             if target.name not in self._built:
-                self._say(f"Building for {target.name}")
+                self.options.say(f"Building for {target.name}")
                 path = self._folder.path / target.name / target.library_file(name)
                 toolchain.build_library(
                     name, self.sources, target, path, self.embedded_weights, imports
@@ -112,28 +105,56 @@ class Translation:
                 self._built[target.name] = path
             return self._built[target.name]
 
-    def run(self, runner: emulate.Runner, samples: Sequence[Sample], **how: Any) -> emulate.Result:
+    def run(
+        self, runner: emulate.Runner, calls: Sequence[emulate.Call], **how: Any
+    ) -> emulate.Result:
         """In order, from the initial state and seed 0. `how` goes to the runner."""
         how = backend_choice.run_options(
-            self.settings.backend, self.settings.backend_library, runner.target, **how
+            self.options.backend, self.options.backend_library, runner.target, **how
         )
-        calls = [emulate.Call(sample.method, sample.inputs) for sample in samples]
         has_seed = any(one["name"] == rng.SEED.name for one in self.signature["procedures"])
         first = [emulate.Call(rng.SEED.name, [np.array(0, np.int64)])] * has_seed
         result = runner.run(
-            self.build(runner.target), self.settings.name, first + calls, self.weights_file, **how
+            self.build(runner.target), self.options.name, [*first, *calls], self.weights_file, **how
         )
         outputs, runners = result.outputs[len(first) :], result.runners_after[len(first) :]
         return replace(result, outputs=outputs, runners_after=runners)
 
+    def flops(self, calls: Iterable[emulate.Call]) -> int:
+        """Of those that go to methods. A procedure's work is not known beforehand."""
+        known = (call for call in calls if call.method in self.facts)
+        return sum(self.facts[one.method].flops_for([x.shape for x in one.inputs]) for one in known)
 
-def optimized(
-    methods: Sequence[AtenMethod],
-    quantize: str | None = None,
-    max_buffer_bytes: int | None = None,
-    backend: str = "cpu",
-) -> Program:
-    """Tables that would not fit `max_buffer_bytes` are split."""
-    bytes_each = {None: 4, "f16": 2}.get(quantize, _MOST_BYTES_OF_AN_INTEGER_WEIGHT)
-    most_weights = max_buffer_bytes and int(max_buffer_bytes / bytes_each)
-    return optimize(lower(methods, most_weights), quantize, BACKENDS[backend].tuning)
+    def open(
+        self,
+        threads: int = 1,
+        portable: bool = False,
+        backend: str | None = None,
+        backend_library: backend_choice.LibraryPath = None,
+    ) -> NativeSession:
+        """On this machine."""
+        compiled = self.options.backend
+        path = backend_choice.checked_library(compiled, backend_library)
+        with backend_choice.advising(compiled, host()), translating():
+            return self._model.session(
+                threads, portable, backend, path or self.options.backend_library
+            )
+
+    def session(self) -> Session:
+        """For checks: it draws the random numbers that `rng_replay` gives eager."""
+        session = Session(self.open(), self.structures)
+        session._seed(0)
+        return session
+
+    def answers(self, calls: Iterable[emulate.Call]) -> Iterator[list[Array]]:
+        """As `run` gives them, but in this process."""
+        with self.session() as session:
+            for call in calls:
+                yield session.run_flat(call.method, call.inputs)
+
+    @cached_property
+    def _model(self) -> NativeModel:
+        weights = str(self.weights_file) if self.weights_file else None
+        model = NativeLibrary(str(self.build(host())), self.options.name).open_model(weights)
+        model.is_absence_known = not BACKENDS[self.options.backend].is_on(host())
+        return model

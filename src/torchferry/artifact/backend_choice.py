@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from torchferry.artifact import options
 from torchferry.artifact.step_facts import MethodFacts
 from torchferry.backends import BACKENDS
 from torchferry.backends.products import AROUND_A_PRODUCT
@@ -29,18 +28,9 @@ def checked_library(backend: str, library: LibraryPath) -> Path | None:
     return Path(os.path.abspath(os.path.expanduser(library)))
 
 
-def check(backend: str, library: LibraryPath = None) -> Path | None:
-    """For a compiler's options. Returns the library's absolute path."""
-    options.check_choice("backend", backend, tuple(BACKENDS))
-    path = checked_library(backend, library)
-    if path and not path.is_file():
-        raise UsageError(f"the back end's library {path} is not a file")
-    return path
-
-
 def run_options(
     compiled: str,
-    own_library: Path | None,
+    own_library: LibraryPath,
     target: Target,
     backend: str | None = None,
     backend_library: LibraryPath = None,

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from torchferry.artifact import placement
+from torchferry.artifact import placement, step_facts
+from torchferry.artifact.options import Options
 from torchferry.artifact.placement import Placement
 from torchferry.artifact.step_facts import MethodFacts, StepFacts
 from torchferry.backends import BACKENDS
@@ -34,19 +35,14 @@ def _tensors(values: Mapping[str, Value]) -> list[dict[str, Any]]:
     ]
 
 
-def flops(graph: Graph, sizes: Mapping[str, int] | None = None) -> int:
-    """At the given sizes, and otherwise at the largest. A loop counts once."""
-    chosen = {symbol.name: symbol.bounds[1] for symbol in graph.symbols} | dict(sizes or {})
-    return sum(max(node.flops.evaluate(chosen), 0) for node in graph.nodes)
+def _most_flops(graph: Graph) -> int:
+    return step_facts.method_facts(graph, ()).flops_for()
 
 
 def signature(
     plan: Plan,
-    name: str,
-    description: str,
-    labels: Sequence[str],
+    options: Options,
     storage: str,
-    quantize: str | None,
     example_shapes: Mapping[str, Sequence[Sequence[int]]],
     extensions: Sequence[Extension],
 ) -> dict[str, Any]:
@@ -56,16 +52,16 @@ def signature(
             "inputs": _tensors(graph.inputs),
             "outputs": _tensors(graph.outputs),
             "sizes": {s.name: {"min": s.bounds[0], "max": s.bounds[1]} for s in graph.sizes},
-            "flops": flops(graph),
+            "flops": _most_flops(graph),
             "example_shapes": list(map(list, example_shapes.get(graph.name, ()))),
         }
         for graph in (method.graph for method in plan.methods)
     ]
     return {
         "format": FORMAT,
-        "name": name,
-        "description": description,
-        "labels": list(labels),
+        "name": options.name,
+        "description": options.description,
+        "labels": list(options.labels),
         "methods": [method for method in methods if is_public(str(method["name"]))],
         "procedures": [
             *(method for method in methods if not is_public(str(method["name"]))),
@@ -73,11 +69,12 @@ def signature(
         ],
         **{key: fact for extension in extensions for key, fact in extension.facts.items()},
         "weights": {"storage": storage, "bytes": plan.weights.size},
-        "quantize": quantize,
+        "quantize": options.quantize,
         "arena_bytes": plan.arena_bytes,
         "state_bytes": plan.state_bytes,
         "scratch_bytes": plan.scratch_bytes,
         "largest_buffer_bytes": plan.largest_buffer_bytes,
+        "backend": options.backend,
     }
 
 
@@ -136,7 +133,7 @@ def explanation(
         lines += [
             "",
             _heading(graph),
-            f"{flops(graph) / 1e9:.3g} GFLOP at most; "
+            f"{_most_flops(graph) / 1e9:.3g} GFLOP at most; "
             + ", ".join(f"{count} x {kind}" for kind, count in kinds),
             *(placement.summary(placements, backend, "takes") if row.offloader else ()),
             *_step_table(steps, placements, bool(row.offloader)),

@@ -1,26 +1,22 @@
-"""Checks the options of `compile`, before any slow work."""
+"""The options of a build, which every `compile_*` checks before any slow work."""
 
 import keyword
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
-from torchferry.capture.export import Method
+from torchferry.artifact.backend_choice import LibraryPath, checked_library
+from torchferry.backends import BACKENDS
 from torchferry.errors import UsageError
 
+Progress = Callable[[str], None]
+
 LONGEST_NAME = 64
-MOST_EMBEDDED_BYTES = 256 * 2**20
 LEAST_BUFFER_LIMIT = 2**14
-# Attributes of libraries and sessions, here and in generated packages.
-_ATTRIBUTES = """
-    backend backend_notice benchmark build close describe estimate_verify_seconds example_inputs
-    explain isa labels load losses name package reset run run_flat session signature sources threads
-    use_backend verify weights_file
-"""
-RESERVED_METHODS = frozenset(_ATTRIBUTES.split())
 
 
 def check_name(what: str, name: object) -> None:
@@ -39,11 +35,38 @@ def check_choice(option: str, value: object, choices: tuple[str | None, ...]) ->
         )
 
 
-def check_buffer_limit(limit: object) -> None:
-    if limit is not None and (not isinstance(limit, int) or limit < LEAST_BUFFER_LIMIT):
-        raise UsageError(
-            f"max_buffer_bytes must be a whole number, {LEAST_BUFFER_LIMIT} or more, not {limit!r}"
-        )
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    name: str = "model"
+    description: str = ""
+    labels: Sequence[str] = ()
+    quantize: str | None = None
+    weights: str | None = None
+    max_buffer_bytes: int | None = None
+    backend: str = "cpu"
+    backend_library: LibraryPath = None
+    """For this machine. It is made absolute."""
+    progress: Progress | None = None
+
+    def __post_init__(self) -> None:
+        check_name("the model name", self.name)
+        check_choice("quantize", self.quantize, (None, "int8", "int8-blocks", "int4", "f16"))
+        check_choice("weights", self.weights, (None, "embedded", "file"))
+        check_choice("backend", self.backend, tuple(BACKENDS))
+        path, limit = checked_library(self.backend, self.backend_library), self.max_buffer_bytes
+        if path and not path.is_file():
+            raise UsageError(f"the back end's library {path} is not a file")
+        if limit is not None and (not isinstance(limit, int) or limit < LEAST_BUFFER_LIMIT):
+            raise UsageError(
+                f"max_buffer_bytes must be a whole number, {LEAST_BUFFER_LIMIT} or more, "
+                f"not {limit!r}"
+            )
+        object.__setattr__(self, "backend_library", path)
+        object.__setattr__(self, "description", str(self.description))
+
+    def say(self, message: str) -> None:
+        if self.progress:
+            self.progress(message)
 
 
 def as_arguments(args: Any) -> tuple[Any, ...]:
@@ -52,16 +75,3 @@ def as_arguments(args: Any) -> tuple[Any, ...]:
     if not isinstance(args, tuple | list):
         raise UsageError(f"example arguments must be a tuple, not {type(args).__name__}")
     return tuple(args)
-
-
-def named_methods(methods: Mapping[str, Any] | None) -> dict[str, Method]:
-    if not isinstance(methods, Mapping | None):
-        raise UsageError('methods must map names to example arguments, as in {"encode": (x,)}')
-    named = {}
-    for name, call in (methods or {}).items():
-        check_name("the method name", name)
-        if name in RESERVED_METHODS:
-            raise UsageError(f"a method cannot be called {name!r}: libraries use that name")
-        call = call if isinstance(call, Method) else Method(call)
-        named[name] = Method(as_arguments(call.args), call.kwargs, call.dynamic_shapes)
-    return named

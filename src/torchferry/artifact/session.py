@@ -5,11 +5,12 @@ import functools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import TracebackType
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
-from torchferry.bindings.python import native as binding
+from torchferry.bindings.python import abi
+from torchferry.bindings.python.native import NativeSession
 from torchferry.bindings.python.tensor import Tensor
 from torchferry.capture.structure import Structure
 from torchferry.errors import BackendError, Error, InputError
@@ -19,20 +20,19 @@ from torchferry.ir.value import Array
 
 CONTROLS = ("seed", "initial_seed", "cancel")
 """Not ordinary methods of a session, so that the model's own of these names come first."""
-_Session = TypeVar("_Session", bound="Session")
 
 
-def translated(error: binding.Error) -> Error:
-    if error.status == binding.NO_BACKEND:
+def translated(error: abi.Error) -> Error:
+    if error.status == abi.NO_BACKEND:
         return BackendError(str(error))
-    return InputError(str(error)) if isinstance(error, binding.InputError) else Error(str(error))
+    return InputError(str(error)) if isinstance(error, abi.InputError) else Error(str(error))
 
 
 @contextlib.contextmanager
 def translating() -> Iterator[None]:
     try:
         yield
-    except binding.Error as error:
+    except abi.Error as error:
         raise translated(error) from None
 
 
@@ -43,7 +43,7 @@ def _as_array(output: Tensor) -> Array:
 class Session:
     """One copy of a model's state, working memory and threads. Methods are attributes."""
 
-    def __init__(self, native: binding.NativeSession, structures: Mapping[str, Structure]) -> None:
+    def __init__(self, native: NativeSession, structures: Mapping[str, Structure]) -> None:
         self._native, self._structures = native, structures
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -68,7 +68,7 @@ class Session:
         """As on a device: a list of arrays in, and a list out."""
         try:
             return [_as_array(output) for output in self._native.run(method, inputs)]
-        except binding.Error as error:
+        except abi.Error as error:
             raise translated(error) from None
 
     def reset(self) -> None:
@@ -133,9 +133,3 @@ class Session:
         trace: TracebackType | None,
     ) -> None:
         self.close()
-
-
-def seeded(session: _Session) -> _Session:
-    """For a check against eager: now and after each reset, it draws as `drawing()` makes eager."""
-    session._seed(0)
-    return session

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -29,6 +29,14 @@ class StepFacts:
 class MethodFacts:
     input_shapes: Sequence[Shape]
     steps: Sequence[StepFacts]
+    flops: Index
+    """Of every node. A loop counts once."""
+    largest_sizes: Mapping[str, int]
+
+    def flops_for(self, shapes: Sequence[Sequence[int]] | None = None) -> int:
+        """A size that comes from data, or that no shape gives, counts as its bound."""
+        given = {} if shapes is None else self.sizes_for(shapes)
+        return max(self.flops.evaluate({**self.largest_sizes, **given}), 0)
 
     def sizes_for(self, shapes: Sequence[Sequence[int]]) -> dict[str, int]:
         return sizes_for(self.input_shapes, shapes)
@@ -79,4 +87,9 @@ def _facts(step: Step) -> StepFacts:
 
 
 def method_facts(graph: Graph, steps: Sequence[Step]) -> MethodFacts:
-    return MethodFacts([value.shape for value in graph.inputs.values()], list(map(_facts, steps)))
+    return MethodFacts(
+        [value.shape for value in graph.inputs.values()],
+        list(map(_facts, steps)),
+        Index(tuple(term for node in graph.nodes for term in node.flops.terms)),
+        {symbol.name: symbol.bounds[1] for symbol in graph.symbols},
+    )

@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchferry.artifact.artifact import Progress, Translation
-from torchferry.bench import profile as profiling
+from torchferry.artifact.artifact import Artifact
 from torchferry.bench import timing
 from torchferry.bench.peers import PEERS, Peer
+from torchferry.bench.profile import Profile, profile
 from torchferry.bindings.python.native import NativeSession
 from torchferry.capture.captured import Captured
-from torchferry.check.eager import Oracle
+from torchferry.check.checker import Checker
 from torchferry.check.tolerance import Sample, largest_error
 from torchferry.errors import in_brief
 from torchferry.halves import as_tensor
@@ -43,7 +43,7 @@ class Benchmark:
     """The median of a call."""
     peak_flops: float
     """The float32 operations a second that this machine was measured to reach on these threads."""
-    profile: profiling.Profile
+    profile: Profile
     rivals: Sequence[Rival]
     backend: str = "cpu"
     """The one in use after the last call."""
@@ -92,7 +92,7 @@ def _checked_run(
 
 def _profiled(
     session: NativeSession,
-    translation: Translation,
+    artifact: Artifact,
     sample: Sample,
     threads: int,
     median: float,
@@ -100,7 +100,7 @@ def _profiled(
 ) -> Benchmark:
     run, facts = (
         partial(session.run, sample.method, sample.inputs),
-        translation.facts[sample.method],
+        artifact.facts[sample.method],
     )
     sizes = facts.sizes_for([array.shape for array in sample.inputs])
     return Benchmark(
@@ -109,7 +109,7 @@ def _profiled(
         isa=session.isa,
         seconds=median,
         peak_flops=timing.peak_flops(session.isa, threads),
-        profile=profiling.profile(session, run, facts.steps, sizes, seconds, sample.method),
+        profile=profile(session, run, facts.steps, sizes, seconds, sample.method),
         rivals=(),
         backend=session.backend,
         notice=session.backend_notice,
@@ -117,16 +117,18 @@ def _profiled(
 
 
 def benchmark(
-    entrants: Sequence[tuple[NativeSession, Translation]],
-    oracle: Oracle,
+    artifacts: Sequence[Artifact],
+    checker: Checker,
     sample: Sample,
     threads: int,
     seconds: float,
     compares: bool,
-    say: Progress,
 ) -> Benchmark:
-    """The first entrant's result, which holds those of the others."""
-    module = _Flat(oracle.methods[sample.method])
+    """The first artifact's result, which holds those of the others."""
+    module = _Flat(
+        checker.method_for_peers(sample.method) if compares else checker.methods[sample.method]
+    )
+    entrants, say = [(one.open(threads), one) for one in artifacts], artifacts[0].options.say
     ours = [partial(session.run, sample.method, sample.inputs) for session, _ in entrants]
     runs: dict[str, Callable[[], Any]] = {}
     failures = []
@@ -136,7 +138,7 @@ def benchmark(
         for peer in (peer for peer in PEERS if compares and peer.is_installed):
             say(f"Converting for {peer.name}")
             try:
-                with oracle.running():
+                with checker.running():
                     runs[peer.title] = _checked_run(peer, module, sample, threads, folder)
             except Exception as error:  # whatever another runtime raises is a result
                 failures.append(Rival(peer.title, None, in_brief(error)))
@@ -145,7 +147,7 @@ def benchmark(
             runs[f"PyTorch {torch.__version__}, eager"] = partial(module, *inputs)
         say("Timing")
         torch.set_num_threads(threads)
-        with oracle.running():
+        with checker.running():
             medians = timing.median_seconds([*ours, *runs.values()], seconds)
     first, *beside = (
         _profiled(*entrant, sample, threads, median, seconds)

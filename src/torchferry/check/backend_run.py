@@ -1,15 +1,13 @@
 """The back end's part in `verify`: how the target's session opens, and whether it did its work."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from torchferry import emulate
 from torchferry.artifact import backend_choice, options, placement
-from torchferry.artifact.artifact import Translation
+from torchferry.artifact.artifact import Artifact
 from torchferry.backends import BACKENDS
 from torchferry.bindings.python.fallback import warn_of_fallback
 from torchferry.check.report import Checked, Report
-from torchferry.check.tolerance import Sample
 from torchferry.errors import BackendError, UsageError
 from torchferry.targets import Target
 
@@ -35,20 +33,10 @@ def run_options(
     return {key: value for key, value in given.items() if value is not None}
 
 
-def flops(translation: Translation, samples: Iterable[Sample]) -> int:
-    """Of the products and the attention in these calls, at their own sizes."""
-    total = 0
-    for sample in samples:
-        facts = translation.facts[sample.method]
-        sizes = facts.sizes_for([array.shape for array in sample.inputs])
-        total += sum(step.flops.evaluate(sizes) for step in facts.steps if step.flops is not None)
-    return total
-
-
 def report(
-    translation: Translation, runner: emulate.Runner, checked: Checked, allows_fallback: bool
+    artifact: Artifact, runner: emulate.Runner, checked: Checked, allows_fallback: bool
 ) -> Report:
-    compiled, target, result = translation.settings.backend, runner.target, checked.result
+    compiled, target, result = artifact.options.backend, runner.target, checked.result
     is_there = BACKENDS[compiled].is_on(target)
     if result.notice and is_there and not allows_fallback:
         raise BackendError(
@@ -57,7 +45,7 @@ def report(
         )
     is_off = result.backend != compiled
     excuse = "fallback" if result.notice else "switched off" if is_off else ""
-    facts = {name: method.steps for name, method in translation.facts.items()}
+    facts = {name: method.steps for name, method in artifact.facts.items()}
     steps = placement.recorded(facts, compiled, result.runners_after, excuse)
     has_run = any(step.backend == compiled for step in steps)
     stand_in = BACKENDS[compiled].stand_in_on(target) if has_run or result.notice else None
@@ -72,7 +60,7 @@ def report(
         how=runner.how,
         isa=result.isa,
         error=checked.error,
-        quantize=translation.settings.quantize,
+        quantize=artifact.options.quantize,
         backend=result.backend,
         compiled_backend=compiled,
         notice=result.notice,

@@ -13,7 +13,8 @@ import torch
 from torch import fx
 
 from torchferry import emulate
-from torchferry.artifact.artifact import Settings, Translation, optimized
+from torchferry.artifact.artifact import Artifact, optimized
+from torchferry.artifact.options import Options
 from torchferry.aten import AtenMethod, fixed_argument
 from torchferry.capture.structure import as_flat_output
 from torchferry.check.precision import as_output, precision_of
@@ -97,20 +98,20 @@ class _Search:
         method: AtenMethod,
         sample: Sample,
         state: State,
-        settings: Settings,
+        options: Options,
         runner: emulate.Runner,
     ) -> None:
         stored = {n: (path, state.get(path, old)) for n, (path, old) in method.stored.items()}
         self.method = replace(method, stored=stored)
-        self.sample, self.settings, self.runner = sample, settings, runner
+        self.sample, self.options, self.runner = sample, options, runner
         self.reference = _Reference(method, sample.inputs, state)
         self.layers = _layers(method, state)
 
     def _first_difference(self, points: Sequence[int]) -> tuple[int, str] | None:
         probed = {self.layers[number]: number for number in _alive_at(points, self.layers)}
         probe = replace(self.method, outputs={node.name: node for node in probed})
-        translation = Translation(optimized([probe], backend=self.settings.backend), self.settings)
-        (outputs,) = translation.run(self.runner, [self.sample]).outputs
+        artifact = Artifact(optimized([probe], self.options), self.options)
+        (outputs,) = artifact.run(self.runner, [self.sample.call]).outputs
         with drawing_for([self.method]):  # like the probe, from a new generator
             expected = self.reference.values(probed)
         for (node, number), got in zip(probed.items(), outputs, strict=True):
@@ -142,15 +143,15 @@ def first_wrong_layer(
     state: State,
     samples: Sequence[Sample],
     outputs: Sequence[Array],
-    settings: Settings,
+    options: Options,
     runner: emulate.Runner,
 ) -> str:
     """The samples ran in order from `state`, and the last gave the wrong `outputs`."""
-    searches = []
+    searches, options = [], replace(options, progress=None)
     with drawing_for(methods.values()) as draws:
         for sample in samples if state or draws else samples[-1:]:
             method = methods[sample.method]
-            searches.append(_Search(method, sample, state, settings, runner))
+            searches.append(_Search(method, sample, state, options, runner))
             results = [*method.outputs.values(), *method.updates.values()]
             values = searches[-1].reference.values(results)
             state = {**state, **{path: values[node] for path, node in method.updates.items()}}

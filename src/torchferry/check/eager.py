@@ -1,27 +1,31 @@
-"""Eager PyTorch's answers, and the checks that every compiled library has to pass."""
+"""Checks a library against eager PyTorch, on the examples and on other values and sizes."""
 
 import contextlib
 import itertools
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from functools import cached_property
 
 import torch
 
 from torchferry import emulate
-from torchferry.artifact.artifact import Progress, Settings
-from torchferry.artifact.session import Session
+from torchferry.artifact.artifact import Artifact
+from torchferry.bindings.python.fallback import warn_caller
 from torchferry.capture.captured import Captured
 from torchferry.capture.compat import torch_lock
 from torchferry.capture.compat.export import is_stand_in, without_dynamo
 from torchferry.capture.dry_run.hidden_state import STATE_ONLY
 from torchferry.capture.dry_run.snapshot import Snapshot
-from torchferry.check import rounding
+from torchferry.check import rounding, user_samples
 from torchferry.check.bisect import first_wrong_layer
+from torchferry.check.checker import Checker
 from torchferry.check.precision import as_output, precision_of
 from torchferry.check.probes import Probe, other_layouts, probes
+from torchferry.check.quantization.judging import Judge
+from torchferry.check.quantization.pictures import natural_calls
 from torchferry.check.rng_replay import Draws, drawing, random_calls
-from torchferry.check.tolerance import Sample, largest_error
+from torchferry.check.tolerance import Sample, matches
 from torchferry.errors import (
     Error,
     InputError,
@@ -33,7 +37,6 @@ from torchferry.errors import (
 from torchferry.halves import as_array, as_tensor
 from torchferry.ir.graph import Graph
 from torchferry.ir.value import Array
-from torchferry.targets import host
 
 Call = tuple[Captured, Sequence[torch.Tensor]]
 _RESEEDS = (
@@ -49,6 +52,10 @@ _UNREPEATABLE = (
     "Eager's answer to the examples has changed: the model is random in a way that PyTorch does "
     "not see, or was edited."
 )
+
+
+class SizeMismatchError(MismatchError):
+    """The library differs from eager at other sizes than the examples'."""
 
 
 class _Rejected(Exception):
@@ -73,14 +80,6 @@ def _eager_sample(
     return Sample(method.aten.name, inputs, dict(zip(method.aten.outputs, outputs, strict=True)))
 
 
-def _matches(sample: Sample, outputs: Sequence[Array]) -> bool:
-    try:
-        largest_error(sample, outputs, "")
-    except MismatchError:
-        return False
-    return True
-
-
 @contextlib.contextmanager
 def _without_fast_path() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
@@ -90,12 +89,14 @@ def _without_fast_path() -> Iterator[None]:
         yield
 
 
-class Oracle:
+class EagerChecker(Checker):
     """Every run starts from the initial state, and leaves the model as it was."""
 
-    def __init__(self, methods: Sequence[Captured], settings: Settings, say: Progress) -> None:
-        self._settings, self._say = settings, say
-        self.methods = {method.aten.name: method for method in methods}
+    def __init__(
+        self, methods: Sequence[Captured], given: user_samples.Given | None = None
+    ) -> None:
+        super().__init__(methods)
+        self._given, self._users_samples = given or {}, list[Sample]()
         stored = dict(pair for method in methods for pair in method.aten.stored.values())
         self._live_state = {path: stored[path] for m in methods for path in m.aten.updates}
         self._initial_state = {path: x.detach().clone() for path, x in self._live_state.items()}
@@ -103,19 +104,26 @@ class Oracle:
         self._has_state = any(method.written for method in methods)
         self._caches = list(dict.fromkeys(path for method in methods for path in method.caches))
         self._is_random = any(random_calls(method.aten) for method in methods)
+
+    @cached_property
+    def _two_rounds(self) -> list[list[Sample]]:
         try:
             with self._as_a_new_session() as draws:
-                self.samples = [_eager_sample(*call) for call in self._examples]
-                self._second_round = [_eager_sample(*call) for call in self._examples]
+                rounds = [[_eager_sample(*call) for call in self._examples] for _ in range(2)]
         except _Rejected as error:
             raise UsageError(f"the model fails in eager on the examples: {error}") from error
         if draws and draws.was_reseeded:
             raise UnsupportedError(_RESEEDS)
+        return rounds
+
+    @property
+    def samples(self) -> list[Sample]:
+        return self._two_rounds[0]
 
     def samples_for(self, method: str, calls: Sequence[Sequence[torch.Tensor]]) -> list[Sample]:
-        return self.samples_of([(method, tensors) for tensors in calls])
+        return self._samples_of([(method, tensors) for tensors in calls])
 
-    def samples_of(self, calls: Sequence[tuple[str, Sequence[torch.Tensor]]]) -> list[Sample]:
+    def _samples_of(self, calls: Sequence[tuple[str, Sequence[torch.Tensor]]]) -> list[Sample]:
         """Each call names its method. They run in order, from the initial state."""
         try:
             with self._as_a_new_session():
@@ -123,35 +131,34 @@ class Oracle:
         except _Rejected as error:
             raise UsageError(f"the model fails in eager on these inputs: {error}") from error
 
-    def compare(
-        self,
-        samples: Sequence[Sample],
-        outputs: Iterable[Sequence[Array]],
-        context: str,
-        runner: emulate.Runner,
-    ) -> float:
-        """The largest error. A MismatchError names the first wrong operator."""
-        errors = [0.0]
-        for count, (sample, got) in enumerate(zip(samples, outputs, strict=True), 1):
-            try:
-                errors.append(largest_error(sample, got, context))
-            except MismatchError as error:
-                cause = self._cause(samples[:count], got, runner)
-                raise MismatchError(f"{error}\n{cause}") from None
-        return max(errors)
+    def new_judge(self, quantize: str) -> Judge:
+        """On the examples, with a photograph for a made-up picture, and then the user's samples."""
+        methods = {name: method.aten for name, method in self.methods.items()}
+        calls = [
+            (name, call)
+            for name, method in self.methods.items()
+            for call in natural_calls(method.aten, method.examples)
+        ]
+        calls += [(one.method, list(map(as_tensor, one.inputs))) for one in self._users_samples]
+        rounds = 2 if self._live_state else 1  # errors in the state show in later calls
+        return Judge(methods, self._samples_of(calls * rounds), quantize)
 
     def _cause(
-        self, samples: Sequence[Sample], got: Sequence[Array], runner: emulate.Runner
+        self,
+        artifact: Artifact,
+        samples: Sequence[Sample],
+        got: Sequence[Array],
+        runner: emulate.Runner,
     ) -> str:
         if not self._answers_as_at_first():
             return _UNREPEATABLE
         if self._is_the_fast_path(samples, got):
             return _FAST_PATH
-        self._say("Looking for the first wrong operator")
+        artifact.options.say("Looking for the first wrong operator")
         methods = {name: method.aten for name, method in self.methods.items()}
         try:
             return first_wrong_layer(
-                methods, self._initial_state, samples, got, self._settings, runner
+                methods, self._initial_state, samples, got, artifact.options, runner
             )
         except (Error, RuntimeError, IndexError) as error:  # the mismatch itself must be told
             return f"The search for the first wrong operator failed: {error}"
@@ -162,41 +169,42 @@ class Oracle:
         if not any(isinstance(part, torch.nn.MultiheadAttention) for part in parts):
             return False
         answers = self._answers(calls, within=_without_fast_path)
-        return len(answers) == len(samples) and _matches(answers[-1], got)
+        return len(answers) == len(samples) and matches(answers[-1], got)
 
     def _answers_as_at_first(self) -> bool:
         now = [list(sample.outputs.values()) for sample in self._answers(self._examples)]
-        return len(now) == len(self.samples) and all(map(_matches, self.samples, now))
+        return len(now) == len(self.samples) and all(map(matches, self.samples, now))
 
-    def _compare(
-        self, session: Session, samples: Sequence[Sample], context: str, advice: str
-    ) -> None:
-        session.reset()
-        outputs = (session.run_flat(sample.method, sample.inputs) for sample in samples)
-        try:
-            self.compare(samples, outputs, context, emulate.runner(host()))
-        except MismatchError as error:
-            raise MismatchError(f"{error}\n{advice}".rstrip()) from None
-
-    def check(self, session: Session, graphs: Sequence[Graph]) -> None:
+    def check(self, artifact: Artifact, graphs: Sequence[Graph]) -> None:
+        artifact.options.say("Running eager PyTorch")
+        first, second = self._two_rounds
+        artifact.options.say("Checking against eager")
         is_flat = any(
             x.is_floating_point() and x.numel() > 1 and bool((x == x.flatten()[0]).all())
             for _, tensors in self._examples
             for x in tensors
         )
         advice = "Where an output cancels to zero, only rounding is left; try realistic examples."
-        self._compare(session, self.samples, "on the examples", advice * is_flat)
-        twice = self.samples * (self._has_state or self._is_random) + self._second_round
-        self._compare(session, twice, "on a second call with the examples", self._about_caches())
+        self._compare_here(artifact, first, "on the examples", advice * is_flat)
+        twice = first * (self._has_state or self._is_random) + second
+        self._compare_here(
+            artifact, twice, "on a second call with the examples", self._about_caches()
+        )
         for method, graph in zip(self.methods.values(), graphs, strict=True):
             for probe in probes(method, graph):
-                self._check_probe(session, method, probe)
+                try:
+                    self._check_probe(artifact, method, probe)
+                except MismatchError as error:
+                    raise SizeMismatchError(error) if probe.is_resized else error from None
             self._check_layouts(method)
+        for samples in user_samples.runs(artifact, self, self._given):
+            self._compare_here(artifact, samples, "on the samples")
+            self._users_samples += samples
 
     def _about_caches(self) -> str:
         return f"A call changes {', '.join(self._caches)}, but {STATE_ONLY}." * bool(self._caches)
 
-    def _check_probe(self, session: Session, method: Captured, probe: Probe) -> None:
+    def _check_probe(self, artifact: Artifact, method: Captured, probe: Probe) -> None:
         """Among the examples, if calls can affect one another."""
         arounds = [self._examples] * (self._has_state or bool(self._caches))
         arounds += [[]] * (not self._has_state)  # a cache may fit the examples' sizes alone
@@ -206,22 +214,21 @@ class Oracle:
             if len(samples) <= len(around):
                 continue  # eager has no answer to differ from
             try:
-                return self._compare_made_up(session, calls, samples, probe)
+                return self._compare_made_up(artifact, calls, samples, probe)
             except InputError as error:
-                if probe.context == f"at {probe.small}" and len(probe.calls) == 1:
+                if probe.is_due:
                     message = f"the library refuses {probe.small}, unlike eager: {error}"
-                    warnings.warn(message, stacklevel=5)
+                    warn_caller(message, UserWarning)
 
     def _compare_made_up(
-        self, session: Session, calls: Sequence[Call], samples: Sequence[Sample], probe: Probe
+        self, artifact: Artifact, calls: Sequence[Call], samples: Sequence[Sample], probe: Probe
     ) -> None:
-        session.reset()
-        outputs = [session.run_flat(sample.method, sample.inputs) for sample in samples]
-        if all(map(_matches, samples, outputs)) or self._is_rounding(calls, samples, outputs):
+        outputs = list(artifact.answers(sample.call for sample in samples))
+        if all(map(matches, samples, outputs)) or self._is_rounding(calls, samples, outputs):
             return
         advice = "The model may treat a size of 0 or 1 specially; give the Dim min=2."
         advice = " ".join(filter(None, [advice * bool(probe.small), self._about_caches()]))
-        self._compare(session, samples, probe.context, advice)
+        self._compare_here(artifact, samples, probe.context, advice)
 
     def _check_layouts(self, method: Captured) -> None:
         """A library is given values alone, so eager's answer may not hang on their strides.
@@ -234,7 +241,7 @@ class Oracle:
         for layout, tensors in layouts:
             samples = self._answers(calls, f"on inputs that are {layout}", first_inputs=tensors)
             outputs = [list(sample.outputs.values()) for sample in samples]
-            if all(map(_matches, expected, outputs)):
+            if all(map(matches, expected, outputs)):
                 continue
             if not self._is_rounding(calls, expected[: len(outputs)], outputs):
                 raise UnsupportedError(

@@ -36,9 +36,12 @@ class Probe:
     small: str = ""
     """The sizes of 0 or 1, which tracing cannot see."""
     is_loud: bool = False
+    is_resized: bool = False
+    is_due: bool = False
+    """If eager takes its call, the library should too."""
 
 
-def example_sizes(method: Captured, graph: Graph) -> dict[str, int]:
+def _example_sizes(method: Captured, graph: Graph) -> dict[str, int]:
     declared = (value.shape for value in graph.inputs.values())
     return sizes_for(declared, (example.shape for example in method.examples))
 
@@ -92,7 +95,7 @@ def _numbers_in(method: Captured) -> set[int]:
 
 class _Sizes:
     def __init__(self, method: Captured, graph: Graph) -> None:
-        self.traced = example_sizes(method, graph)
+        self.traced = _example_sizes(method, graph)
         self._method, self._ranges = method, {one.name: one.bounds for one in graph.sizes}
         values = [*graph.inputs.values(), *(x for node in graph.nodes for x in node.outputs)]
         costs = [x.count * _FLOPS_OF_AN_ELEMENT for x in values] + [n.flops for n in graph.nodes]
@@ -180,7 +183,9 @@ def probes(method: Captured, graph: Graph) -> Iterator[Probe]:
         return [*alike, [values.nudged(x) for x in tensors], tensors]
 
     def loud(context: str, tensors: Sequence[Tensor], small: str = "") -> list[Probe]:
-        return [Probe(context, [[values.loud(x) for x in tensors]], small, True)] * is_free
+        return [
+            Probe(context, [[values.loud(x) for x in tensors]], small, True, bool(small))
+        ] * is_free
 
     if method.examples:
         yield Probe("on other values than the examples'", fresh(method.examples)[:-1])
@@ -190,12 +195,12 @@ def probes(method: Captured, graph: Graph) -> Iterator[Probe]:
         louder = [x if is_mask(x) or not is_free else values.loud(x) for x in tensors]
         yield from (Probe(context, [tensors]), Probe(context, [louder], is_loud=True))
     for small in sizes.small():
-        yield Probe(f"at {_text(small)}", [at(small)], _text(small))
+        yield Probe(f"at {_text(small)}", [at(small)], _text(small), is_resized=True, is_due=True)
         if 0 not in small.values():
             yield from loud(f"at {_text(small)}, on large values", at(small), _text(small))
     for choice in sizes.others():
         small_ones = _text({name: size for name, size in choice.items() if size < 2})
-        yield Probe(f"at {_text(choice)}", fresh(at(choice)), small_ones)
+        yield Probe(f"at {_text(choice)}", fresh(at(choice)), small_ones, is_resized=True)
 
 
 def other_layouts(examples: Sequence[Tensor]) -> Iterator[tuple[str, list[Tensor]]]:

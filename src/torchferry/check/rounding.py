@@ -9,12 +9,9 @@ import numpy as np
 import torch
 
 from torchferry.capture.compat.export import InterceptingOperators, makes_new_tensors, pytree
-from torchferry.check.tolerance import Sample, relative_error
-from torchferry.errors import MismatchError
+from torchferry.check.tolerance import JITTER, Sample, is_match
 from torchferry.ir.value import Array
 
-JITTER = 1e-5
-"""Numbers move by up to this share: more than rounding does, and less than a fault."""
 _LEAST_INEXACT_WHOLE = 2**20
 
 
@@ -52,17 +49,9 @@ def jitters() -> list[Jitter]:
     return [Jitter(seed, sign) for seed in range(2) for sign in (1, -1)]
 
 
-def _matches(got: Array, expected: Array) -> bool:
-    try:
-        relative_error("", got, expected)
-    except MismatchError:
-        return False
-    return True
-
-
 def _distance(got: Array, expected: Array) -> float:
     if got.shape != expected.shape or expected.dtype.kind in "iub":
-        return 0 if _matches(got, expected) else np.inf
+        return 0 if is_match(got, expected) else np.inf
     with np.errstate(all="ignore"):
         ours, eagers = got.astype(np.float64), expected.astype(np.float64)
         apart = np.nan_to_num(np.abs(ours - eagers), nan=np.inf, posinf=np.inf)
@@ -77,7 +66,7 @@ def is_finite(sample: Sample) -> bool:
 def is_within_rounding(sample: Sample, outputs: Sequence[Array], moved: Sequence[Sample]) -> bool:
     """Each output matches eager's, or is no further off than twice the furthest of `moved`."""
     return all(
-        _matches(got, expected)
+        is_match(got, expected)
         or _distance(got, expected) <= 2 * max(_distance(x.outputs[name], expected) for x in moved)
         for got, (name, expected) in zip(outputs, sample.outputs.items(), strict=True)
     )

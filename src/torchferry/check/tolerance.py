@@ -7,12 +7,15 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from torchferry.emulate import Call
 from torchferry.errors import MismatchError
 from torchferry.ir.dtype import HALVES
 from torchferry.ir.value import Array
 
 TOLERANCE = 1e-4
 """Of the largest magnitude in eager's output."""
+JITTER = 1e-5
+"""Numbers move by this share to show what rounding can do: more than it, and less than a fault."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,10 @@ class Sample:
     method: str
     inputs: Sequence[Array]
     outputs: dict[str, Array]
+
+    @property
+    def call(self) -> Call:
+        return Call(self.method, self.inputs)
 
 
 def _first(flags: Array) -> tuple[int, ...]:
@@ -70,3 +77,15 @@ def largest_error(sample: Sample, outputs: Sequence[Array], context: str) -> flo
         for got, (name, expected) in zip(outputs, sample.outputs.items(), strict=True)
     )
     return max(errors, default=0.0)
+
+
+def is_match(got: Array, expected: Array) -> bool:
+    try:
+        relative_error("", np.asarray(got), expected)
+    except MismatchError:
+        return False
+    return True
+
+
+def matches(sample: Sample, outputs: Sequence[Array]) -> bool:
+    return all(is_match(*pair) for pair in zip(outputs, sample.outputs.values(), strict=True))

@@ -1,21 +1,21 @@
-"""`samples=`: realistic inputs besides the examples, which a build is checked and judged on."""
+"""The user's own inputs: `samples=` of a build, and `inputs=` of `verify` and `benchmark`."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from torchferry import emulate
-from torchferry.api.library import Library
-from torchferry.artifact.session import seeded
-from torchferry.check.eager import Oracle
-from torchferry.check.quantization.pictures import natural_calls
+import numpy as np
+import torch
+
+from torchferry.artifact.artifact import Artifact
+from torchferry.artifact.options import as_arguments
+from torchferry.check.checker import Checker
 from torchferry.check.tolerance import Sample
 from torchferry.errors import UsageError
 from torchferry.formats import input_files
 from torchferry.formats.input_files import InputFile
 from torchferry.halves import as_tensor
-from torchferry.targets import host
 
 Given = dict[str | None, list[Any]]
 """Calls and files, by method. None is the method that each one suits."""
@@ -41,43 +41,39 @@ def read(samples: Any) -> Given:
     return given
 
 
-def _runs(library: Library[Any], given: Given) -> Iterator[Sequence[Sample]]:
-    signature = library.signature
+def _as_tensor(argument: Any, dtype: np.dtype[Any]) -> torch.Tensor:
+    is_tensor = isinstance(argument, torch.Tensor)
+    return argument.detach() if is_tensor else as_tensor(np.array(argument, dtype))
+
+
+def answered(
+    artifact: Artifact, checker: Checker, inputs: Any, method: str | None, is_flat: bool
+) -> list[Sample]:
+    """`inputs` is one call or a list of calls, as `Library.verify` takes them."""
+    name, calls = method or next(iter(checker.methods)), []
+    dtypes = [example.dtype for example in checker.example_inputs(name)]
+    with artifact.session() as session:  # it says what is wrong with a call better than eager
+        for call in inputs if isinstance(inputs, list) else [inputs]:
+            args, kwargs = ((), call) if isinstance(call, Mapping) else (as_arguments(call), {})
+            flat = args if is_flat else artifact.structures[name].flatten(args, kwargs)
+            session.run_flat(name, flat)
+            calls.append(list(map(_as_tensor, flat, dtypes)))
+    if not calls:
+        raise UsageError("inputs: the list holds no call")
+    return checker.samples_for(name, calls)
+
+
+def runs(artifact: Artifact, checker: Checker, given: Given) -> Iterator[Sequence[Sample]]:
+    """Each starts from the initial state."""
+    signature = artifact.signature
     for method, items in given.items():
         files = [item for item in items if isinstance(item, InputFile)]
         if calls := [item for item in items if not isinstance(item, InputFile)]:
-            yield library._samples(calls, method, False)
+            yield answered(artifact, checker, calls, method, False)
         while files:
             entry = input_files.choose_method(signature, method, files[:1])
             if len(entry["inputs"]) > 1:  # the picture may be a later input
                 entry = input_files.choose_method(signature, method, files[: len(entry["inputs"])])
             count = input_files.files_per_call(files, entry["inputs"])
             call, files = input_files.arrange(files[:count], entry["inputs"]), files[count:]
-            yield library._samples([tuple(call)], entry["name"], True)
-
-
-def checked(library: Library[Any], oracle: Oracle, given: Given) -> list[Sample]:
-    """Raise MismatchError unless the float32 library matches eager on them."""
-    found: list[Sample] = []
-    for samples in _runs(library, given):
-        with seeded(library.session()) as session:
-            outputs = (session.run_flat(one.method, one.inputs) for one in samples)
-            oracle.compare(samples, outputs, "on the samples", emulate.runner(host()))
-        found += samples
-    return found
-
-
-def to_judge(oracle: Oracle, samples: Sequence[Sample]) -> Sequence[Sample]:
-    """The examples, with a photograph for a made-up picture, and then the user's samples."""
-    calls = [
-        (name, call)
-        for name, method in oracle.methods.items()
-        for call in natural_calls(method.aten, method.examples)
-    ]
-    has_state = any(method.aten.updates for method in oracle.methods.values())
-    if not (samples or has_state) and all(
-        call is oracle.methods[name].examples for name, call in calls
-    ):
-        return oracle.samples
-    calls += [(one.method, list(map(as_tensor, one.inputs))) for one in samples]
-    return oracle.samples_of(calls * (1 + has_state))  # errors in the state show in later calls
+            yield answered(artifact, checker, [tuple(call)], entry["name"], True)

@@ -16,8 +16,9 @@ from torchferry.formats import input_files
 from torchferry.targets import host
 
 if TYPE_CHECKING:
+    from torchferry.api.library import Library
     from torchferry.bench.compare import Benchmark
-    from torchferry.programs.llm.session import LlmLibrary
+    from torchferry.programs.llm.session import LlmSession
 
 _SHOWN_STEPS = 12
 _BEYOND_THE_CORES = ("metal", "accelerate")
@@ -59,7 +60,7 @@ def _as_data(result: "Benchmark") -> dict[str, Any]:
     }
 
 
-def _token_rates(library: "LlmLibrary", threads: int, seconds: float) -> dict[str, Any]:
+def _token_rates(library: "Library[LlmSession]", threads: int, seconds: float) -> dict[str, Any]:
     """Medians, over a prompt that is read anew each round and the tokens that follow it."""
     facts = library.signature["llm"]
     length = min(_PROMPT_TOKENS, facts["context"] // 2)
@@ -210,7 +211,10 @@ def bench(
         rates: list[dict[str, Any]] = [{}] * len(each)
         if each[0].is_language_model:
             step("Timing generation")
-            rates = [_token_rates(cast("LlmLibrary", one), threads, seconds) for one in libraries]
+            rates = [
+                _token_rates(cast("Library[LlmSession]", one), threads, seconds)
+                for one in libraries
+            ]
             # The other runtimes cannot convert a decoder with its cache.
             inputs, compare = inputs or ([0], 0), False
         first = libraries[0].benchmark(

@@ -25,7 +25,7 @@ from torchferry.targets import Target
 if TYPE_CHECKING:
     from torchferry.api.library import Library
     from torchferry.check.report import Report
-    from torchferry.programs.llm.session import LlmLibrary
+    from torchferry.programs.llm.session import LlmSession
 
 Step = Callable[[str], None]
 
@@ -223,7 +223,7 @@ def inspect(options: ModelOptions) -> None:
         summaries.print_memory_budget(library.signature)
 
 
-def compile_language_model(options: ModelOptions, step: Step) -> "LlmLibrary":
+def compile_language_model(options: ModelOptions, step: Step) -> "Library[LlmSession]":
     import torchferry
 
     if options.inputs or options.labels:

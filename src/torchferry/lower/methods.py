@@ -8,18 +8,18 @@ from torch import fx
 
 from torchferry.aten import AtenMethod, fixed_argument
 from torchferry.errors import UnsupportedError
-from torchferry.halves import as_array, is_half
+from torchferry.halves import as_array, is_half, widened
 from torchferry.ir.graph import Graph, Program
 from torchferry.ir.index import Index
 from torchferry.ir.nodes import Origin
-from torchferry.ir.value import Value
+from torchferry.ir.value import Array, Value
 from torchferry.lower.builder import Builder, Scalar, as_expr
 from torchferry.lower.complex import Complex, interleaved, is_complex
 from torchferry.lower.refusals import Refusals
 from torchferry.lower.scope import Scope
 from torchferry.lower.sizes import Sizes
 from torchferry.lower.table import Refusal
-from torchferry.lower.types import array_of, stored_dtype_of
+from torchferry.lower.types import stored_dtype_of
 
 
 def _as_tensor(builder: Builder, number: Scalar) -> Value:
@@ -106,6 +106,13 @@ def _lower_method(
     )
 
 
+def initial_state(methods: Sequence[AtenMethod]) -> dict[str, Array]:
+    """A copy of each stored tensor that some method updates, by path."""
+    stored = dict(pair for method in methods for pair in method.stored.values())
+    paths = sorted({path for method in methods for path in method.updates})
+    return {path: as_array(widened(stored[path])).copy() for path in paths}
+
+
 def lower(methods: Sequence[AtenMethod], most_weights: int | None = None) -> Program:
     """Raise UnsupportedError with every operator that cannot be compiled."""
     refusals = Refusals()
@@ -113,11 +120,10 @@ def lower(methods: Sequence[AtenMethod], most_weights: int | None = None) -> Pro
     graphs = tuple(_lower_method(method, state_paths, refusals, most_weights) for method in methods)
     if refusals:
         raise UnsupportedError(str(refusals))
-    stored = dict(pair for method in methods for pair in method.stored.values())
-    initial_state = {path: array_of(stored[path]).copy() for path in sorted(state_paths)}
+    state = initial_state(methods)
     for path, value in (pair for graph in graphs for pair in graph.state.items()):
-        if path not in initial_state:
-            initial_state[path] = np.zeros([n.most for n in value.shape], value.dtype.numpy)
+        if path not in state:
+            state[path] = np.zeros([n.most for n in value.shape], value.dtype.numpy)
     traced = (n.meta["val"] for m in methods for n, (_, x) in m.stored.items() if is_half(x))
     narrow_types = dict.fromkeys(map(stored_dtype_of, filter(is_half, traced)))
-    return Program(graphs, initial_state, tuple(narrow_types))
+    return Program(graphs, state, tuple(narrow_types))

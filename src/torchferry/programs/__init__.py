@@ -1,1 +1,1 @@
-"""The kinds of program besides a plain model, each with its capture, C, check and session."""
+"""The kinds of program. Each traces in its own way, and hands `api.pipeline.build` a recipe."""

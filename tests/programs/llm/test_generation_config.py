@@ -11,7 +11,6 @@ from tests.support import scripted_llm
 from tests.support.llm_models import VOCABULARY, greedy, tiny
 from torchferry import InputError, UnsupportedError, UsageError
 from torchferry.programs.llm.capture.generation_config import generation_facts
-from torchferry.programs.llm.session import with_generation
 
 PROMPT = [5, 9, 2, 77]
 
@@ -61,15 +60,10 @@ def test_a_folders_settings_give_transformers_tokens(tmp_path):
         torchferry.compile_llm(tmp_path)
 
 
-def test_a_checkpoint_that_samples(monkeypatch):
+def test_a_checkpoint_that_samples():
     settings = {"temperature": 2.0, "top_p": 0.95, "min_p": 0.6, "max_new_tokens": 20}
     facts = facts_of(do_sample=True, **settings)
-    monkeypatch.setattr(
-        scripted_llm,
-        "with_generation",
-        lambda it, own, text: with_generation(it, facts | own, text),
-    )
-    lib = scripted_llm.compile_scripted(VOCABULARY, 24, 4)
+    lib = scripted_llm.compile_scripted(VOCABULARY, 24, 4, **facts | {"eos": ()})
     for slope, kept in [(1000, 48), (10, 11)]:  # transformers' own top_k and top_p; then min_p
         logits = -torch.arange(VOCABULARY) / slope
         lib.script(logits.expand(24, -1), 0.0)

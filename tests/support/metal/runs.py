@@ -43,7 +43,7 @@ def assert_like_eager(result, model, calls):
 
 def kinds_on_cpu(lib, result, method="forward"):
     """Of the steps that the method's last call left to the CPU."""
-    steps = lib._translation.facts[method].steps
+    steps = lib._artifact.facts[method].steps
     ran = zip(steps, result.runners[method], strict=True)
     return {step.kernel for step, runner in ran if runner == ON_CPU}
 

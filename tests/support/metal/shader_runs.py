@@ -23,7 +23,7 @@ def compiled(model, args, dynamic_shapes=None, **options):
 
 def kernels_of(lib):
     """The CPU's names for the steps, which list the stages of a product's epilogue."""
-    return [step.kernel for step in lib._translation.facts["forward"].steps]
+    return [step.kernel for step in lib._artifact.facts["forward"].steps]
 
 
 def on_gpu(lib, calls, declined=frozenset(), **device):
@@ -36,7 +36,7 @@ def on_gpu(lib, calls, declined=frozenset(), **device):
         stand_in=Simulation(Device(**device)),
     )
     assert (result.backend, result.notice) == ("metal", None)
-    steps = lib._translation.facts["forward"].steps
+    steps = lib._artifact.facts["forward"].steps
     reasons = {step.declined for step in steps if step.kernel != "check"} - {""}
     assert reasons == set(declined), lib.explain()
     for runners in result.runners_after:

@@ -1,18 +1,17 @@
 """Quantizes a model but for the layers at fault, or refuses."""
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
 
-from torchferry.api.library import Library
-from torchferry.artifact.artifact import Progress
+from torchferry.artifact.artifact import Artifact
+from torchferry.artifact.options import Progress
 from torchferry.aten import AtenMethod
-from torchferry.check.quantization.judging import Judge
+from torchferry.bindings.python.fallback import warn_caller
+from torchferry.check.quant_error import Loss
+from torchferry.check.quantization.judging import Judge, worst
 from torchferry.check.quantization.layer_errors import Layer, measure_layers
 
-_Library = TypeVar("_Library", bound=Library[Any])
 _MOST_NAMED = 8
 
 
@@ -22,8 +21,8 @@ def _described(layer: Layer) -> str:
 
 
 def quantized(
-    judge: Judge, build: Callable[[Sequence[AtenMethod], Judge], _Library], say: Progress
-) -> _Library:
+    judge: Judge, build: Callable[[Sequence[AtenMethod]], Artifact], say: Progress
+) -> tuple[Artifact, list[Loss]]:
     """Most models take one build, and none takes more than its mode has thresholds."""
     say("Measuring each layer's quantization error")
     layers = [
@@ -43,23 +42,23 @@ def quantized(
         judge.kept_in_float = list(map(_described, kept))
         say(f"Quantizing to {judge.quantize}" + f", but for {len(kept)} of the layers" * bool(kept))
         calls = frozenset(call for layer in kept for call in layer.calls)
-        library = build(
-            [replace(one, kept_in_float=calls) for one in judge.methods.values()], judge
-        )
-        if not any(one.fault for one in library.losses):
+        artifact = build([replace(one, kept_in_float=calls) for one in judge.methods.values()])
+        outputs = artifact.answers(sample.call for sample in judge.samples)
+        losses = worst(judge.losses(judge.samples, outputs))
+        if not any(one.fault for one in losses):
             break
 
     names = judge.kept_in_float
     listed = ", ".join(names[:_MOST_NAMED]) + ", ..." * (len(names) > _MOST_NAMED)
     cause = f"That is with these in float32: {listed}." if names else "No one layer is at fault."
     advice = f"{cause} Give realistic samples, or compile with less or no quantization."
-    judge.refuse_faults(library.losses, "on the examples and samples", advice)
+    judge.refuse_faults(losses, "on the examples and samples", advice)
     if names:
-        warnings.warn(
+        warn_caller(
             f"quantizing to {judge.quantize} would spoil {len(names)} of {len(layers)} layers, "
             f"so these stay in float32: {listed}",
-            stacklevel=5,
+            UserWarning,
         )
-    for one in library.losses:
+    for one in losses:
         say(f"Quantizing cost {one}")
-    return library
+    return artifact, losses

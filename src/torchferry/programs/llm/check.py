@@ -1,30 +1,34 @@
-"""transformers' answers for a language model, in place of those of the general oracle."""
+"""Checks a language model's logits, tokens and tokenizer against transformers."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import torch
 
 from torchferry import emulate
-from torchferry.artifact.session import Session
+from torchferry.artifact.artifact import Artifact
 from torchferry.capture.captured import Captured
 from torchferry.capture.compat import torch_lock
-from torchferry.check.eager import Oracle
+from torchferry.check.checker import Checker
 from torchferry.check.precision import precision_of
+from torchferry.check.quantization.judging import Judge
+from torchferry.check.report import Checked
 from torchferry.check.tolerance import TOLERANCE, Sample, largest_error
 from torchferry.errors import MismatchError, UsageError, in_brief
 from torchferry.ir.graph import Graph
 from torchferry.ir.value import Array
 from torchferry.programs.llm.capture.modules import Reference
 from torchferry.programs.llm.capture.operators import Replay
-from torchferry.targets import host
+from torchferry.programs.llm.logits_judge import LogitsJudge
 
 CALL_LENGTHS = (11, 7, 1, 1)
 """A prompt, a second chunk, and two steps of decoding."""
-GENERATION_LENGTHS = [3, 1, 1, 1]
-"""The calls that `verify` has the library make by itself, each of which gives a token."""
+GENERATED_TOKENS, _PROMPT_TOKENS = 4, 3
+RunFlat = Callable[[str, Sequence[Any]], list[Array]]
 
 
 def _spans(context: int, chunk: int, least_rows: int) -> list[tuple[int, int]]:
@@ -36,15 +40,30 @@ def _spans(context: int, chunk: int, least_rows: int) -> list[tuple[int, int]]:
     return list(zip([0, *ends], ends, strict=False))
 
 
-class LlmOracle(Oracle):
+def _greedy_calls(prompt: Sequence[int]) -> list[emulate.Call]:
+    """To `llm.next`, generation 0 is the latest."""
+    count, stop, stop_ends = GENERATED_TOKENS, np.zeros(0, np.uint8), np.zeros(0, np.int64)
+    temperature, top_k, top_p, penalty, seed, stop_at_eos = 0.0, 0, 1.0, 1.0, 0, 0
+    numbers = prompt, count, temperature, top_k, top_p, penalty, seed, stop_at_eos
+    start = emulate.Call("llm.start_ids", [*map(np.array, numbers), stop, stop_ends])
+    return [start, *[emulate.Call("llm.next", [np.array(0)])] * count]
+
+
+class LlmChecker(Checker):
     """Its samples are calls that follow one another along `ids`."""
 
     def __init__(
-        self, method: Captured, ids: Sequence[int], context: int, chunk: int, least_rows: int
+        self,
+        method: Captured,
+        ids: Sequence[int],
+        context: int,
+        chunk: int,
+        least_rows: int,
+        check_text: Callable[[RunFlat], None] | None,
     ) -> None:
         assert isinstance(method.eager, Reference)
-        self._reference, self.method = method.eager, method
-        self.methods = {method.aten.name: method}
+        super().__init__([method])
+        self._reference, self._aten, self._check_text = method.eager, method.aten, check_text
         spans = _spans(context, chunk, least_rows)
         count = spans[-1][1]
         tokens = np.resize(np.array(ids, np.int64), count)
@@ -54,10 +73,14 @@ class LlmOracle(Oracle):
             raise UsageError(f"the model fails in transformers: {in_brief(error)}") from error
         if not np.isfinite(logits).all():
             raise UsageError("the model's logits are not finite in transformers; check its weights")
-        self.samples = [
+        self._samples = [
             self._sample(tokens[start:end], np.array(start, np.int64), logits[end - 1])
             for start, end in spans
         ]
+
+    @property
+    def samples(self) -> list[Sample]:
+        return self._samples
 
     def samples_for(self, method: str, calls: Sequence[Sequence[torch.Tensor]]) -> list[Sample]:
         try:
@@ -69,46 +92,71 @@ class LlmOracle(Oracle):
         except Exception as error:
             raise UsageError(f"the model fails in eager on these inputs: {error}") from error
 
-    def check(self, session: Session, graphs: Sequence[Graph]) -> None:
+    def check(self, artifact: Artifact, graphs: Sequence[Graph]) -> None:
         """The second round finds a cache that is filled further than it should read."""
-        twice = self.samples * 2
-        outputs = (session.run_flat(sample.method, sample.inputs) for sample in twice)
-        self.compare(twice, outputs, "on a prompt and its continuation", emulate.runner(host()))
+        artifact.options.say("Checking against transformers")
+        self._compare_here(artifact, self.samples * 2, "on a prompt and its continuation")
+
+    def check_procedures(self, artifact: Artifact) -> None:
+        if self._check_text:
+            artifact.options.say("Checking the tokenizer")
+            with artifact.session() as session:
+                self._check_text(session.run_flat)
+
+    def new_judge(self, quantize: str) -> Judge:
+        return LogitsJudge({self._aten.name: self._aten}, self.samples, quantize)
+
+    def calls(self, samples: Sequence[Sample] | None) -> list[emulate.Call]:
+        """Its own trial ends with a few tokens that the library generates by itself."""
+        return super().calls(samples) + ([] if samples else _greedy_calls(self._prompt))
+
+    def verdict(
+        self,
+        artifact: Artifact,
+        samples: Sequence[Sample] | None,
+        result: emulate.Result,
+        runner: emulate.Runner,
+    ) -> Checked:
+        checked = super().verdict(artifact, samples, result, runner)
+        if samples:
+            return checked
+        ids = (int(outputs[0]) for outputs in result.outputs[-GENERATED_TOKENS:])
+        tokens, context = [one for one in ids if one >= 0], f"on {runner.target.name}"
+        if not tokens:
+            raise MismatchError(f"{context}: the library generates no token")
+        self._check_tokens(artifact, tokens, context)
+        return replace(checked, tokens=tokens)
 
     @property
-    def prompt(self) -> list[int]:
-        return list(self.samples[0].inputs[0][: GENERATION_LENGTHS[0]].tolist())
+    def _prompt(self) -> list[int]:
+        return list(self.samples[0].inputs[0][:_PROMPT_TOKENS].tolist())
 
-    def check_tokens(
-        self,
-        tokens: Sequence[int],
-        context: str,
-        quantized: Session | None = None,
-        slack: float = TOLERANCE,
-    ) -> None:
+    def _check_tokens(self, artifact: Artifact, tokens: Sequence[int], context: str) -> None:
         """Each must be transformers' likeliest after those before it, or so near to that one that
-        the permitted error of the logits can swap them. That error, in a `quantized` library, is
-        twice its own on this machine, and the `slack`."""
-        ids = [*self.prompt, *tokens[:-1]]
+        the permitted error of the logits can swap them. That error, in a quantized library, is
+        twice its own on this machine, and the format's slack."""
+        ids = [*self._prompt, *tokens[:-1]]
         expected = self._reference.logits(torch.tensor(ids), len(tokens)).numpy()
+        slack = self.judge.limits.slack if self.judge else TOLERANCE
         allowed = slack * np.abs(expected).max(1)
-        if quantized:
-            calls = ([np.array([one]), np.array(at)] for at, one in enumerate(ids))
-            here = np.stack([quantized.run_flat("forward", call)[0] for call in calls])
+        if self.judge:
+            inputs = ([np.array([one]), np.array(at)] for at, one in enumerate(ids))
+            calls = (emulate.Call("forward", own) for own in inputs)
+            here = np.stack([logits for (logits,) in artifact.answers(calls)])
             differences = here[-len(tokens) :] - expected
             allowed += np.ptp(differences, axis=1)
         for number, (token, logits) in enumerate(zip(tokens, expected, strict=True)):
             if logits.max() - logits[token] > 2 * allowed[number]:
                 raise MismatchError(
-                    f"{context}: after the ids {[*self.prompt, *tokens[:number]]}, the library "
+                    f"{context}: after the ids {[*self._prompt, *tokens[:number]]}, the library "
                     f"generates {token} and transformers {logits.argmax()}"
                 )
 
     def check_trace(self, samples: Sequence[Sample]) -> None:
         """Holds the traced graph to float32's standard, without building it."""
-        replay = Replay(self.method.aten)
+        replay = Replay(self._aten)
         try:
-            with torch.no_grad(), precision_of(self.method.aten):
+            with torch.no_grad(), precision_of(self._aten):
                 for sample in samples:
                     logits = replay.logits(*map(torch.from_numpy, sample.inputs))
                     largest_error(sample, [logits.numpy()], "as traced")
@@ -125,11 +173,15 @@ class LlmOracle(Oracle):
             yield
 
     def _sample(self, ids: Array, start: Array, logits: Array) -> Sample:
-        (name,) = self.method.aten.outputs
-        return Sample(self.method.aten.name, [ids.copy(), start.copy()], {name: logits.copy()})
+        (name,) = self._aten.outputs
+        return Sample(self._aten.name, [ids.copy(), start.copy()], {name: logits.copy()})
 
     def _cause(
-        self, samples: Sequence[Sample], got: Sequence[Array], runner: emulate.Runner
+        self,
+        artifact: Artifact,
+        samples: Sequence[Sample],
+        got: Sequence[Array],
+        runner: emulate.Runner,
     ) -> str:
         self.check_trace(samples)
         return "PyTorch gives the right answer for the traced graph, so the library is at fault."

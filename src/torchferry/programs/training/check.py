@@ -15,19 +15,21 @@ import torch
 from torch import Tensor
 
 from torchferry import emulate
+from torchferry.artifact.artifact import Artifact
 from torchferry.capture.captured import Captured
 from torchferry.capture.dry_run.snapshot import Snapshot
-from torchferry.check.eager import Oracle
-from torchferry.check.rng_replay import drawing, random_calls
-from torchferry.check.tolerance import TOLERANCE, relative_error
-from torchferry.errors import MismatchError, UsageError
+from torchferry.check.eager import EagerChecker
+from torchferry.check.probes import Probe, probes
+from torchferry.check.report import Checked
+from torchferry.check.rng_replay import drawing
+from torchferry.check.tolerance import JITTER, TOLERANCE, Sample, relative_error
+from torchferry.errors import InputError, MismatchError, UsageError
 from torchferry.halves import as_array, as_tensor
+from torchferry.ir.graph import Graph
 from torchferry.ir.value import Array
 from torchferry.programs.training.capture.trainee import RATES, STEPS, State, Trainee, slot_path
 from torchferry.programs.training.checkpoint_layout import GENERATOR, Layout
 
-JITTER = 1e-5
-"""Weights move by this share to show what rounding can do: more than it, and less than a fault."""
 _JITTERED_PAIRS = 2
 _LAST_PLACES = 4
 _SAVE = emulate.Call("state.save", [])
@@ -46,23 +48,68 @@ def _largest(tensor: Tensor) -> float:
     return float(tensor.abs().nan_to_num(0, 0).max()) if tensor.numel() else 0.0
 
 
-class StepOracle:
-    def __init__(self, trainee: Trainee, layout: Layout, oracle: Oracle) -> None:
-        self._trainee, self._layout, self._oracle = trainee, layout, oracle
-        self.optimizer = trainee.optimizer
-        self._forward, self._step = oracle.methods["forward"], oracle.methods["step"]
-        self._is_random = any(random_calls(one.aten) for one in oracle.methods.values())
+def _watched(calls: Iterable[emulate.Call]) -> list[emulate.Call]:
+    return [_SAVE, *(one for call in calls for one in (call, _SAVE))]
 
-    def example_calls(self) -> list[emulate.Call]:
-        """The second step has a learning rate of 1, so that no gradient is too small to show."""
-        forward, step = (emulate.Call(one.method, one.inputs) for one in self._oracle.samples)
+
+class StepChecker(EagerChecker):
+    def __init__(self, trainee: Trainee, layout: Layout, forward: Captured, step: Captured) -> None:
+        super().__init__([forward, step])
+        self._trainee, self._layout, self._forward, self._step = trainee, layout, forward, step
+
+    def check(self, artifact: Artifact, graphs: Sequence[Graph]) -> None:
+        artifact.options.say("Checking the step against eager")
+        calls = self.calls(None)
+        try:
+            self._compare_steps(calls, artifact.answers(calls), "on the examples")
+        except InputError as error:
+            raise UsageError(f"a step on the examples fails: {error}") from None
+        # A step's leeway is for rounding at the examples' scale.
+        for probe in (one for one in probes(self._step, graphs[1]) if not one.is_loud):
+            self._check_step_probe(artifact, probe)
+        EagerChecker([self._forward]).check(artifact, graphs[:1])
+
+    def _check_step_probe(self, artifact: Artifact, probe: Probe) -> None:
+        first = [self._step.examples] * bool(self._step.caches)
+        for tensors in probe.calls:
+            steps = (emulate.Call("step", list(map(as_array, own))) for own in (*first, tensors))
+            calls = _watched(steps)
+            try:
+                self._compare_steps(calls, artifact.answers(calls), probe.context)
+                return
+            except InputError:
+                continue  # such as an empty batch, which has no loss
+            except (MismatchError, UsageError) as error:
+                if probe.small:
+                    advice = "The step may treat a size of 0 or 1 specially; give the Dim min=2."
+                    raise MismatchError(f"{error}\n{advice}") from None
+                if isinstance(error, MismatchError):
+                    raise
+
+    def method_for_peers(self, name: str) -> Captured:
+        if name == "step":
+            raise UsageError("compare: the other runtimes only predict; leave it out for step")
+        return super().method_for_peers(name)
+
+    def calls(self, samples: Sequence[Sample] | None) -> list[emulate.Call]:
+        """Its own second step has a learning rate of 1, so that even a small gradient shows."""
+        if samples:
+            return _watched(sample.call for sample in samples)
+        forward, step = (sample.call for sample in self.samples)
         rates = np.ones(self._trainee.state[RATES].squeeze(0).shape)
-        return self.watched([step, forward, emulate.Call("set_learning_rate", [rates]), step])
+        return _watched([step, forward, emulate.Call("set_learning_rate", [rates]), step])
 
-    def watched(self, calls: Iterable[emulate.Call]) -> list[emulate.Call]:
-        return [_SAVE, *(one for call in calls for one in (call, _SAVE))]
+    def verdict(
+        self,
+        artifact: Artifact,
+        samples: Sequence[Sample] | None,
+        result: emulate.Result,
+        runner: emulate.Runner,
+    ) -> Checked:
+        context = f"on {runner.target.name}"
+        return Checked(self._compare_steps(self.calls(samples), result.outputs, context), result)
 
-    def compare(
+    def _compare_steps(
         self, calls: Sequence[emulate.Call], outputs: Iterable[Sequence[Array]], context: str
     ) -> float:
         """The largest error in a loss or an output. The calls are watched, from the first state."""
@@ -70,7 +117,7 @@ class StepOracle:
         before = self._layout.read(next(results)[0])
         first = {name: as_tensor(array) for name, array in self._layout.state.items()}
         _expect_equal(before, first, f"{context}: at first,")
-        with self._oracle.running():
+        with self.running():
             for call in calls[1::2]:
                 got, after = next(results), self._layout.read(next(results)[0])
                 if call.method == "step":

@@ -1,4 +1,4 @@
-"""A compiled step of training, on this machine."""
+"""A session that trains, on this machine."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -7,21 +7,12 @@ from typing import Any
 import numpy as np
 from torch.optim import Optimizer
 
-from torchferry import emulate
-from torchferry.api.library import Library
-from torchferry.artifact.artifact import Progress, Translation
 from torchferry.artifact.session import Session, translated
-from torchferry.bench import compare
 from torchferry.bindings.python import native as binding
 from torchferry.bindings.python import training
-from torchferry.capture.captured import Captured
 from torchferry.capture.structure import Structure
-from torchferry.check.eager import Oracle
-from torchferry.check.report import Checked
-from torchferry.check.tolerance import Sample
 from torchferry.errors import InputError, UsageError
 from torchferry.programs.training.capture.optimizers import options_of
-from torchferry.programs.training.check import StepOracle
 
 Path = str | os.PathLike[str]
 
@@ -113,47 +104,3 @@ class TrainingSession(Session):
             act(self._native, path)
         except binding.Error as error:
             raise translated(error) from None
-
-
-class TrainingLibrary(Library[TrainingSession]):
-    """The methods of `TrainingSession` are its attributes too, and share one default session."""
-
-    def __init__(
-        self,
-        translation: Translation,
-        oracle: Oracle,
-        sample_flops: int,
-        progress: Progress | None,
-        steps: StepOracle,
-        controls: Sequence[Captured],
-    ) -> None:
-        super().__init__(translation, oracle, sample_flops, progress)
-        self._steps = steps
-        self._structures |= {method.aten.name: method.structure for method in controls}
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        if name not in ("save", "restore"):
-            return super().__getattr__(name)
-        method: Callable[..., Any] = getattr(self._default_session(), name)
-        return method
-
-    def benchmark(self, inputs: Any = None, **options: Any) -> compare.Benchmark:
-        if options.get("compare") and options.get("method") == "step":
-            raise UsageError("compare: the other runtimes only predict; leave it out for step")
-        return super().benchmark(inputs, **options)
-
-    def _wrapped(self, native: binding.NativeSession) -> TrainingSession:
-        return TrainingSession(native, self._structures, self._steps.optimizer)
-
-    def _checked(
-        self, runner: emulate.Runner, samples: Sequence[Sample], how: Mapping[str, Any]
-    ) -> Checked:
-        if samples is self._oracle.samples:
-            calls = self._steps.example_calls()
-        else:
-            calls = self._steps.watched(emulate.Call(one.method, one.inputs) for one in samples)
-        result = self._translation.run(
-            runner, [Sample(c.method, c.inputs, {}) for c in calls], **how
-        )
-        error = self._steps.compare(calls, result.outputs, f"on {runner.target.name}")
-        return Checked(error, result)

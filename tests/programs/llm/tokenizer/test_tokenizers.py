@@ -19,9 +19,9 @@ from tests.support.tokenizer_kinds import (
     REAL,
     TEMPLATES,
     TRAINED,
+    artifact_of,
     compiled,
     kind,
-    translation_of,
 )
 from torchferry.errors import InputError, MismatchError
 from torchferry.programs.llm import tokenizer
@@ -215,7 +215,7 @@ def test_under_sanitizers(tmp_path):
     launcher = needs.sanitized("address,undefined")
     for name in ("qwen2", "phi3"):
         real, extension, _ = kind(name)
-        sources = translation_of(extension).sources
+        sources = artifact_of(extension).sources
         # Buffers start with no room to spare, and so have to grow at every step.
         sources["text_work.c"], count = re.subn(r"(ROOM) 1024", r"\1 1", sources["text_work.c"])
         assert count == 1
