@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from torchferry.cli import backends, doctor, exiting, terminal
+from torchferry import terminal
+from torchferry.cli import backends, doctor, exiting
 from torchferry.cli.options import (
     BufferLimit,
     Context,
@@ -156,8 +157,9 @@ def run(
     debug: Debug = False,
 ) -> None:
     """Compile MODEL and run it on this machine; with a language model, chat."""
-    from torchferry.cli import chat, commands
+    from torchferry.cli import commands
     from torchferry.cli import run as running
+    from torchferry.programs.llm import chat
 
     options = commands.ModelOptions(
         model, inputs or (), samples or (), trust, quantize, context, max_buffer_bytes, labels

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from torchferry.cli import terminal
+from torchferry import terminal
 
 APPLE_CHECK = "torchferry verify sample:classifier --backend accelerate --backend metal"
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from torchferry.cli import terminal
+from torchferry import terminal
 from torchferry.cli.commands import ModelOptions, check_folder, compile_model
 from torchferry.errors import UsageError
 from torchferry.files import atomic_path

@@ -8,9 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from torchferry import emulate, packages, targets
+from torchferry import emulate, packages, targets, terminal
 from torchferry.bindings.python.fallback import FallbackWarning
-from torchferry.cli import input_specs, labels, summaries, terminal
+from torchferry.cli import input_specs, labels, summaries
 from torchferry.errors import (
     BackendError,
     BuildError,

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from torchferry.cli import terminal
+from torchferry import terminal
 from torchferry.doctor.findings import SEVERITIES, Finding, Report
 
 JSON_VERSION = 1

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import typer
 
-from torchferry.cli import terminal
+from torchferry import terminal
 from torchferry.errors import Error, UsageError, in_brief
 
 _FAILED, _WRONG_USAGE, _INTERRUPTED = 1, 2, 130

@@ -4,10 +4,12 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from torchferry.cli import chat, saving, summaries, terminal
+from torchferry import terminal
+from torchferry.cli import saving, summaries
 from torchferry.cli.commands import ModelOptions, check_folder, compile_model
 from torchferry.errors import UsageError
 from torchferry.formats import input_files
+from torchferry.programs.llm import chat
 
 
 def run(

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from torchferry.cli import terminal
+from torchferry import terminal
 from torchferry.formats.input_files import Array
 from torchferry.programs.llm import procedures
 

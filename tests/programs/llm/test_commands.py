@@ -17,7 +17,7 @@ from tests.support.llm_models import tiny
 from tests.support.needs import runner_or_skip
 from tests.support.tokenizer_kinds import byte_level, wrapped
 from tests.support.wheels import interpreter, run_script, unpack
-from torchferry.cli import terminal
+from torchferry import terminal
 from torchferry.cli.app import run_command
 from torchferry.emulate import Call
 from torchferry.targets import TARGETS

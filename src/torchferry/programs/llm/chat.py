@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
+from torchferry import terminal
 from torchferry.bindings.python.llm import Generation
-from torchferry.cli import terminal
 from torchferry.cli.commands import ModelOptions, compile_language_model
 from torchferry.errors import InputError, UsageError
 
