@@ -8,21 +8,21 @@ from pathlib import Path
 from typing import Any
 
 from torchferry.artifact.step_facts import MethodFacts
-from torchferry.backends import BACKENDS
+from torchferry.backends import BACKENDS, taking_a_library
 from torchferry.backends.products import AROUND_A_PRODUCT
 from torchferry.bindings.python.fallback import warn_of_fallback
 from torchferry.errors import BackendError, UsageError
 from torchferry.targets import Target, host
 
 LibraryPath = str | os.PathLike[str] | None
-XNNPACK_VARIABLE = "TORCHFERRY_XNNPACK"
 
 
 def checked_library(backend: str, library: LibraryPath) -> Path | None:
     if library is None:
         return None
-    if backend != "xnnpack":
-        raise UsageError(f"only the back end xnnpack takes a library, and this one is {backend}")
+    if not BACKENDS[backend].takes_library:
+        names = " or ".join(row.name for row in taking_a_library())
+        raise UsageError(f"only the back end {names} takes a library, and this one is {backend}")
     if not isinstance(library, str | os.PathLike) or "\0" in os.fsdecode(library):
         raise UsageError(f"backend_library must be a path, not {library!r}")
     return Path(os.path.abspath(os.path.expanduser(library)))
@@ -38,30 +38,32 @@ def run_options(
     **others: Any,
 ) -> dict[str, Any]:
     """For `Runner.run`. `own_library` is the one that was named for this machine."""
-    if compiled == "xnnpack" and target == host():
-        backend_library = backend_library or own_library or os.environ.get(XNNPACK_VARIABLE) or None
+    row = BACKENDS[compiled]
+    if row.takes_library and target == host() and not backend_library:
+        backend_library = own_library or os.environ.get(row.library_variable) or None
     return {
         "backend": backend or (compiled if backend_library else None),
         "backend_library": backend_library,
-        "stand_in": BACKENDS[compiled].stand_in_on(target, device),
+        "stand_in": row.stand_in_on(target, device),
         **others,
     }
 
 
 @contextlib.contextmanager
 def advising(backend: str, target: Target) -> Iterator[None]:
-    """The library's own message knows nothing of the options by which its user names XNNPACK."""
+    """The library's own message knows nothing of the options that name the back end's."""
+    row = BACKENDS[backend]
     try:
         yield
     except BackendError as error:
-        if backend != "xnnpack" or "backend_library" in str(error):
+        if not row.takes_library or "backend_library" in str(error):
             raise
         if target == host():
             advice = "backend_library, or --backend-library, names the library to use."
         else:
             advice = (
-                f"Library.verify takes an XNNPACK for {target.name} as backend_library, and with "
-                'backend="cpu" checks the CPU kernels alone.'
+                f"Library.verify takes {target.name}'s {row.title} as backend_library, "
+                'and with backend="cpu" checks the CPU kernels alone.'
             )
         raise BackendError(f"on {target.name}: {error}\n{advice}") from None
 

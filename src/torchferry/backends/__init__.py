@@ -1,38 +1,26 @@
 """The back ends that a library can be built with."""
 
-from torchferry.backends import accelerate, xnnpack
-from torchferry.backends.accelerate.stand_in import OpenBlas
+from torchferry.backends import accelerate, metal, xnnpack
 from torchferry.backends.backend import Backend
-from torchferry.backends.metal import offloading as metal
-from torchferry.emulate.metal import Simulation
-from torchferry.passes import Tuning
-from torchferry.targets import framework, loader_imports
 
 _ROWS = (
-    Backend(name="cpu"),
-    Backend(name="reference", tuning=Tuning(winograd=False, chains=False), is_reference=True),
+    Backend(name="cpu", runs="our tuned kernels; the default", runs_samplers=True),
     Backend(
-        name="accelerate",
-        systems=("ios", "macos"),
-        tuning=Tuning(chains=False),
-        offloader=accelerate.offload,
-        least_rows=accelerate.LEAST_ROWS,
-        imports=lambda target: {framework(target, "Accelerate"): ("cblas_sgemm",)},
-        stand_in=lambda _: OpenBlas(),
+        name="reference",
+        runs="plain C, for telling a kernel's fault",
+        readme="This build runs the `reference` back end: plain C with no tuned kernels, for "
+        "checking and not for speed.",
+        winograd=False,
+        chains=False,
+        is_reference=True,
+        runs_samplers=True,
     ),
-    Backend(
-        name="xnnpack",
-        tuning=Tuning(chains=False),
-        offloader=xnnpack.offload,
-        imports=loader_imports,
-    ),
-    Backend(
-        name="metal",
-        systems=("ios", "macos"),
-        tuning=Tuning(winograd=False, chains=False),
-        offloader=metal.offload,
-        imports=metal.imports,
-        stand_in=Simulation,
-    ),
+    accelerate.BACKEND,
+    xnnpack.BACKEND,
+    metal.BACKEND,
 )
 BACKENDS = {backend.name: backend for backend in _ROWS}
+
+
+def taking_a_library() -> list[Backend]:
+    return [backend for backend in BACKENDS.values() if backend.takes_library]

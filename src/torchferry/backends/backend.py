@@ -1,30 +1,66 @@
-"""One row of the table of back ends."""
+"""One row of the table of back ends. `--help` lists them, so rows import nothing slow."""
 
+from __future__ import annotations
+
+import pkgutil
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
-from torchferry.codegen.offload import Offloader
-from torchferry.emulate import StandIn
-from torchferry.passes import Tuning
 from torchferry.targets import TARGETS, Imports, Target, host
+
+if TYPE_CHECKING:
+    from torchferry.codegen.offload import Offloader
+    from torchferry.emulate import StandIn
+    from torchferry.passes import Tuning
+
+
+def deferred(name: str) -> Callable[..., Any]:
+    """The function "module:name", whose module is imported when it is first called."""
+    return lambda *arguments: pkgutil.resolve_name(name)(*arguments)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Backend:
     name: str
+    title: str = ""
+    """What its makers call it."""
+    runs: str = ""
+    evidence: str = "as above"
+    """These two are what `torchferry targets` says: what it runs, and how it is tested."""
+    readme: str = ""
+    """What a package's README says of it, in Markdown."""
     systems: tuple[str, ...] | None = None
     """The operating systems that have it, if not all."""
-    tuning: Tuning = field(default_factory=Tuning)
+
+    winograd: bool = True
+    chains: bool = True
+    is_reference: bool = False
     offloader: Offloader | None = None
+    """Takes steps over from the CPU kernels."""
     least_rows: int = 1
     """It takes no matmul of fewer."""
-    is_reference: bool = False
-    """Plain loops take the place of the tuned kernels."""
+    runs_samplers: bool = False
+    """Whether `compile_pyro` takes it."""
+    is_on_the_cores: bool = True
+    """If not, the processor's peak rate says nothing of its speed."""
+
     imports: Callable[[Target], Imports] = lambda _: {}
-    """What it calls beyond the C library, on a target that has it."""
+    """What it calls beyond the C library. Packages derive their link flags from it."""
+    library_variable: str = ""
+    """If it loads a library that the user supplies, the environment variable that can name it."""
     stand_in: Callable[[Any], StandIn] | None = None
     """Makes what takes the system's place under emulation, from the `device` given to `verify`."""
+
+    @property
+    def tuning(self) -> Tuning:
+        from torchferry.passes import Tuning
+
+        return Tuning(winograd=self.winograd, chains=self.chains)
+
+    @property
+    def takes_library(self) -> bool:
+        return bool(self.library_variable)
 
     def is_on(self, target: Target) -> bool:
         return self.systems is None or target.os in self.systems

@@ -15,7 +15,7 @@ from tests.support.metal.runs import (
     run,
     self_test_buffers,
 )
-from torchferry.backends.metal import tables
+from torchferry.backends.gpu import tables
 
 pytestmark = QUIET_ABOUT_THIS_MACHINE
 LAYERS = 10

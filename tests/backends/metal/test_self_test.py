@@ -15,7 +15,7 @@ from tests.support.metal.runs import (
     call,
     run,
 )
-from torchferry.backends.metal import tables
+from torchferry.backends.metal import offload
 
 pytestmark = QUIET_ABOUT_THIS_MACHINE
 WRONG = "in the self-test the GPU got a wrong result for step"
@@ -25,12 +25,12 @@ STORE = r"(out\[i0 \* out_columns \+ i1\] = result)"
 @pytest.fixture
 def run_edited(monkeypatch):
     def run_with(model, x, pattern, replacement):
-        def edited(texts, source=tables.source):
+        def edited(texts, source=offload.source):
             text, count = re.subn(pattern, replacement, source(texts))
             assert count
             return text
 
-        monkeypatch.setattr(tables, "source", edited)
+        monkeypatch.setattr(offload, "source", edited)
         lib, calls = torchferry.compile(model, x, backend="metal"), [call(x.flip(0))]
         return run(lib, calls), calls
 

@@ -1,10 +1,12 @@
 """Elementwise, copying, reducing and row shaders against eager, on the simulated GPU."""
 
+import pytest
 import torch
 import torch.nn.functional as F
 from torch.export import Dim
 
 from tests.support.metal.shader_runs import assert_gpu_matches, compiled, on_gpu, spoiled
+from torchferry.backends.gpu.shader import Declined
 from torchferry.backends.metal.shaders import shaders_for
 from torchferry.ir.dtype import DType
 from torchferry.ir.index import Index, Symbol, as_shape, axes_of
@@ -160,4 +162,5 @@ def test_32_bit_indices_are_used_only_within_their_bounds():
         Map(output=y, body=load(x, axes_of(y.shape))),
         Map(output=Value("first", DType.int8, ()), body=load(x, as_shape([0]))),
     ):
-        assert "two billion" in shaders_for(node, [n])
+        with pytest.raises(Declined, match="two billion"):
+            list(shaders_for(node, [n]))

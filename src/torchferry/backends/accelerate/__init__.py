@@ -1,35 +1,22 @@
 """Large matmuls, and the convolutions that reduce to them, in the system's `cblas_sgemm`."""
 
-from pathlib import Path
+from torchferry.backends.backend import Backend, deferred
+from torchferry.targets import framework
 
-from torchferry.backends.products import PRODUCTS, offload_products
-from torchferry.codegen.offload import Offload, Steps
-from torchferry.ir.nodes import Product
-from torchferry.plan.plan import Plan
-from torchferry.runtime.modules import CModule, c_files
-
-MODULE = CModule("accelerate", c_files(Path(__file__).parent), needs=[PRODUCTS])
 LEAST_ROWS = 32
 """The weights are unpacked on every call, which only pays if many rows use them."""
-LEAST_SIDE = 16
-LEAST_MULTIPLICATIONS = 1 << 18
 
-
-def _objection(node: Product) -> str | None:
-    """At the largest sizes. accelerate.c asks the same of each call."""
-    if node.is_depthwise:
-        return "a depthwise convolution is not a matmul"
-    _, rows, columns = (size.most for size in node.matrices)
-    depth = node.depth.most * node.taps
-    if rows < LEAST_ROWS:
-        return f"it has under {LEAST_ROWS} rows"
-    if min(columns, depth) < LEAST_SIDE or rows * columns * depth < LEAST_MULTIPLICATIONS:
-        return "it is too small"
-    return None
-
-
-def offload(plan: Plan, steps: Steps) -> Offload:
-    limits = {"ROWS": LEAST_ROWS, "SIDE": LEAST_SIDE, "MULTIPLICATIONS": LEAST_MULTIPLICATIONS}
-    header = "".join(f"#define TF_SGEMM_LEAST_{name} {least}\n" for name, least in limits.items())
-    module = MODULE.plus({"accelerate_limits.h": header})
-    return offload_products(plan, steps, module, _objection, lambda _: "Accelerate cblas_sgemm")
+BACKEND = Backend(
+    name="accelerate",
+    title="Accelerate",
+    runs="large matmuls and convolutions",
+    evidence="with OpenBLAS for it",
+    readme="On iOS and macOS, this build runs large matmuls and convolutions in Accelerate.",
+    systems=("ios", "macos"),
+    chains=False,
+    offloader=deferred("torchferry.backends.accelerate.offload:offload"),
+    least_rows=LEAST_ROWS,
+    is_on_the_cores=False,
+    imports=lambda target: {framework(target, "Accelerate"): ("cblas_sgemm",)},
+    stand_in=deferred("torchferry.backends.accelerate.stand_in:OpenBlas"),
+)

@@ -16,6 +16,9 @@ _DEPENDENCIES = ("libgcc_s.so.1", "libquadmath.so.0", "libgfortran.so.5")
 class OpenBlas(StandIn):
     caveat = "Accelerate was simulated: cblas_sgemm was OpenBLAS's, not Apple's"
 
+    def __init__(self, _device: object = None) -> None:
+        """There is nothing to choose."""
+
     def install(self, target: Target, system: Target, folder: Path) -> None:
         for shared_object in blas_for(target.arch):
             supply_imports(shared_object, folder)

@@ -1,29 +1,17 @@
 """Convolutions and linear layers in an XNNPACK library, which a session loads when it opens."""
 
-from pathlib import Path
+from torchferry.backends.backend import Backend, deferred
+from torchferry.targets import loader_imports
 
-from torchferry.backends.products import PRODUCTS, offload_products
-from torchferry.codegen.offload import Offload, Steps
-from torchferry.ir.nodes import Product
-from torchferry.plan.plan import Plan
-from torchferry.runtime.modules import CModule, c_files
-
-MODULE = CModule("xnnpack", c_files(Path(__file__).parent), needs=[PRODUCTS])
-
-
-def _objection(node: Product) -> str | None:
-    if node.weights.value.data is None:
-        return "its weights are not float32 constants"
-    if not node.window and node.shape[0] != 1:
-        return "it has a batch of weights"
-    return None
-
-
-def _operator(node: Product) -> str:
-    if not node.window:
-        return "XNNPACK fully connected"
-    return "XNNPACK depthwise convolution" if node.is_depthwise else "XNNPACK convolution"
-
-
-def offload(plan: Plan, steps: Steps) -> Offload:
-    return offload_products(plan, steps, MODULE, _objection, _operator)
+BACKEND = Backend(
+    name="xnnpack",
+    title="XNNPACK",
+    runs="convolutions and linear layers",
+    evidence="run natively, on linux-x86_64",
+    readme="This build runs convolutions and linear layers in XNNPACK, "
+    "**which is not part of the package**.",
+    chains=False,
+    offloader=deferred("torchferry.backends.xnnpack.offload:offload"),
+    imports=loader_imports,
+    library_variable="TORCHFERRY_XNNPACK",
+)

@@ -167,6 +167,7 @@ static int32_t run(const tf_offer *offer, tf_error *error) {
 const tf_backend tf_the_backend = {
     .name = "xnnpack",
     .is_required = 1,
+    .takes_library = 1,
     .open = open_xnnpack,
     .close = close_xnnpack,
     .run = run,

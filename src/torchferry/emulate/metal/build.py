@@ -9,7 +9,7 @@ from pathlib import Path
 from torchferry.emulate.metal import language
 from torchferry.emulate.metal.instrument import instrument
 from torchferry.errors import BuildError
-from torchferry.runtime import c_sources
+from torchferry.runtime import OS
 from torchferry.targets import DLFCN, Target, system_imports_with
 from torchferry.toolchain import build_tool, cache, link_elf, zig
 from torchferry.toolchain.compiler import compile_units
@@ -41,7 +41,7 @@ _HEADERS = ("-ffreestanding", "-nostdinc", "-isystem", str(zig.FOLDER / "lib" / 
 
 
 def build_device(system: Target, out: Path) -> None:
-    runtime = c_sources()
+    runtime = dict(OS.files())
     sources = {name: runtime[name] for name in ("os.h", "posix.h")}
     paths = [*(_FOLDER / "c").glob("*.[ch]"), _FOLDER.parent / "c" / "dlfcn.h"]
     sources |= {path.name: path.read_text("utf-8") for path in paths if path.name != "halves.c"}

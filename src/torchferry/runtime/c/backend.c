@@ -88,6 +88,9 @@ int32_t tf_session_use_backend(tf_session *session, const char *name, const char
     int wants_own = name && tf_same_text(name, tf_the_program.own_kernels);
     if (!wants_own && !(name && backend && tf_same_text(name, backend->name)))
         return refuse_name(error);
+    if (library && !(backend && backend->takes_library))
+        return tf_fail(error, TF_BAD_ARGUMENT,
+                       "only a model whose back end loads a library takes a back end library");
 
     tf_error why;
     tf_clear(&why);

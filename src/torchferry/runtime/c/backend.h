@@ -22,6 +22,7 @@ typedef struct tf_backend {
     const char *name;
     const char *absence; /* why it is not on this platform, or null */
     int is_required;     /* a session that cannot open it fails, and does not fall back */
+    int takes_library;   /* it loads one that the user supplies */
     /* `library` is the user's path, or null. On failure it keeps nothing. It may come
      * between two calls, so it leaves the session's state as it is. */
     int32_t (*open)(tf_session *session, const char *library, tf_error *error);

@@ -1,6 +1,28 @@
-#include "metal_device.h"
+/* Every call of Metal. */
+#include "gpu_backend.h"
+#include "gpu_device.h"
+#include "metal_objc.h"
 
-#ifdef __APPLE__
+#ifdef TF_HAS_GPU
+
+#ifdef __aarch64__
+#define PAGE_BYTES 16384
+#else
+#define PAGE_BYTES 4096
+#endif
+#ifdef __APPLE_EMBEDDED_SIMULATOR__
+#define CAN_WRAP 0 /* the iOS simulator has crashed on it */
+#else
+#define CAN_WRAP 1
+#endif
+
+void *tf_gpu_enter(void) {
+    return objc_autoreleasePoolPush();
+}
+
+void tf_gpu_leave(void *scope) {
+    objc_autoreleasePoolPop(scope);
+}
 
 static void release(tf_object object) {
     if (object) TF_ASK(void, object, "release");
@@ -57,7 +79,7 @@ static void turn_fast_math_off(tf_object options) {
 static tf_object source_for(tf_object device) {
     static const char headings[2][sizeof "#define TF_SIMD 0\n"] = {"#define TF_SIMD 0\n",
                                                                    "#define TF_SIMD 1\n"};
-    const tf_metal_program *program = &tf_the_metal_program;
+    const tf_gpu_program *program = &tf_the_gpu_program;
     const size_t bytes = sizeof *headings + program->source_bytes;
     char *text = tf_os_allocate(bytes);
     if (!text) return NULL;
@@ -81,7 +103,7 @@ static int32_t compile(tf_object device, tf_object options, tf_object *library, 
     return *library ? TF_OK : fail_because(error, "the shaders did not compile", reason);
 }
 
-static int32_t new_pipeline(tf_object device, tf_object library, const tf_metal_function *wanted,
+static int32_t new_pipeline(tf_object device, tf_object library, const tf_gpu_function *wanted,
                             tf_object *pipeline, tf_error *error) {
     tf_object name = string_of(wanted->name), reason = NULL;
     tf_object function = TF_SEND(tf_object, (tf_object), library, "newFunctionWithName:", name);
@@ -99,43 +121,45 @@ static int32_t new_pipeline(tf_object device, tf_object library, const tf_metal_
     return TF_NO_BACKEND;
 }
 
-int32_t tf_metal_open_device(tf_metal_device *gpu, tf_error *error) {
-    const tf_metal_program *program = &tf_the_metal_program;
-    if (!(gpu->device = new_device()))
+int32_t tf_gpu_open_device(tf_gpu_device *device, tf_error *error) {
+    const tf_gpu_program *program = &tf_the_gpu_program;
+    device->page_bytes = PAGE_BYTES;
+    device->can_wrap = CAN_WRAP;
+    if (!(device->handle = new_device()))
         return tf_fail(error, TF_NO_BACKEND, "the system has no Metal device");
-    if (!(gpu->queue = TF_ASK(tf_object, gpu->device, "newCommandQueue")))
+    if (!(device->queue = TF_ASK(tf_object, device->handle, "newCommandQueue")))
         return tf_fail(error, TF_NO_BACKEND, "the GPU refused a command queue");
-    gpu->buffer_limit = TF_ASK(ns_uinteger, gpu->device, "maxBufferLength");
-    if (program->buffer_limit && program->buffer_limit < gpu->buffer_limit)
-        gpu->buffer_limit = program->buffer_limit;
+    device->buffer_limit = TF_ASK(ns_uinteger, device->handle, "maxBufferLength");
+    if (program->buffer_limit && program->buffer_limit < device->buffer_limit)
+        device->buffer_limit = program->buffer_limit;
 
     tf_object library = NULL;
     tf_object options = TF_ASK(tf_object, objc_getClass("MTLCompileOptions"), "new");
-    int32_t status = compile(gpu->device, options, &library, error);
+    int32_t status = compile(device->handle, options, &library, error);
     release(options);
     for (int32_t at = 0; !status && at < program->function_count; at++)
-        status =
-            new_pipeline(gpu->device, library, &program->functions[at], &gpu->pipelines[at], error);
+        status = new_pipeline(device->handle, library, &program->functions[at],
+                              &device->pipelines[at], error);
     release(library);
     return status;
 }
 
-void tf_metal_close_device(tf_metal_device *gpu) {
-    for (int32_t at = 0; at < tf_the_metal_program.function_count; at++)
-        release(gpu->pipelines[at]);
-    release(gpu->queue);
-    release(gpu->device);
+void tf_gpu_close_device(tf_gpu_device *device) {
+    for (int32_t at = 0; at < tf_the_gpu_program.function_count; at++)
+        release(device->pipelines[at]);
+    release(device->queue);
+    release(device->handle);
 }
 
-int32_t tf_metal_allocate(const tf_metal_device *gpu, uint64_t bytes, tf_metal_buffer *buffer,
-                          tf_error *error) {
-    if (bytes > gpu->buffer_limit) {
+int32_t tf_gpu_allocate(const tf_gpu_device *device, uint64_t bytes, tf_gpu_buffer *buffer,
+                        tf_error *error) {
+    if (bytes > device->buffer_limit) {
         tf_say_with(error, "a tensor needs \1 bytes in one piece, and a buffer may have \2",
-                    (int64_t)bytes, (int64_t)gpu->buffer_limit);
+                    (int64_t)bytes, (int64_t)device->buffer_limit);
         return TF_NO_BACKEND;
     }
     buffer->object =
-        TF_SEND(tf_object, (ns_uinteger, ns_uinteger), gpu->device,
+        TF_SEND(tf_object, (ns_uinteger, ns_uinteger), device->handle,
                 "newBufferWithLength:options:", bytes, MTL_RESOURCE_STORAGE_MODE_SHARED);
     buffer->contents = TF_ASK(char *, buffer->object, "contents");
     if (buffer->contents) return TF_OK;
@@ -143,29 +167,29 @@ int32_t tf_metal_allocate(const tf_metal_device *gpu, uint64_t bytes, tf_metal_b
     return TF_NO_BACKEND;
 }
 
-int tf_metal_wrap(const tf_metal_device *gpu, char *pages, uint64_t bytes,
-                  tf_metal_buffer *buffer) {
-    if (bytes > gpu->buffer_limit) return 0;
-    buffer->object = TF_SEND(tf_object, (void *, ns_uinteger, ns_uinteger, tf_object), gpu->device,
-                             "newBufferWithBytesNoCopy:length:options:deallocator:", pages, bytes,
-                             MTL_RESOURCE_STORAGE_MODE_SHARED, NULL);
+int tf_gpu_wrap(const tf_gpu_device *device, char *pages, uint64_t bytes, tf_gpu_buffer *buffer) {
+    if (bytes > device->buffer_limit) return 0;
+    buffer->object =
+        TF_SEND(tf_object, (void *, ns_uinteger, ns_uinteger, tf_object), device->handle,
+                "newBufferWithBytesNoCopy:length:options:deallocator:", pages, bytes,
+                MTL_RESOURCE_STORAGE_MODE_SHARED, NULL);
     buffer->contents = TF_ASK(char *, buffer->object, "contents");
     /* Virtual Macs have given buffers of no length. */
     if (buffer->contents == pages && TF_ASK(ns_uinteger, buffer->object, "length") == bytes)
         return 1;
-    tf_metal_release(buffer);
+    tf_gpu_release(buffer);
     return 0;
 }
 
-void tf_metal_release(tf_metal_buffer *buffer) {
+void tf_gpu_release(tf_gpu_buffer *buffer) {
     release(buffer->object);
-    *buffer = (tf_metal_buffer){NULL, NULL};
+    *buffer = (tf_gpu_buffer){NULL, NULL};
 }
 
-int32_t tf_metal_begin(const tf_metal_device *gpu, const int64_t *sizes,
-                       tf_metal_commands *commands, tf_error *error) {
-    *commands = (tf_metal_commands){.sizes = sizes};
-    commands->buffer = TF_ASK(tf_object, gpu->queue, "commandBuffer");
+int32_t tf_gpu_begin(const tf_gpu_device *device, const int64_t *sizes, tf_gpu_commands *commands,
+                     tf_error *error) {
+    *commands = (tf_gpu_commands){.sizes = sizes};
+    commands->buffer = TF_ASK(tf_object, device->queue, "commandBuffer");
     /* This encoder is serial: each dispatch sees what those before it wrote. */
     commands->encoder = TF_ASK(tf_object, commands->buffer, "computeCommandEncoder");
     if (!commands->encoder)
@@ -175,14 +199,14 @@ int32_t tf_metal_begin(const tf_metal_device *gpu, const int64_t *sizes,
     return TF_OK;
 }
 
-void tf_metal_bind(const tf_metal_commands *commands, int32_t operand,
-                   const tf_metal_buffer *buffer, uint64_t offset) {
+void tf_gpu_bind(const tf_gpu_commands *commands, int32_t operand, const tf_gpu_buffer *buffer,
+                 uint64_t offset) {
     TF_SEND(void, (tf_object, ns_uinteger, ns_uinteger), commands->encoder,
             "setBuffer:offset:atIndex:", buffer->object, offset, (ns_uinteger)operand + 1);
 }
 
-void tf_metal_launch(const tf_metal_device *gpu, const tf_metal_commands *commands,
-                     const tf_metal_dispatch *dispatch) {
+void tf_gpu_launch(const tf_gpu_device *device, const tf_gpu_commands *commands,
+                   const tf_gpu_dispatch *dispatch) {
     int64_t counts[4];
     dispatch->count(commands->sizes, counts);
     if (counts[0] <= 0 || counts[1] <= 0 || counts[2] <= 0) return;
@@ -190,7 +214,7 @@ void tf_metal_launch(const tf_metal_device *gpu, const tf_metal_commands *comman
                              (ns_uinteger)counts[2]};
     const mtl_size threads = {dispatch->threads[0], dispatch->threads[1], dispatch->threads[2]};
     TF_SEND(void, (tf_object), commands->encoder,
-            "setComputePipelineState:", gpu->pipelines[dispatch->function]);
+            "setComputePipelineState:", device->pipelines[dispatch->function]);
     TF_SEND(void, (mtl_size, mtl_size), commands->encoder,
             "dispatchThreadgroups:threadsPerThreadgroup:", groups, threads);
 }
@@ -206,7 +230,7 @@ static int32_t wait_for(tf_object buffer, int32_t status, tf_error *error) {
 }
 
 /* A piece may fail and the next one succeed, so each is asked. */
-static int32_t commit(tf_metal_commands *commands, tf_error *error) {
+static int32_t commit(tf_gpu_commands *commands, tf_error *error) {
     const tf_object earlier = commands->running;
     TF_ASK(void, commands->encoder, "endEncoding");
     TF_ASK(void, commands->buffer, "commit");
@@ -214,9 +238,9 @@ static int32_t commit(tf_metal_commands *commands, tf_error *error) {
     return wait_for(earlier, TF_OK, error);
 }
 
-int32_t tf_metal_make_room(const tf_metal_device *gpu, tf_metal_commands *commands,
-                           const tf_metal_dispatch *dispatch, tf_error *error) {
-    const tf_metal_program *program = &tf_the_metal_program;
+int32_t tf_gpu_make_room(const tf_gpu_device *device, tf_gpu_commands *commands,
+                         const tf_gpu_dispatch *dispatch, tf_error *error) {
+    const tf_gpu_program *program = &tf_the_gpu_program;
     int64_t counts[4];
     dispatch->count(commands->sizes, counts);
     double terms = 1;
@@ -226,7 +250,7 @@ int32_t tf_metal_make_room(const tf_metal_device *gpu, tf_metal_commands *comman
         (commands->dispatches && commands->terms + terms > (double)program->piece_terms)) {
         int32_t status = commit(commands, error);
         const tf_object running = commands->running;
-        if (!status) status = tf_metal_begin(gpu, commands->sizes, commands, error);
+        if (!status) status = tf_gpu_begin(device, commands->sizes, commands, error);
         if (status) return wait_for(running, status, error);
         commands->running = running;
     }
@@ -235,9 +259,21 @@ int32_t tf_metal_make_room(const tf_metal_device *gpu, tf_metal_commands *comman
     return TF_OK;
 }
 
-int32_t tf_metal_finish(tf_metal_commands *commands, tf_error *error) {
+int32_t tf_gpu_finish(tf_gpu_commands *commands, tf_error *error) {
     const int32_t status = commit(commands, error);
     return wait_for(commands->running, status, error);
 }
+
+const tf_backend tf_the_backend = {
+    .name = "metal",
+    .open = tf_gpu_open,
+    .close = tf_gpu_close,
+    .forget_state = tf_gpu_reset,
+    .run = tf_gpu_run,
+};
+
+#else
+
+const tf_backend tf_the_backend = {.name = "metal", .absence = "only iOS and macOS have Metal"};
 
 #endif

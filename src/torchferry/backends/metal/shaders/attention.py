@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from torchferry.backends.gpu.shader import Declined, Shader, parts, threads_for
 from torchferry.backends.metal.shaders.expressions import in_float32
-from torchferry.backends.metal.shaders.function import Function, parts, threads_for
-from torchferry.backends.metal.shaders.shader import Declined, Shader
+from torchferry.backends.metal.shaders.function import Function
 from torchferry.ir.dtype import DType
 from torchferry.ir.index import Index, Symbol
 from torchferry.ir.kv_attention import STRIP, CachedAttention

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from torchferry.backends.metal.shaders.shader import MOST_INDEX, Declined
+from torchferry.backends.gpu.shader import MOST_INDEX, Declined
 from torchferry.codegen.expressions import Writer
 from torchferry.codegen.literals import c_number, c_type
 from torchferry.ir.dtype import FLOATS, HALVES, DType

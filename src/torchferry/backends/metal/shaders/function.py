@@ -2,25 +2,24 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from importlib import resources
 
 import jinja2
 
+from torchferry.backends.gpu.shader import Declined, Shader, countable
 from torchferry.backends.metal.shaders.expressions import MetalWriter, literal, metal_type
-from torchferry.backends.metal.shaders.shader import (
-    MOST_INDEX,
-    MOST_OPERANDS,
-    MOST_THREADS,
-    Declined,
-    Shader,
-)
 from torchferry.codegen.kernel import NAME
 from torchferry.ir.dtype import DType
 from torchferry.ir.index import Index, Size, Symbol, as_shape
 from torchferry.ir.scalar import Const
 from torchferry.ir.value import Value, View
+from torchferry.kernels.microkernels import indented
 from torchferry.kernels.tiling import PANEL
 
+MOST_OPERANDS = 30
+"""Metal has 31 buffer slots, and the sizes are in the first."""
 _FOLDER = resources.files("torchferry.backends.metal") / "msl"
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FunctionLoader(lambda name: (_FOLDER / f"{name}.metal.jinja").read_text("utf-8")),
@@ -37,19 +36,23 @@ uint simd_width [[threads_per_simdgroup]],
 #endif"""
 
 
-def parts(count: Size, size: int) -> Index:
-    return (Index.of(count) + (size - 1)) // size
+@dataclass(frozen=True, kw_only=True)
+class MetalShader(Shader):
+    positions: tuple[str, ...]
+    """The parameters after the buffers, which tell a thread where it is."""
+    body: tuple[str, ...]
 
-
-def threads_for(count: int, most: int = MOST_THREADS) -> int:
-    """The least power of two that gives each of so many things a thread."""
-    return min(1 << max(count - 1, 0).bit_length(), most)
-
-
-def countable(count: Index) -> Index:
-    if count.most > MOST_INDEX:
-        raise Declined("it could have over two billion elements, and shaders count in 32 bits")
-    return count
+    @cached_property
+    def text(self) -> str:
+        names = {value: f"p{number}" for number, value in enumerate(self.pointers)}
+        parameters, copies = ["constant long *sizes [[buffer(0)]],"], []
+        for number, (first, *others) in enumerate(self.bindings, 1):
+            parameters.append(f"{self.pointers[first]}{names[first]} [[buffer({number})]],")
+            for other in others:
+                pointer = self.pointers[other]
+                copies.append(f"{pointer}{names[other]} = ({pointer}){names[first]};")
+        heading = [f"kernel void {NAME}(", *parameters, *self.positions]
+        return indented([*heading, *copies, *self.body, "}"])
 
 
 class Function:
@@ -107,7 +110,7 @@ class Function:
             countable(value.count)
         simd_places = _SIMD_PLACES.splitlines() if "simd_group" in body else []
         across, down, deep = as_shape((*groups, 1, 1)[:3])
-        return Shader(
+        return MetalShader(
             positions=(*simd_places, f"{_PLACES['group']},", f"{_PLACES['member']}) {{"),
             body=(*self.writer.lines, *body.splitlines()),
             pointers={value: self._pointer_type(value) for value in self.writer.operands},

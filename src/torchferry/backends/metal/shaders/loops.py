@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from torchferry.backends.gpu.shader import MOST_THREADS, Declined, Shader, parts, threads_for
 from torchferry.backends.metal.shaders.expressions import Local, MetalWriter, literal, metal_type
-from torchferry.backends.metal.shaders.function import Function, parts, threads_for
-from torchferry.backends.metal.shaders.shader import MOST_THREADS, Declined, Shader
+from torchferry.backends.metal.shaders.function import Function
 from torchferry.codegen.nests import Nest, moving_axes, reduction_axes
 from torchferry.ir.dtype import FLOATS, DType
 from torchferry.ir.index import Axis, Shape, Symbol, axes_of, flatten, product

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from torchferry.backends.metal.shaders.function import Function, parts, threads_for
-from torchferry.backends.metal.shaders.shader import Shader
+from torchferry.backends.gpu.shader import Shader, parts, threads_for
+from torchferry.backends.metal.shaders.function import Function
 from torchferry.ir.index import Index, Symbol, maximum, minimum, product
 from torchferry.ir.nodes import Product, QuantizeBlocks
 from torchferry.kernels.tiling import PANEL

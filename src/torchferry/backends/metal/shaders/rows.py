@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from torchferry.backends.metal.shaders.function import Function, threads_for
-from torchferry.backends.metal.shaders.shader import Shader
+from torchferry.backends.gpu.shader import Shader, threads_for
+from torchferry.backends.metal.shaders.function import Function
 from torchferry.ir.index import Symbol
 from torchferry.ir.nodes import LayerNorm, Softmax
 

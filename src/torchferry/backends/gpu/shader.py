@@ -1,16 +1,14 @@
 """One compute function, and how it is dispatched."""
 
-from collections.abc import Hashable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from torchferry.codegen.kernel import NAME
-from torchferry.ir.index import Index
+from torchferry.ir.index import Index, Size, Symbol
+from torchferry.ir.nodes import Node
 from torchferry.ir.value import Value
-from torchferry.kernels.microkernels import indented
 
-MOST_OPERANDS = 30
-"""Metal has 31 buffer slots, and the sizes are in the first."""
 MOST_THREADS = 256
 MOST_INDEX = 2**31 - 2**16
 """Shaders count in 32 bits, and may step a little past an end before they test for it."""
@@ -21,10 +19,7 @@ class Declined(Exception):
 
 
 @dataclass(frozen=True)
-class Shader:
-    positions: tuple[str, ...]
-    """The parameters after the buffers, which tell a thread where it is."""
-    body: tuple[str, ...]
+class Shader(ABC):
     pointers: Mapping[Value, str]
     """The type of each operand. Number i is called p{i}."""
     written: tuple[Value, ...]
@@ -41,7 +36,7 @@ class Shader:
     def bindings(self) -> list[list[Value]]:
         """The operands of each buffer, any that is written first.
 
-        The language forbids aliased buffers, so operands that lie in one place share one: equal
+        Shading languages forbid aliased buffers, so operands that lie in one place share one: equal
         constants, or a product and the residual that it overwrites.
         """
         sharing: dict[Hashable, list[Value]] = {}
@@ -50,14 +45,26 @@ class Shader:
             sharing.setdefault(place, []).append(value)
         return [sorted(own, key=lambda v: v not in self.written) for own in sharing.values()]
 
-    @cached_property
+    @property
+    @abstractmethod
     def text(self) -> str:
-        names = {value: f"p{number}" for number, value in enumerate(self.pointers)}
-        parameters, copies = ["constant long *sizes [[buffer(0)]],"], []
-        for number, (first, *others) in enumerate(self.bindings, 1):
-            parameters.append(f"{self.pointers[first]}{names[first]} [[buffer({number})]],")
-            for other in others:
-                pointer = self.pointers[other]
-                copies.append(f"{pointer}{names[other]} = ({pointer}){names[first]};")
-        heading = [f"kernel void {NAME}(", *parameters, *self.positions]
-        return indented([*heading, *copies, *self.body, "}"])
+        """The function, in the back end's language. Shaders with equal texts are merged."""
+
+
+ShaderMaker = Callable[[Node, Sequence[Symbol]], Iterable[Shader]]
+"""What to dispatch for a node, in order. It raises Declined to leave the node to the CPU."""
+
+
+def parts(count: Size, size: int) -> Index:
+    return (Index.of(count) + (size - 1)) // size
+
+
+def threads_for(count: int, most: int = MOST_THREADS) -> int:
+    """The least power of two that gives each of so many things a thread."""
+    return min(1 << max(count - 1, 0).bit_length(), most)
+
+
+def countable(count: Index) -> Index:
+    if count.most > MOST_INDEX:
+        raise Declined("it could have over two billion elements, and shaders count in 32 bits")
+    return count

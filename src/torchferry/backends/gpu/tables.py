@@ -1,12 +1,12 @@
-"""The shaders, their dispatches and the self-test, as the tables of c/metal_tables.h."""
+"""The shaders, their dispatches and the self-test, as the tables of c/gpu_tables.h."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from torchferry.backends.metal.assigning import Task, caches_of
-from torchferry.backends.metal.shaders import Shader, source
-from torchferry.backends.metal.trials import Tensor, Trial
+from torchferry.backends.gpu.partition import Task, caches_of
+from torchferry.backends.gpu.self_test import Tensor, Trial
+from torchferry.backends.gpu.shader import Shader
 from torchferry.codegen.expressions import Writer
 from torchferry.codegen.literals import c_string
 from torchferry.ir.control import Control
@@ -19,10 +19,10 @@ from torchferry.plan.plan import ARENA, MethodPlan, Plan
 PIECE_DISPATCHES = 64
 PIECE_TERMS = 1 << 32
 """The most in one command buffer, since the system ends any that runs for long."""
-_NEVER = "TF_METAL_NEVER"
+_NEVER = "TF_GPU_NEVER"
 _UNIT = """\
-#include "metal_tables.h"
-#ifdef __APPLE__
+#include "gpu_tables.h"
+#ifdef TF_HAS_GPU
 #define TF_TARGET
 #define TF_FMA(a, b, c) ((a) * (b) + (c))
 #include "maths.h"
@@ -99,7 +99,7 @@ class _Tables:
         return _row(
             function,
             len(bindings),
-            self.array("const tf_metal_binding", bindings),
+            self.array("const tf_gpu_binding", bindings),
             self._defined(opening, writer.lines, "}"),
             _row(*shader.threads),
         )
@@ -128,7 +128,7 @@ def _step_rows(tables: _Tables, method: MethodPlan, tasks: Sequence[Task]) -> It
             if isinstance(node, Check)
             else _NEVER
         )
-        listed = tables.array("const tf_metal_dispatch", dispatches)
+        listed = tables.array("const tf_gpu_dispatch", dispatches)
         yield _row(bool(dispatches), waits_for, len(dispatches), listed)
 
 
@@ -151,7 +151,7 @@ def _trial_row(tables: _Tables, trial: Trial) -> str:
         len(trial.steps),
         len(trial.tensors),
         tables.array("const int32_t", trial.steps),
-        tables.array("const tf_metal_tensor", map(_tensor_row, trial.tensors)),
+        tables.array("const tf_gpu_tensor", map(_tensor_row, trial.tensors)),
         tables.array("const int64_t", trial.sizes),
         len(trial.sizes),
         f"{trial.widest}f",
@@ -160,10 +160,15 @@ def _trial_row(tables: _Tables, trial: Trial) -> str:
     )
 
 
-def tables_unit(plan: Plan, tasks: Sequence[Sequence[Task]], trials: Sequence[Trial]) -> str:
+def tables_unit(
+    plan: Plan,
+    tasks: Sequence[Sequence[Task]],
+    trials: Sequence[Trial],
+    source: Callable[[Sequence[str]], str],
+) -> str:
     methods = list(zip(plan.methods, tasks, strict=True))
     tables = _Tables(span for method in methods for span in _spans(*method).values())
-    steps = [tables.array("const tf_metal_step", _step_rows(tables, *one)) for one in methods]
+    steps = [tables.array("const tf_gpu_step", _step_rows(tables, *one)) for one in methods]
     functions = [_row(f'"kernel{number}"', most) for number, most in tables.threads.items()]
     functions.append(_row('"copy_word"', 1))
     spans = (_row(span.buffer, span.is_cache, span.offset, span.bytes) for span in tables.spans)
@@ -176,14 +181,14 @@ def tables_unit(plan: Plan, tasks: Sequence[Sequence[Task]], trials: Sequence[Tr
         "function_count": len(functions),
         "span_count": len(tables.spans),
         "trial_count": len(trials),
-        "functions": tables.array("const tf_metal_function", functions),
-        "spans": tables.array("const tf_metal_span", spans),
-        "trials": tables.array("const tf_metal_trial", (_trial_row(tables, t) for t in trials)),
-        "steps": tables.array("const tf_metal_step *const", steps),
+        "functions": tables.array("const tf_gpu_function", functions),
+        "spans": tables.array("const tf_gpu_span", spans),
+        "trials": tables.array("const tf_gpu_trial", (_trial_row(tables, t) for t in trials)),
+        "steps": tables.array("const tf_gpu_step *const", steps),
     }
     lines = [
         *tables.lines,
-        "const tf_metal_program tf_the_metal_program = {",
+        "const tf_gpu_program tf_the_gpu_program = {",
         *(f".{name} = {value}," for name, value in fields.items()),
         "};",
     ]

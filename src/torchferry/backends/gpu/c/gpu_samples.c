@@ -1,6 +1,6 @@
-#include "metal_samples.h"
+#include "gpu_samples.h"
 
-#ifdef __APPLE__
+#ifdef TF_HAS_GPU
 
 #include "arguments.h"
 #define TF_TARGET
@@ -14,12 +14,12 @@
 /* Numbers this small have too few digits for a tolerance. */
 #define NEGLIGIBLE 1e-42f
 
-static int is_float(const tf_metal_tensor *tensor) {
+static int is_float(const tf_gpu_tensor *tensor) {
     return tensor->dtype == TF_FLOAT32 || tensor->dtype == TF_FLOAT16 ||
            tensor->dtype == TF_BFLOAT16;
 }
 
-static float draw_float(const tf_metal_draw *draw, uint64_t at) {
+static float draw_float(const tf_gpu_draw *draw, uint64_t at) {
     const float number = draw->low + (draw->high - draw->low) * tf_random_unitf(draw->key, at);
     if (!draw->nudge) return number;
     /* Nudges come in opposite pairs. */
@@ -29,7 +29,7 @@ static float draw_float(const tf_metal_draw *draw, uint64_t at) {
 }
 
 /* Small, since it may be an index. */
-static int64_t draw_integer(const tf_metal_tensor *tensor, const tf_metal_draw *draw, uint64_t at) {
+static int64_t draw_integer(const tf_gpu_tensor *tensor, const tf_gpu_draw *draw, uint64_t at) {
     if (tensor->first_position >= 0) return tensor->first_position + (int64_t)at;
     if (tensor->is_written) return UNWRITTEN;
     const uint64_t bits = tf_random_bits(draw->key, at) >> 8;
@@ -37,7 +37,7 @@ static int64_t draw_integer(const tf_metal_tensor *tensor, const tf_metal_draw *
     return (int64_t)(bits % INTEGER_CHOICES) + (draw->low > 0 ? 1 : -1);
 }
 
-void tf_metal_fill(const tf_metal_tensor *tensor, const tf_metal_draw *draw, void *elements) {
+void tf_gpu_fill(const tf_gpu_tensor *tensor, const tf_gpu_draw *draw, void *elements) {
     const size_t width = (size_t)tf_dtype_bytes(tensor->dtype);
     for (uint64_t at = 0; at < (uint64_t)tensor->drawn; at++) {
         if (tensor->dtype == TF_FLOAT32) {
@@ -53,13 +53,13 @@ void tf_metal_fill(const tf_metal_tensor *tensor, const tf_metal_draw *draw, voi
     }
 }
 
-static float float_at(const tf_metal_tensor *tensor, const void *elements, int64_t at) {
+static float float_at(const tf_gpu_tensor *tensor, const void *elements, int64_t at) {
     if (tensor->dtype == TF_FLOAT32) return ((const float *)elements)[at];
     const uint16_t half = ((const uint16_t *)elements)[at];
     return tensor->dtype == TF_FLOAT16 ? tf_from_float16(half) : tf_from_bfloat16(half);
 }
 
-static float slack_of(const tf_metal_tensor *tensor, float tolerance, const void *expected) {
+static float slack_of(const tf_gpu_tensor *tensor, float tolerance, const void *expected) {
     float largest = 0;
     for (int64_t at = 0; is_float(tensor) && at < tensor->compared; at++) {
         const float size = __builtin_fabsf(float_at(tensor, expected, at));
@@ -68,7 +68,7 @@ static float slack_of(const tf_metal_tensor *tensor, float tolerance, const void
     return largest * tolerance + NEGLIGIBLE;
 }
 
-static int agree(const tf_metal_tensor *tensor, float slack, const void *left, const void *right,
+static int agree(const tf_gpu_tensor *tensor, float slack, const void *left, const void *right,
                  int64_t at) {
     if (is_float(tensor)) {
         const float one = float_at(tensor, left, at), other = float_at(tensor, right, at);
@@ -81,16 +81,16 @@ static int agree(const tf_metal_tensor *tensor, float slack, const void *left, c
     return 1;
 }
 
-int tf_metal_agree(const tf_metal_tensor *tensor, float tolerance, const void *expected,
-                   const void *found) {
+int tf_gpu_agree(const tf_gpu_tensor *tensor, float tolerance, const void *expected,
+                 const void *found) {
     const float slack = slack_of(tensor, tolerance, expected);
     for (int64_t at = 0; at < tensor->compared; at++)
         if (!agree(tensor, slack, expected, found, at)) return 0;
     return 1;
 }
 
-void tf_metal_forgive(const tf_metal_tensor *tensor, float tolerance, const void *expected,
-                      const void *nudged, void *found) {
+void tf_gpu_forgive(const tf_gpu_tensor *tensor, float tolerance, const void *expected,
+                    const void *nudged, void *found) {
     const float slack = slack_of(tensor, tolerance, expected);
     const int64_t width = tf_dtype_bytes(tensor->dtype);
     for (int64_t at = 0; at < tensor->compared; at++)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from torchferry.backends.metal.assigning import Task, caches_of
-from torchferry.backends.metal.trial_sizes import Sizes, sizes_to_try, valid_sizes
+from torchferry.backends.gpu.partition import Task, caches_of
+from torchferry.backends.gpu.self_test_sizes import Sizes, sizes_to_try, valid_sizes
 from torchferry.ir.dtype import HALVES, DType
 from torchferry.ir.kv_attention import STRIP, CachedAttention
 from torchferry.ir.nodes import Attention, Node, Product, QuantizeBlocks
@@ -20,7 +20,7 @@ _SAMPLED_WEIGHTS = 4096
 
 @dataclass(frozen=True)
 class Tensor:
-    """As tf_metal_tensor."""
+    """As tf_gpu_tensor."""
 
     place: Place
     bytes: int

@@ -5,7 +5,7 @@ from itertools import chain, islice, product
 
 import numpy as np
 
-from torchferry.backends.metal.shaders import Shader
+from torchferry.backends.gpu.shader import Shader
 from torchferry.ir.graph import Graph
 from torchferry.ir.index import Atom, Index, Symbol
 from torchferry.ir.nodes import Node

@@ -3,13 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from torchferry.backends.metal.shaders import Shader, shaders_for
+from torchferry.backends.gpu.shader import Declined, Shader, ShaderMaker
 from torchferry.codegen.steps import Step
 from torchferry.ir.kv_attention import CachedAttention
-from torchferry.ir.nodes import Node
+from torchferry.ir.nodes import Chain, Check, NewKey, Node, SetSize
 from torchferry.ir.value import Value
 from torchferry.plan.arena import aligned
-from torchferry.plan.plan import MethodPlan, Plan
+from torchferry.plan.plan import MethodPlan
+
+_LEFT_TO_THE_CPU: dict[type[Node], str] = {
+    Check: "only the CPU can end a call with an error",
+    SetSize: "the CPU needs a size that comes from data, to dispatch what follows",
+    NewKey: "random numbers are drawn on the CPU",
+    Chain: "these convolutions are joined for the CPU's cache",
+}
 
 
 @dataclass(frozen=True)
@@ -21,6 +28,10 @@ class Task:
     @property
     def kind(self) -> str:
         return " and ".join(dict.fromkeys(shader.kind for shader in self.shaders))
+
+    @property
+    def marked_step(self) -> Step:
+        return replace(self.step, offloaded=self.kind, declined=self.declined)
 
 
 def caches_of(node: Node | None) -> tuple[Value, ...]:
@@ -34,12 +45,16 @@ def _obstacle(shaders: Sequence[Shader], limit: int | None) -> str:
     return "a tensor is over max_buffer_bytes" if limit and max(sizes, default=0) > limit else ""
 
 
-def _task(step: Step, method: MethodPlan, limit: int | None) -> Task:
+def assign(step: Step, method: MethodPlan, limit: int | None, shaders_for: ShaderMaker) -> Task:
+    """`limit` is the most bytes in one buffer."""
     if step.node is None:
         return Task(step, declined="the CPU decides what runs next, and when the state changes")
-    shaders = shaders_for(step.node, method.graph.symbols)
-    if isinstance(shaders, str):
-        return Task(step, declined=shaders)
+    if reason := _LEFT_TO_THE_CPU.get(type(step.node)):
+        return Task(step, declined=reason)
+    try:
+        shaders = tuple(shaders_for(step.node, method.graph.symbols))
+    except Declined as declined:
+        return Task(step, declined=str(declined))
     launched = tuple(
         replace(one, places=method.places)
         for one in shaders
@@ -47,7 +62,3 @@ def _task(step: Step, method: MethodPlan, limit: int | None) -> Task:
     )
     obstacle = _obstacle(launched, limit)
     return Task(step, declined=obstacle) if obstacle else Task(step, launched)
-
-
-def assign(plan: Plan, method: MethodPlan, steps: Sequence[Step]) -> list[Task]:
-    return [_task(step, method, plan.buffer_limit) for step in steps]

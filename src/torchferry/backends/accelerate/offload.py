@@ -1,0 +1,34 @@
+"""Which products it takes."""
+
+from pathlib import Path
+
+from torchferry.backends.accelerate import LEAST_ROWS
+from torchferry.backends.products import PRODUCTS, offload_products
+from torchferry.codegen.offload import Offload, Steps
+from torchferry.ir.nodes import Product
+from torchferry.plan.plan import Plan
+from torchferry.runtime.modules import CModule, c_files
+
+MODULE = CModule("accelerate", c_files(Path(__file__).parent), needs=[PRODUCTS])
+LEAST_SIDE = 16
+LEAST_MULTIPLICATIONS = 1 << 18
+
+
+def _objection(node: Product) -> str | None:
+    """At the largest sizes. accelerate.c asks the same of each call."""
+    if node.is_depthwise:
+        return "a depthwise convolution is not a matmul"
+    _, rows, columns = (size.most for size in node.matrices)
+    depth = node.depth.most * node.taps
+    if rows < LEAST_ROWS:
+        return f"it has under {LEAST_ROWS} rows"
+    if min(columns, depth) < LEAST_SIDE or rows * columns * depth < LEAST_MULTIPLICATIONS:
+        return "it is too small"
+    return None
+
+
+def offload(plan: Plan, steps: Steps) -> Offload:
+    limits = {"ROWS": LEAST_ROWS, "SIDE": LEAST_SIDE, "MULTIPLICATIONS": LEAST_MULTIPLICATIONS}
+    header = "".join(f"#define TF_SGEMM_LEAST_{name} {least}\n" for name, least in limits.items())
+    module = MODULE.plus({"accelerate_limits.h": header})
+    return offload_products(plan, steps, module, _objection, lambda _: "Accelerate cblas_sgemm")
