@@ -11,7 +11,7 @@ from torchferry.doctor import check_library
 from torchferry.errors import BuildError, UsageError
 from torchferry.formats import read_library
 from torchferry.targets import TARGETS
-from torchferry.toolchain import macho_mend
+from torchferry.toolchain import macho_edit
 
 COMMAND = lief.MachO.LoadCommand.TYPE
 SEGMENT = lief.ELF.Segment.TYPE
@@ -187,7 +187,7 @@ def test_a_breach_is_found(probe, target, message, tmp_path):
 
 
 def test_each_difference_of_zigs_linker_from_apples_is_listed(tmp_path, monkeypatch):
-    monkeypatch.setattr(macho_mend, "mend", lambda *_: None)
+    monkeypatch.setattr(macho_edit, "normalize", lambda *_: None)
     with pytest.raises(BuildError) as caught:
         check_library(build_probe("ios-arm64", tmp_path), "probe", TARGETS["ios-arm64"])
     for breach in ("range to encrypt", "DYLINKER", "dso_handle", "build tool", "whole 16 KB pages"):

@@ -8,7 +8,6 @@ import pytest
 from tests.support.needs import runner_or_skip
 from tests.support.platforms import ONE_PER_FORMAT, build_probe
 from torchferry.emulate import Call, qemu, runner, runners
-from torchferry.emulate.driver import build_driver
 from torchferry.errors import BuildError, EmulatorError, InputError, UsageError
 from torchferry.formats import read_library
 from torchferry.targets import TARGETS
@@ -55,7 +54,7 @@ def test_other_hosts_run_only_their_own_target(name, pretend_host, tmp_path):
     pretend_host(name)
     own = runner(TARGETS[name])
     assert (own.how, own.launcher) == ("natively", ())
-    driver = read_library(build_driver(own.target, own.system, tmp_path))
+    driver = read_library(own.build_driver(tmp_path))
     assert {"dlopen", "LoadLibraryW"} & set(driver.imports)
     with pytest.raises(EmulatorError, match="on a Linux machine"):
         runner(IOS)

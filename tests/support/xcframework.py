@@ -13,7 +13,7 @@ from tests.support.needs import runner_or_skip
 from tests.support.platforms import IDLE_SESSION
 from torchferry.emulate import Call
 from torchferry.runtime import c_sources
-from torchferry.targets import APPLE_SYSTEM_LIBRARY, TARGETS, Target, system_imports
+from torchferry.targets import APPLE_SYSTEM_LIBRARY, TARGETS, Target
 
 PROGRAMS = ROOT / "tests/packages/xcframework"
 
@@ -75,7 +75,7 @@ def link_app(
 ) -> Path:
     """An executable, against a libSystem that has only the functions on our allow-list."""
     platform = target.os + "-simulator" * target.simulator
-    symbols = [f"_{name}" for name in system_imports(target)[APPLE_SYSTEM_LIBRARY]]
+    symbols = [f"_{name}" for name in target.libc.imports[APPLE_SYSTEM_LIBRARY]]
     (folder / "libSystem.tbd").write_text(
         f"--- !tapi-tbd\ntbd-version: 4\ntargets: [ {target.arch}-{platform} ]\n"
         f"install-name: '{APPLE_SYSTEM_LIBRARY}'\nexports:\n"

@@ -4,17 +4,17 @@ import re
 from dataclasses import dataclass
 
 from torchferry.formats.facts import ElfFacts, LibraryFacts, MachOFacts
-from torchferry.targets import Target
+from torchferry.targets import ANDROID, IOS, IOS_SIMULATOR, LINUX, MACOS, WINDOWS, Target
 
 Version = tuple[int, ...]
+_SYSTEMS = {each.name: each for each in (ANDROID, IOS, IOS_SIMULATOR, LINUX, MACOS, WINDOWS)}
+"""The targets' systems whose loaders the rules know."""
 _APPLE = {
-    1: "macos",
-    2: "ios",
+    **{each.apple.number: name for name, each in _SYSTEMS.items() if each.apple},
     3: "tvos",
     4: "watchos",
     6: "ios-catalyst",
     11: "visionos",
-    7: "ios-sim",
     8: "tvos-sim",
     9: "watchos-sim",
     12: "visionos-sim",
@@ -29,7 +29,7 @@ _TITLES = {
     "linux": "Linux with glibc",
     "linux-musl": "Linux with musl",
 }
-_FORMATS = {"android": "elf", "linux": "elf", "windows": "pe"}
+_USUAL_SYSTEMS = {"elf": "linux", "macho": "macos", "pe": "windows"}
 _FIRST_VERSIONS = {"macos-arm64": (11, 0), "ios-sim-arm64": (14, 0), "android-arm64": (21,)}
 _ARCHES = {
     "aarch64": "arm64",
@@ -67,7 +67,7 @@ class Platform:
 
     @classmethod
     def of(cls, target: Target) -> "Platform":
-        return cls(target.os + "-sim" * target.simulator, target.arch)
+        return cls(target.look_up("doctor's rules", _SYSTEMS, target.system.name).name, target.arch)
 
     @property
     def name(self) -> str:
@@ -79,7 +79,8 @@ class Platform:
 
     @property
     def format(self) -> str:
-        return _FORMATS.get(self.os, "macho")
+        """Only Apple's files name other systems than those of the targets."""
+        return _SYSTEMS[self.os].format.name if self.os in _SYSTEMS else "macho"
 
     @property
     def title(self) -> str:
@@ -102,7 +103,7 @@ class Platform:
 
 
 def built_for(facts: LibraryFacts) -> Platform:
-    return Platform(_system(facts) or {"elf": "linux"}.get(facts.format, "macos"), facts.arch)
+    return Platform(_system(facts) or _USUAL_SYSTEMS[facts.format], facts.arch)
 
 
 def _system(facts: LibraryFacts) -> str | None:
@@ -111,7 +112,7 @@ def _system(facts: LibraryFacts) -> str | None:
         number = facts.platform
         return None if number is None else _APPLE.get(number, f"apple{number}")
     if not isinstance(facts, ElfFacts):
-        return "windows"
+        return _USUAL_SYSTEMS[facts.format]
     if any(name.startswith(("libc.musl-", "ld-musl-")) for name in facts.dependencies):
         return "linux-musl"
     if {"libc.so.6", "libm.so.6", "libpthread.so.0", "libdl.so.2"} & set(facts.dependencies):

@@ -29,7 +29,7 @@ from torchferry.formats import macho
 from torchferry.formats.facts import MachOFacts
 from torchferry.formats.image import Image, Malformed
 from torchferry.targets import TARGETS, Target
-from torchferry.toolchain import macho_fat, macho_mend
+from torchferry.toolchain import macho_edit, macho_fat
 
 _FIXED, _NOT_FIXED = Rule("fixed"), Rule("not-fixed")
 _FRAMEWORK_DEPTH = 4
@@ -133,7 +133,7 @@ def _repoint(
     identifier = (facts.signature.identifier or file) if facts.signature else None
     odd = _Declined("It is not laid out as a linker's output is")
     try:
-        macho_mend.repoint(image, target, names, identifier, facts.header_padding)
+        macho_edit.rename_dependencies(image, target, names, identifier, facts.header_padding)
         after = macho.read(Image(image))
     except BuildError as error:
         raise _Declined(str(error)) from error

@@ -5,45 +5,20 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
-from typing import NamedTuple
 
 from torchferry.errors import MissingEmulatorError, UsageError
-from torchferry.targets import Target
-
-
-class _Machine(NamedTuple):
-    name: str
-    triple: str
-    loader: str
-    libc_package: str
-
+from torchferry.targets import Architecture, Target
 
 _FIRST_WITH_AVX = (7, 2)
-_MACHINES = {
-    "arm64": _Machine(
-        "aarch64", "aarch64-linux-gnu", "lib/ld-linux-aarch64.so.1", "libc6-arm64-cross"
-    ),
-    # Like Android, armel passes floats in integer registers.
-    "armv7": _Machine("arm", "arm-linux-gnueabi", "lib/ld-linux.so.3", "libc6-armel-cross"),
-    "x86_64": _Machine(
-        "x86_64", "x86_64-linux-gnu", "lib64/ld-linux-x86-64.so.2", "libc6-amd64-cross"
-    ),
-}
-
-
-def default_cpu(target: Target) -> str:
-    """On Arm, a processor with no optional feature, unless every machine of the target is newer."""
-    oldest = {"arm64": "cortex-a53", "armv7": "cortex-a9"}
-    return "max" if target.os == "macos" else oldest.get(target.arch, "max")
 
 
 def command(target: Target, cpu: str) -> tuple[str, ...]:
     """What to put before a Linux program for the architecture of `target`."""
-    machine = _MACHINES[target.arch]
-    program = shutil.which(f"qemu-{machine.name}") or shutil.which(f"qemu-{machine.name}-static")
-    root = _libc_root(machine)
+    arch = target.architecture
+    program = shutil.which(f"qemu-{arch.gnu_name}") or shutil.which(f"qemu-{arch.gnu_name}-static")
+    root = _libc_root(arch)
     if program is None or root is None:
-        needs = {"qemu-user": program, machine.libc_package: root}
+        needs = {"qemu-user": program, f"libc6-{arch.debian_name}-cross": root}
         missing = [package for package, found in needs.items() if found is None]
         raise MissingEmulatorError(
             f"running {target.name} on this machine needs {' and '.join(missing)}; "
@@ -57,11 +32,11 @@ def command(target: Target, cpu: str) -> tuple[str, ...]:
     return (program, "-L", str(root), "-cpu", cpu)
 
 
-def _libc_root(machine: _Machine) -> Path | None:
-    roots = [os.environ.get("QEMU_LD_PREFIX"), "/", f"/usr/{machine.triple}"]
+def _libc_root(arch: Architecture) -> Path | None:
+    roots = [os.environ.get("QEMU_LD_PREFIX"), "/", f"/usr/{arch.gnu_triple}"]
+    loader = arch.dynamic_linker.removeprefix("/")
     return next(
-        (Path(root).absolute() for root in roots if root and Path(root, machine.loader).exists()),
-        None,
+        (Path(root).absolute() for root in roots if root and Path(root, loader).exists()), None
     )
 
 

@@ -9,27 +9,29 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import ClassVar
 
 from torchferry.emulate import protocol, qemu, wine
-from torchferry.emulate.driver import build_driver
+from torchferry.emulate.driver import build_bionic, build_driver
 from torchferry.emulate.protocol import Call, Result
 from torchferry.emulate.stand_in import StandIn
 from torchferry.errors import BuildError, EmulatorError, MissingEmulatorError, UsageError
 from torchferry.formats import read_library
-from torchferry.targets import TARGETS, Target, host
+from torchferry.targets import Target, host, linux_for
 
 # Floating-point operations per second; docs/reference/targets.md says how they were measured.
 _EMULATED_RATE = 0.15e9
 _NATIVE_RATE = 50e9
 _START_SECONDS = 1.0
-# No target, only the system that stands in for 32-bit Android.
-_LINUX_ARMV7 = replace(
-    TARGETS["linux-arm64"], name="linux-armv7", arch="armv7", triple="armv7a-linux-gnueabi"
-)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Runner:
+    """Runs a library in the system's own loader. Each subclass is a way to run a foreign one."""
+
+    note: ClassVar[str] = ""
+    own_loader: ClassVar[tuple[str, ...]] = ()
+
     target: Target
     system: Target
     """What the driver, the program that loads the library, is built for."""
@@ -37,6 +39,18 @@ class Runner:
     emulated: bool = False
     """Whether the instructions are emulated, which is hundreds of times slower."""
     launcher: tuple[str, ...] = ()
+
+    @classmethod
+    def on_linux(cls, target: Target, cpu: str | None, machine: Target) -> "Runner":
+        system = linux_for(target)
+        if cpu is None and target.arch == machine.arch:
+            return cls(target=target, system=system, how=f"on this processor{cls.note}")
+        cpu = cpu or target.qemu_cpu
+        how, launcher = f"under qemu ({cpu}){cls.note}", qemu.command(target, cpu)
+        return cls(target=target, system=system, how=how, emulated=True, launcher=launcher)
+
+    def build_driver(self, folder: Path, loads_libraries: bool = False) -> Path:
+        return build_driver(self.system, folder, self.own_loader)
 
     def estimate_seconds(self, flops: float, stand_in: StandIn | None = None) -> float:
         own = stand_in.flops_per_second(self.emulated) if stand_in else None
@@ -68,7 +82,7 @@ class Runner:
             )
         with tempfile.TemporaryDirectory(prefix="torchferry-") as scratch:
             folder = Path(scratch)
-            driver = build_driver(self.target, self.system, folder, "dlopen" in facts.imports)
+            driver = self.build_driver(folder, "dlopen" in facts.imports)
             if stand_in:
                 stand_in.install(self.target, self.system, folder)
 
@@ -91,24 +105,11 @@ class Runner:
             result = protocol.session_result(exchange(request), calls, counts)
             return replace(result, usage=stand_in.usage()) if stand_in else result
 
-    @property
-    def _under_wine(self) -> bool:
-        return self.system.os == "windows" and bool(self.launcher)
-
     def _reachable(self, path: Path, spare_folder: Path) -> str:
         """A path by which the driver can open the file."""
-        if not self._under_wine:
-            return str(path.absolute())
-        alias = spare_folder / re.sub(r'[\x00-\x1f"*:<>?\\|]|[. ]$', "_", path.name)
-        spare_folder.mkdir()
-        alias.symlink_to(path.absolute())
-        return f".\\{spare_folder.name}\\{alias.name}"
+        return str(path.absolute())
 
     def _environment(self) -> dict[str, str]:
-        if self._under_wine:
-            return wine.environment(under_qemu=self.emulated)
-        if self.target.os == "android":
-            return {"LD_LIBRARY_PATH": "."}
         return {key: os.environ[key] for key in ("SYSTEMROOT",) if key in os.environ}
 
     def _exchange(self, driver: Path, request: bytes) -> bytes:
@@ -139,6 +140,56 @@ class Runner:
         return reply
 
 
+class _BionicRunner(Runner):
+    note = ", with glibc in place of bionic"
+
+    def build_driver(self, folder: Path, loads_libraries: bool = False) -> Path:
+        build_bionic(self.target, self.system, folder, loads_libraries)
+        return super().build_driver(folder)
+
+    def _environment(self) -> dict[str, str]:
+        return {"LD_LIBRARY_PATH": "."}
+
+
+class _MachORunner(Runner):
+    note = ", in our Mach-O loader"
+    own_loader = ("load_macho.c", "system_apple.c", "foreign.c")
+
+
+class _PeRunner(Runner):
+    note = ", in our PE loader"
+    own_loader = ("load_pe.c", "system_windows.c", "foreign.c")
+
+
+class _WineRunner(Runner):
+    @classmethod
+    def on_linux(cls, target: Target, cpu: str | None, machine: Target) -> Runner:
+        if machine.arch != target.arch:
+            arch = target.arch.replace("_", "-")
+            raise MissingEmulatorError(f"running {target.name} needs wine on an {arch} machine")
+        how = "under wine" if cpu is None else f"under qemu ({cpu}) and wine"
+        launcher = wine.command(target, cpu)
+        return cls(target=target, system=target, how=how, emulated=bool(cpu), launcher=launcher)
+
+    def _reachable(self, path: Path, spare_folder: Path) -> str:
+        alias = spare_folder / re.sub(r'[\x00-\x1f"*:<>?\\|]|[. ]$', "_", path.name)
+        spare_folder.mkdir()
+        alias.symlink_to(path.absolute())
+        return f".\\{spare_folder.name}\\{alias.name}"
+
+    def _environment(self) -> dict[str, str]:
+        return wine.environment(under_qemu=self.emulated)
+
+
+RUNNERS: dict[str, type[Runner]] = {
+    "glibc": Runner,
+    "bionic": _BionicRunner,
+    "macho-loader": _MachORunner,
+    "pe-loader": _PeRunner,
+    "wine": _WineRunner,
+}
+
+
 def runner(target: Target, cpu: str | None = None) -> Runner:
     """The way to run `target` here. `cpu` asks for qemu, and names its model of processor."""
     machine = host()
@@ -147,35 +198,7 @@ def runner(target: Target, cpu: str | None = None) -> Runner:
     if machine.os != "linux":
         what = target.name if cpu is None else f"{target.name} on another CPU"
         raise MissingEmulatorError(f"running {what} needs qemu-user or wine on a Linux machine")
-    if target.name == "windows-x86_64":
-        if machine.arch != target.arch:
-            raise MissingEmulatorError(f"running {target.name} needs wine on an x86-64 machine")
-        return Runner(
-            target=target,
-            system=target,
-            how="under wine" if cpu is None else f"under qemu ({cpu}) and wine",
-            emulated=cpu is not None,
-            launcher=wine.command(target, cpu),
-        )
-
-    system = TARGETS.get(f"linux-{target.arch}", _LINUX_ARMV7)
-    if cpu is None and target.arch == machine.arch:
-        return Runner(target=target, system=system, how="on this processor" + _surroundings(target))
-    cpu = cpu or qemu.default_cpu(target)
-    return Runner(
-        target=target,
-        system=system,
-        how=f"under qemu ({cpu})" + _surroundings(target),
-        emulated=True,
-        launcher=qemu.command(target, cpu),
-    )
-
-
-def _surroundings(target: Target) -> str:
-    if target.os == "android":
-        return ", with glibc in place of bionic"
-    loaders = {"macho": ", in our Mach-O loader", "pe": ", in our PE loader", "elf": ""}
-    return loaders[target.format]
+    return target.look_up("runner", RUNNERS, target.runner).on_linux(target, cpu, machine)
 
 
 def _ending(status: int) -> str:

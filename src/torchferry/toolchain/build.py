@@ -9,7 +9,7 @@ from pathlib import Path
 from torchferry.errors import BuildError
 from torchferry.files import atomic_path
 from torchferry.targets import Imports, Target, system_imports_with
-from torchferry.toolchain import link_elf, link_macho, link_pe, macho_isolate, zig
+from torchferry.toolchain import link_elf, link_macho, link_pe, macho_edit, zig
 from torchferry.toolchain.compiler import compile_units, embed_weights
 from torchferry.toolchain.link import Link
 
@@ -25,6 +25,7 @@ def build_library(
     extra_imports: Imports | None = None,
 ) -> None:
     """Build the library that exports `NAME_api` from `sources`, texts by flat file name."""
+    link = target.look_up("linker", _LINKERS, target.format)
     with _scratch(out) as folder:
         objects = compile_units(sources, target, folder)
         if embedded_weights is not None:
@@ -37,7 +38,8 @@ def build_library(
             imports=system_imports_with(target, extra_imports),
             export=f"{name}_api",
         )
-        _link(job, out)
+        link(job)
+        _deliver(folder / job.output, out)
 
 
 def build_apple_archive(
@@ -54,7 +56,7 @@ def build_apple_archive(
             # Apple's linker warns about a section that is aligned beyond the page.
             alignment = target.page_size.bit_length() - 1
             objects.append(embed_weights(embedded_weights, target, folder, alignment))
-        macho_isolate.isolate([folder / each for each in objects], f"_{name}_api")
+        macho_edit.prefix_symbols([folder / each for each in objects], f"_{name}_api")
         zig.run("ar", "--format=darwin", "rcsD", "archive.a", *objects, folder=folder)
         _deliver(folder / "archive.a", out)
 
@@ -69,6 +71,7 @@ def build_tool(
     symbol_version: str | None = None,
 ) -> None:
     """Build what never ships: a program with an `entry`, or a stand-in for an ELF library."""
+    link = target.look_up("linker", _LINKERS, target.format)
     with _scratch(out) as folder:
         job = Link(
             target=target,
@@ -79,7 +82,8 @@ def build_tool(
             entry=entry,
             symbol_version=symbol_version,
         )
-        _link(job, out)
+        link(job)
+        _deliver(folder / job.output, out)
 
 
 @contextmanager
@@ -89,11 +93,6 @@ def _scratch(out: Path) -> Iterator[Path]:
             yield Path(folder)
     except OSError as error:
         raise BuildError(f"cannot build {out}: {error}") from error
-
-
-def _link(job: Link, out: Path) -> None:
-    _LINKERS[job.target.format](job)
-    _deliver(job.folder / job.output, out)
 
 
 def _deliver(finished: Path, out: Path) -> None:

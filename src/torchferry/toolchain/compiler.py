@@ -20,14 +20,6 @@ _C_FLAGS = (
 _HEADERS = ("-nostdinc", "-isystem", str(zig.FOLDER / "lib" / "include"))
 _INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
 
-# The section, symbol prefix, directive that hides a symbol, and alignment as a power of two.
-# A PE section cannot be aligned beyond the page.
-_READ_ONLY_DATA = {
-    "macho": ("__TEXT,__weights", "_", ".private_extern", 14),
-    "elf": ('.rodata.weights,"a"', "", ".hidden", 14),
-    "pe": ('.weights,"dr"', "", ".globl", 12),
-}
-
 
 def compile_units(sources: Mapping[str, str], target: Target, folder: Path) -> list[str]:
     """Compile each C file of `sources` in `folder`, and return the objects' names."""
@@ -72,13 +64,13 @@ def embed_weights(weights: Path, target: Target, folder: Path, alignment: int | 
         alias.symlink_to(weights.resolve(strict=True))
     except OSError:
         shutil.copyfile(weights, alias)
-    section, prefix, hide, usual_alignment = _READ_ONLY_DATA[target.format]
-    symbol = f"{prefix}tf_embedded_weights"
+    form = target.system.format
+    symbol = f"{form.symbol_prefix}tf_embedded_weights"
     lines = [
-        f".section {section}",
+        f".section {form.weights_section}",
         f".globl {symbol}",
-        f"{hide} {symbol}",
-        f".p2align {alignment or usual_alignment}",
+        f"{form.hide_directive} {symbol}",
+        f".p2align {alignment or form.weights_alignment}",
         f"{symbol}:",
         f'.incbin "{alias.name}"',
         ".byte 0",  # Linkers drop an empty section, and the symbol with it.
@@ -92,22 +84,8 @@ def _clang(target: Target) -> list[str]:
 
 
 def _flags(target: Target) -> list[str]:
-    flags = [*_clang(target), *_C_FLAGS]
-    if target.arch == "arm64":
-        # Outlined atomics live in a compiler runtime, and none is linked.
-        flags += [f"-mcpu={target.cpu}", "-mno-outline-atomics"]
-    elif target.arch == "armv7":
-        flags += ["-mfpu=neon", "-mfloat-abi=softfp", "-meabi", "gnu"]  # the last: plain memcpy
-        # This NEON takes subnormal numbers for zero, even in comparisons.
-        flags += ["-fno-vectorize", "-fno-slp-vectorize"]
-    else:
-        flags += [f"-march={target.cpu}", "-mtune=generic"]
-    if target.format != "pe":
-        flags.append("-fPIC")
-    if target.format != "macho":
-        # Windows requires these, and crash reports need them; Apple's follow the frame pointer.
-        flags.append("-fasynchronous-unwind-tables")
-    return flags
+    for_cpu = (flag.format(cpu=target.cpu) for flag in target.architecture.flags)
+    return [*_clang(target), *_C_FLAGS, *for_cpu, *target.system.format.flags]
 
 
 def _compile(unit: str, sources: Mapping[str, str], target: Target, folder: Path) -> str:

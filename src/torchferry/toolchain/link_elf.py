@@ -3,16 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from torchferry.targets import Target, symbol_version
+from torchferry.targets import Target
 from torchferry.toolchain import cache, zig
 from torchferry.toolchain.compiler import assemble
 from torchferry.toolchain.link import Link
 
-_INTERPRETERS = {
-    "x86_64": "/lib64/ld-linux-x86-64.so.2",
-    "arm64": "/lib/ld-linux-aarch64.so.1",
-    "armv7": "/lib/ld-linux.so.3",
-}
 _FLAGS = (
     *("--strip-all", "--gc-sections", "--as-needed", "--build-id=sha1"),
     *("--hash-style=gnu", "--eh-frame-hdr"),
@@ -29,7 +24,8 @@ def link(job: Link) -> None:
         # Makes the part that turns read-only after relocation end on a 16 KB page, too.
         flags += ["-z", f"common-page-size={target.page_size}"]
     if job.entry:
-        flags += ["-pie", "--entry", job.entry, "--dynamic-linker", _INTERPRETERS[target.arch]]
+        flags += ["-pie", "--entry", job.entry]
+        flags += ["--dynamic-linker", target.architecture.dynamic_linker]
     else:
         flags += ["-shared", "-soname", job.output]
         script = (
@@ -48,8 +44,11 @@ def _stub(job: Link, library: str, functions: Sequence[str]) -> str:
     text = "".join(f".globl {name}\n.type {name},%function\n{name}: nop\n" for name in functions)
     by_version = defaultdict(list)
     for name in functions:
-        by_version[symbol_version(job.target, name)].append(name)
-    script = "".join(f"{key} {{ {'; '.join(names)}; }};\n" for key, names in by_version.items())
+        by_version[job.target.libc.symbol_version(name)].append(name)
+    # A version with no name is none: a C library may have no versions.
+    script = "".join(
+        f"{key or ''} {{ {'; '.join(names)}; }};\n" for key, names in by_version.items()
+    )
     stub = f"stub-{library}"
     flags = ["-shared", "-soname", library, "--version-script", f"{stub}.map"]
 

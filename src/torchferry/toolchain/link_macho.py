@@ -3,7 +3,7 @@
 import json
 
 from torchferry.targets import APPLE_SYSTEM_LIBRARY, Target
-from torchferry.toolchain import macho_mend, zig
+from torchferry.toolchain import macho_edit, zig
 from torchferry.toolchain.link import Link
 
 # Packagers rewrite install names and add a signature, which needs room after the load commands.
@@ -41,13 +41,12 @@ def link(job: Link) -> None:
     if job.export:
         path = job.folder / job.output
         image = bytearray(path.read_bytes())
-        macho_mend.mend(image, job.target, f"_{job.export}", job.output)
+        macho_edit.normalize(image, job.target, f"_{job.export}", job.output)
         path.write_bytes(image)
 
 
 def _zig_target(target: Target) -> str:
-    arch = "aarch64" if target.arch == "arm64" else target.arch
-    major, minor = target.minimum_os
+    arch, (major, minor) = target.architecture.gnu_name, target.minimum_os
     return f"{arch}-{target.os}.{major}.{minor}" + ("-simulator" if target.simulator else "")
 
 
@@ -55,7 +54,7 @@ def _write_sdk(job: Link) -> None:
     target, sdk = job.target, job.folder / "sdk"
     (sdk / "usr" / "include").mkdir(parents=True)
     (sdk / "usr" / "lib").mkdir()
-    major, minor = macho_mend.SDK_VERSIONS[target.os]
+    major, minor = target.apple.sdk_version
     (sdk / "SDKSettings.json").write_text(json.dumps({"Version": f"{major}.{minor}"}))
     paths = "".join(f"{key}={value}\n" for key, value in _LIBC_PATHS.items())
     (job.folder / "libc.txt").write_bytes(paths.encode())

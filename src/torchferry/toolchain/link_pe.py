@@ -22,6 +22,6 @@ def link(job: Link) -> None:
 def _import_library(job: Link, dll: str, functions: Sequence[str]) -> str:
     definition, stub = f"{dll}.def", f"{dll}.lib"
     (job.folder / definition).write_text("\n".join([f"LIBRARY {dll}", "EXPORTS", *functions]))
-    machine = _MACHINES[job.target.arch]
+    machine = job.target.look_up("PE machine type", _MACHINES, job.target.arch)
     zig.run("dlltool", "-m", machine, "-d", definition, "-l", stub, folder=job.folder)
     return stub

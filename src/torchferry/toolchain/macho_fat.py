@@ -27,7 +27,7 @@ def combine(parts: Mapping[Target, Path], out: Path) -> None:
             end = start + size
             if end >= 1 << 32:
                 raise BuildError('a fat Mach-O file holds 4 GB at most; use weights="file"')
-            cpu = _TYPE_AND_SUBTYPE[target.arch]
+            cpu = target.look_up("Mach-O CPU type", _TYPE_AND_SUBTYPE, target.arch)
             header += struct.pack(">5I", *cpu, start, size, _ALIGNMENT_SHIFT)
             fat.seek(start)
             with part.open("rb") as source:

@@ -17,7 +17,6 @@ from tests.support.wheels import (
     pip_install,
     run_script,
 )
-from torchferry.emulate.driver import build_driver
 from torchferry.targets import TARGETS
 
 _RANDOM = torch.Generator().manual_seed(7)
@@ -33,7 +32,7 @@ def emulated_python(folder):
     """Debian's, beside the stand-ins for Android's C library."""
     target, root = TARGETS["android-armv7"], needs.fetched("armv7/usr/bin/python").parents[2]
     runner = runner_or_skip(target)
-    build_driver(target, runner.system, folder)
+    runner.build_driver(folder)
     qemu = runner.launcher[0], "-L", root, "-E", f"LD_LIBRARY_PATH={folder}"
     command = shlex.join(map(str, (*qemu, "-cpu", "cortex-a9", root / "usr/bin/python")))
     (folder / "python").write_text(f'#!/bin/sh\nexec {command} "$@"\n')

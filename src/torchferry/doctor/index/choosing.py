@@ -18,21 +18,6 @@ from torchferry.doctor import platforms
 from torchferry.errors import UsageError
 from torchferry.targets import Target
 
-_SYSTEMS = {
-    "linux": ("linux", "Linux"),
-    "macos": ("darwin", "Darwin"),
-    "windows": ("win32", "Windows"),
-    "ios": ("ios", "iOS"),
-    "android": ("android", "Android"),
-}
-_MACHINES = {
-    "linux-arm64": "aarch64",
-    "android-arm64": "aarch64",
-    "android-armv7": "armv7l",
-    "windows-x86_64": "AMD64",
-    "windows-arm64": "ARM64",
-}
-
 
 @dataclass(frozen=True, order=True)
 class Python:
@@ -82,16 +67,17 @@ def files_of(project: str, links: Iterable[Link]) -> list[File]:
 
 
 def applies(requirement: Requirement, python: Python, target: Target) -> bool:
+    os_name, sys_platform, platform_system = target.system.python_names
     values = {
         "python_version": f"3.{python.minor}",
         "python_full_version": python.latest_patch,
         "implementation_version": python.latest_patch,
         "implementation_name": "cpython",
         "platform_python_implementation": "CPython",
-        "os_name": "nt" if target.os == "windows" else "posix",
-        "sys_platform": _SYSTEMS[target.os][0],
-        "platform_system": _SYSTEMS[target.os][1],
-        "platform_machine": _MACHINES.get(target.name, target.arch),
+        "os_name": os_name,
+        "sys_platform": sys_platform,
+        "platform_system": platform_system,
+        "platform_machine": target.python_machine,
         "platform_release": "999",
         "platform_version": "",
     }

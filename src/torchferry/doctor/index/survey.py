@@ -139,8 +139,7 @@ def _findings(name: str, cells: Sequence[Cell]) -> Iterator[Finding]:
             message = f"It has neither a wheel nor source for {where}."
             yield _NO_WHEEL.finding("error", name, message, elsewhere)
         elif status == "source":
-            # Tools for mobile apps install nothing but wheels.
-            is_mobile = any(targets.TARGETS[each].os in ("ios", "android") for each in names)
+            is_mobile = any(targets.TARGETS[each].system.is_mobile for each in names)
             message = f"It has no wheel for {where}, only the source of {version}."
             fix = f"{elsewhere} Or build one; `torchferry doctor --env` checks the compiler."
             yield _NO_WHEEL.finding("error" if is_mobile else "warning", name, message, fix)

@@ -12,7 +12,7 @@ from torchferry.errors import UsageError
 from torchferry.packages.bundle import Bundle
 from torchferry.packages.render import Templates
 from torchferry.packages.specialities import speciality_of
-from torchferry.targets import Target
+from torchferry.targets import Target, library_stem
 
 _TEMPLATES = Templates(__package__)
 WEIGHTS_FILE = "weights.bin"
@@ -82,10 +82,7 @@ def archive_name(name: str) -> str:
 
 
 def library_file(name: str, target: Target) -> str:
-    # Only of files that end in ".so" do Briefcase and CPython's testbed make frameworks for iOS,
-    # and does Flet merge the two architectures of macOS.
-    file = target.library_file(name)
-    return file.removesuffix(".dylib") + ".so" if target.format == "macho" else file
+    return target.system.format.wheel_library_file.format(library_stem(name))
 
 
 def hook_finder(name: str) -> str:

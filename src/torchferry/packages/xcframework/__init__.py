@@ -15,8 +15,6 @@ from torchferry.packages.xcframework.layout import Names, slices_of, within
 from torchferry.targets import Target
 
 _TEMPLATES = Templates(__package__)
-# The binaries load on older systems, but Xcode 27 builds no package or pod that declares less.
-_DEPLOYMENT_TARGETS = {"ios": "15.0", "macos": "12.0"}
 
 
 def check(name: str, version: str, targets: Sequence[Target]) -> None:
@@ -31,7 +29,7 @@ def check(name: str, version: str, targets: Sequence[Target]) -> None:
             f"{version!r} is not a version that Apple's bundles take; "
             "give up to three numbers, not all zero, as in '1.0' or '0.2.1'"
         )
-    if foreign := [target.name for target in targets if target.format != "macho"]:
+    if foreign := [target.name for target in targets if not target.system.apple]:
         raise UsageError(
             f"an XCFramework is for iOS and macOS, not {', '.join(foreign)}; "
             "choose among the ios and macos targets"
@@ -57,8 +55,7 @@ def write(bundle: Bundle, targets: Sequence[Target], out: Path, version: str) ->
 
 def _package_files(bundle: Bundle, targets: Sequence[Target], version: str) -> Files:
     names = Names(bundle.name)
-    systems = sorted({target.os for target in targets})
-    floors = {os: _DEPLOYMENT_TARGETS[os] for os in systems}
+    systems = {part.os: part.platform for part in slices_of(targets)}
 
     def filled(template: str) -> str:
         return _TEMPLATES.render(
@@ -66,7 +63,7 @@ def _package_files(bundle: Bundle, targets: Sequence[Target], version: str) -> F
             names=names,
             model=bundle.description,
             version=version,
-            floors=floors,
+            platforms=systems.values(),
             linking=linking_of(bundle),
             has_weights_file=bundle.weights_file is not None,
         )

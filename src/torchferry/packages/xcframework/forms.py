@@ -10,7 +10,7 @@ from torchferry.packages.render import Templates
 from torchferry.packages.xcframework import plists
 from torchferry.packages.xcframework.layout import Names, Slice, within
 from torchferry.targets import Target
-from torchferry.toolchain import build_apple_archive, macho_fat, macho_mend
+from torchferry.toolchain import build_apple_archive, macho_edit, macho_fat
 
 _TEMPLATES = Templates(__package__)
 
@@ -19,7 +19,7 @@ def dynamic(bundle: Bundle, slices: Sequence[Slice], version: str, scratch: Path
     files: dict[str, Content] = {}
     entries = []
     for part in slices:
-        framework, binary = _framework_paths(Names(bundle.name), part.os)
+        framework, binary = _framework_paths(Names(bundle.name), part)
         own = _framework(bundle, part, version, scratch)
         files |= within(f"{part.identifier}/{framework}", own)
         entries.append(plists.library_entry(part, framework, binary))
@@ -46,19 +46,19 @@ def static(bundle: Bundle, slices: Sequence[Slice], scratch: Path) -> Files:
     return {**files, "Info.plist": plists.xcframework_info(entries)}
 
 
-def _framework_paths(names: Names, os: str) -> tuple[str, str]:
+def _framework_paths(names: Names, part: Slice) -> tuple[str, str]:
     """The framework and its binary."""
     framework = f"{names.module}.framework"
-    return framework, f"{framework}/{'Versions/A/' if os == 'macos' else ''}{names.module}"
+    return framework, f"{framework}/{part.platform.version_folder}{names.module}"
 
 
 def _framework(bundle: Bundle, part: Slice, version: str, scratch: Path) -> Files:
     names = Names(bundle.name)
-    _, binary_path = _framework_paths(names, part.os)
+    _, binary_path = _framework_paths(names, part)
 
     def build(target: Target, out: Path) -> None:
         image = bytearray(bundle.library(target).read_bytes())
-        macho_mend.rename(image, target, f"@rpath/{binary_path}", names.bundle_identifier)
+        macho_edit.set_install_name(image, target, f"@rpath/{binary_path}", names.bundle_identifier)
         out.write_bytes(image)
 
     binary = _fat(part, build, scratch / f"{part.identifier}.dylib")
@@ -73,7 +73,7 @@ def _framework(bundle: Bundle, part: Slice, version: str, scratch: Path) -> File
         "Info.plist": plists.framework_info(names, part, version),
         plists.PRIVACY_FILE: plists.privacy_manifest(),
     }
-    if part.os != "macos":
+    if not part.platform.version_folder:
         return {**code, **resources}
     linked = (names.module, "Headers", "Modules", "Resources")
     return {

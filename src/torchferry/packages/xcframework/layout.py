@@ -1,10 +1,10 @@
 """What the parts of the package are called, and which targets share a slice."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torchferry.packages.folder import Files
-from torchferry.targets import Target
+from torchferry.targets import ApplePlatform, Target
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,15 @@ class Names:
 class Slice:
     """One of Xcode's platforms, with its architectures."""
 
-    os: str
-    simulator: bool
     targets: tuple[Target, ...]
+
+    @property
+    def os(self) -> str:
+        return self.targets[0].os
+
+    @property
+    def platform(self) -> ApplePlatform:
+        return self.targets[0].apple
 
     @property
     def architectures(self) -> list[str]:
@@ -48,18 +54,15 @@ class Slice:
 
     @property
     def identifier(self) -> str:
-        return f"{self.os}-{'_'.join(self.architectures)}" + "-simulator" * self.simulator
+        variant = "-simulator" * self.platform.is_simulator
+        return f"{self.os}-{'_'.join(self.architectures)}{variant}"
 
 
 def slices_of(targets: Sequence[Target]) -> list[Slice]:
-    platforms: dict[tuple[str, bool], list[Target]] = {}
+    platforms: dict[ApplePlatform, list[Target]] = {}
     for target in sorted(targets, key=lambda target: target.name):
-        platforms.setdefault((target.os, target.simulator), []).append(target)
-    return [Slice(os, simulator, tuple(own)) for (os, simulator), own in platforms.items()]
-
-
-def oldest_system(targets: Iterable[Target]) -> str:
-    return ".".join(map(str, min(target.minimum_os for target in targets)))
+        platforms.setdefault(target.apple, []).append(target)
+    return [Slice(tuple(own)) for own in platforms.values()]
 
 
 def within(folder: str, files: Files) -> Files:

@@ -3,7 +3,7 @@
 import plistlib
 from collections.abc import Mapping, Sequence
 
-from torchferry.packages.xcframework.layout import Names, Slice, oldest_system
+from torchferry.packages.xcframework.layout import Names, Slice
 
 PRIVACY_FILE = "PrivacyInfo.xcprivacy"
 
@@ -16,7 +16,7 @@ def library_entry(part: Slice, library: str, binary: str, **more: str) -> dict[s
         "BinaryPath": binary,
         "SupportedArchitectures": part.architectures,
         "SupportedPlatform": part.os,
-        **({"SupportedPlatformVariant": "simulator"} if part.simulator else {}),
+        **({"SupportedPlatformVariant": "simulator"} if part.platform.is_simulator else {}),
         **more,
     }
 
@@ -32,11 +32,7 @@ def xcframework_info(libraries: Sequence[Mapping[str, object]]) -> bytes:
 
 
 def framework_info(names: Names, part: Slice, version: str) -> bytes:
-    if part.os == "macos":
-        platform, floor_key = "MacOSX", "LSMinimumSystemVersion"
-    else:
-        platform = "iPhoneSimulator" if part.simulator else "iPhoneOS"
-        floor_key = "MinimumOSVersion"
+    oldest = min(target.minimum_os for target in part.targets)
     return plistlib.dumps(
         {
             "CFBundleDevelopmentRegion": "en",
@@ -46,9 +42,9 @@ def framework_info(names: Names, part: Slice, version: str) -> bytes:
             "CFBundleName": names.module,
             "CFBundlePackageType": "FMWK",
             "CFBundleShortVersionString": version,
-            "CFBundleSupportedPlatforms": [platform],
+            "CFBundleSupportedPlatforms": [part.platform.sdk],
             "CFBundleVersion": version,
-            floor_key: oldest_system(part.targets),
+            part.platform.minimum_os_key: ".".join(map(str, oldest)),
         }
     )
 

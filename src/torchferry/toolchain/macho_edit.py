@@ -1,20 +1,18 @@
-"""Gives a library from zig's Mach-O linker the form that Apple's linker would.
+"""Edits Mach-O files, in place of Apple's install_name_tool, codesign and nmedit.
 
-zig adds a dynamic-linker command, exports two of its own symbols, names itself with a tool number
-that Apple has not assigned, and ends segments and the encrypted range in the middle of a page.
-Code and data stay where they are; the load commands and the last segment are written anew.
+Code and data stay where they are; only load commands and the tables after them are written anew.
 """
 
+import hashlib
 import os
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
+from pathlib import Path
+from typing import NamedTuple
 
 from torchferry.errors import BuildError
-from torchferry.targets import Target, apple_platform
-from torchferry.toolchain import macho_sign
-
-SDK_VERSIONS = {"ios": (18, 0), "macos": (15, 0)}
+from torchferry.targets import Target
 
 
 class _Command(IntEnum):
@@ -47,13 +45,37 @@ _HEADER_BYTES = 32
 _COMMAND_COUNT_OFFSET = 16
 _SEGMENT_EXTENT = struct.Struct("<4Q")  # address, size in memory, file offset, size in the file
 _SEGMENT_EXTENT_OFFSET = 24
-SYMBOL = struct.Struct("<IBBHQ")  # name, type, section, flags, address
+_SYMBOL = struct.Struct("<IBBHQ")  # name, type, section, flags, address
 _UNDEFINED_EXTERNAL = 0x01
 _INDIRECT_LOCAL = 0x80000000
+_EXTERNAL, _IN_SECTION = 0x01, 0x0E
+_SYMBOL_FLAGS_OFFSET = 6
+# The linker's -dead_strip spares the first, and the strip that Xcode runs on an app the second.
+_NO_DEAD_STRIP, _REFERENCED_DYNAMICALLY = 0x20, 0x10
+
+_HASHED_PAGE_SHIFT = 12
+_HASHED_PAGE = 1 << _HASHED_PAGE_SHIFT
+_HASH_BYTES = 32
+_SHA256 = 2
+# "Linker-signed" lets strip and install_name_tool sign the file again by themselves.
+_AD_HOC_AND_LINKER_SIGNED = 0x20002
+_CONTAINER = struct.Struct(">5I")
+_DIRECTORY = struct.Struct(">9I4B24x3Q")
 
 
-def mend(image: bytearray, target: Target, export: str, identifier: str) -> None:
-    """Rewrite `image` in place. `export` is its one symbol; `identifier` goes in its signature."""
+class _Symbol(NamedTuple):
+    offset: int
+    name: bytes
+    is_defined: bool
+
+
+def normalize(image: bytearray, target: Target, export: str, identifier: str) -> None:
+    """Give a library from zig's linker the form that Apple's would, in place.
+
+    zig adds a dynamic-linker command, exports two of its own symbols, names itself with a tool
+    number that Apple has not assigned, and ends segments and the encrypted range inside a page.
+    `export` is the library's one symbol; `identifier` goes in its signature.
+    """
     commands = [each for each in _split_commands(image) if _kind(each) not in _DROPPED]
     commands.append(_build_version(target))
     by_kind = {_kind(command): command for command in commands}
@@ -70,19 +92,19 @@ def mend(image: bytearray, target: Target, export: str, identifier: str) -> None
 
     offset = _extent(linkedit)[2]
     image[offset:] = _linkedit(image, offset, by_kind, export)
-    _finish(image, commands, target, identifier if target.needs_signature else None)
+    _finish(image, commands, target, identifier if _needs_signature(target) else None)
 
 
-def rename(image: bytearray, target: Target, install_name: str, identifier: str) -> None:
-    """Give a mended library another install name, in place, and a signature to match."""
+def set_install_name(image: bytearray, target: Target, install_name: str, identifier: str) -> None:
+    """Give a normalized library another install name, in place, and a signature to match."""
     commands = _unsigned(image)
     for command in commands:
         if _kind(command) == _Command.ID_DYLIB:
             _set_name(command, install_name)
-    _finish(image, commands, target, identifier if target.needs_signature else None)
+    _finish(image, commands, target, identifier if _needs_signature(target) else None)
 
 
-def repoint(
+def rename_dependencies(
     image: bytearray, target: Target, names: Mapping[str, str], identifier: str | None, room: int
 ) -> None:
     """Rename dependencies of anyone's library, in place. With an identifier, sign it ad hoc.
@@ -103,6 +125,53 @@ def repoint(
     _finish(image, commands, target, identifier)
 
 
+def prefix_symbols(objects: Sequence[Path], export: str) -> None:
+    """Prefix `export` to every other name that `objects` define, and guard it from stripping.
+
+    Two models can then be linked into one app, with the machine code that `verify` has run.
+    """
+    entry = export.encode()
+    defined = {
+        symbol.name
+        for path in objects
+        for symbol in _external_symbols(bytearray(path.read_bytes()))
+        if symbol.is_defined
+    }
+    if entry not in defined:
+        raise BuildError(f"the library does not define {export.removeprefix('_')}")
+    new_names = {name: entry + name for name in defined - {entry}}
+    for path in objects:
+        image = bytearray(path.read_bytes())
+        _rename_symbols(image, new_names, entry)
+        path.write_bytes(image)
+
+
+def _external_symbols(image: bytearray) -> Iterator[_Symbol]:
+    if (command := _symbol_table_command(image)) is None:
+        return
+    table, count, names = struct.unpack_from("<3I", image, command + 8)
+    for offset in range(table, table + count * _SYMBOL.size, _SYMBOL.size):
+        name_at, kind, *_ = _SYMBOL.unpack_from(image, offset)
+        if kind & _EXTERNAL:
+            name = bytes(image[names + name_at : image.index(0, names + name_at)])
+            yield _Symbol(offset, name, kind & _IN_SECTION == _IN_SECTION)
+
+
+def _rename_symbols(image: bytearray, new_names: Mapping[bytes, bytes], entry: bytes) -> None:
+    """The table of names ends the file, so new ones are appended."""
+    if (command := _symbol_table_command(image)) is None:
+        return
+    (names,) = struct.unpack_from("<I", image, command + 16)
+    for symbol in list(_external_symbols(image)):
+        if symbol.name in new_names:
+            struct.pack_into("<I", image, symbol.offset, len(image) - names)
+            image += new_names[symbol.name] + b"\0"
+        elif symbol.name == entry and symbol.is_defined:
+            image[symbol.offset + _SYMBOL_FLAGS_OFFSET] |= _NO_DEAD_STRIP | _REFERENCED_DYNAMICALLY
+    image += bytes(-len(image) % 8)
+    struct.pack_into("<I", image, command + 20, len(image) - names)
+
+
 def _unsigned(image: bytearray) -> list[bytearray]:
     """Cut off any signature, and return the other load commands."""
     commands = _split_commands(image)
@@ -118,7 +187,7 @@ def _set_name(command: bytearray, text: str) -> None:
     struct.pack_into("<I", command, 4, len(command))
 
 
-def symbol_table_command(image: bytearray) -> int | None:
+def _symbol_table_command(image: bytearray) -> int | None:
     """Where LC_SYMTAB starts. An object with no symbols has none."""
     offset = _HEADER_BYTES
     for command in _split_commands(image):
@@ -137,7 +206,7 @@ def _finish(
     signature_bytes = 0
     if identifier:
         image += bytes(-len(image) % 16)
-        signature_bytes = macho_sign.size(len(image), identifier)
+        signature_bytes = _signature_size(len(image), identifier)
         commands.append(_command(_Command.CODE_SIGNATURE, len(image), signature_bytes))
     file_bytes = len(image) + signature_bytes - offset
     _set_extent(linkedit, address, _round(file_bytes, target.page_size), offset, file_bytes)
@@ -148,7 +217,39 @@ def _finish(
     table = table.ljust(old_size, b"\0")
     image[_HEADER_BYTES : _HEADER_BYTES + len(table)] = table
     if identifier:
-        image += macho_sign.signature(image, identifier, _extent(text)[3])
+        image += _signature(image, identifier, _extent(text)[3])
+
+
+def _needs_signature(target: Target) -> bool:
+    """A Mac with an Arm processor runs no unsigned code, not even in a simulator."""
+    return target.arch == "arm64" and not target.apple.is_device
+
+
+def _signature_size(signed_bytes: int, identifier: str) -> int:
+    pages = -(-signed_bytes // _HASHED_PAGE)
+    return _CONTAINER.size + _DIRECTORY.size + len(identifier.encode()) + 1 + pages * _HASH_BYTES
+
+
+def _signature(image: bytearray, identifier: str, text_bytes: int) -> bytes:
+    """An ad-hoc one for all of `image`, whose load commands already say where it will be."""
+    with memoryview(image) as view:
+        hashes = [
+            hashlib.sha256(view[at : at + _HASHED_PAGE]).digest()
+            for at in range(0, len(view), _HASHED_PAGE)
+        ]
+    name = identifier.encode() + b"\0"
+    total = _signature_size(len(image), identifier)
+    # The magic number, the length, and one entry: a code directory, which follows at once.
+    container = _CONTAINER.pack(0xFADE0CC0, total, 1, 0, _CONTAINER.size)
+    directory = _DIRECTORY.pack(
+        *(0xFADE0C02, total - _CONTAINER.size, 0x20400),  # magic number, length, version
+        _AD_HOC_AND_LINKER_SIGNED,
+        *(_DIRECTORY.size + len(name), _DIRECTORY.size),  # where the hashes and the name are
+        *(0, len(hashes), len(image)),  # special hashes, page hashes, signed bytes
+        *(_HASH_BYTES, _SHA256, 0, _HASHED_PAGE_SHIFT),
+        *(0, text_bytes, 0),  # the executable segment's offset, size and flags
+    )
+    return container + directory + name + b"".join(hashes)
 
 
 def _linkedit(image: bytearray, start: int, commands: dict[int, bytearray], export: str) -> bytes:
@@ -193,14 +294,14 @@ def _public_symbols(
     renumbered: dict[int, int] = {}
     export_address = None
     for index in range(count):
-        name_at, *rest = SYMBOL.unpack_from(image, table_offset + index * SYMBOL.size)
+        name_at, *rest = _SYMBOL.unpack_from(image, table_offset + index * _SYMBOL.size)
         name = bytes(image[names_offset + name_at : image.index(0, names_offset + name_at)])
         if name == export.encode():
             export_address = rest[-1]
         elif rest[0] != _UNDEFINED_EXTERNAL:
             continue
         renumbered[index] = len(renumbered)
-        table += SYMBOL.pack(len(names), *rest)
+        table += _SYMBOL.pack(len(names), *rest)
         names += name + b"\0"
     if export_address is None:
         raise BuildError(f"the library does not define {export.removeprefix('_')}")
@@ -219,9 +320,9 @@ def _export_trie(name: str, address: int) -> bytes:
 
 def _build_version(target: Target) -> bytearray:
     """Lists no build tool: Apple has no number for zig, and its linker did not make this file."""
-    versions = (target.minimum_os, SDK_VERSIONS[target.os])
+    versions = (target.minimum_os, target.apple.sdk_version)
     packed = [major << 16 | minor << 8 for major, minor in versions]
-    return _command(_Command.BUILD_VERSION, apple_platform(target), *packed, 0)
+    return _command(_Command.BUILD_VERSION, target.apple.number, *packed, 0)
 
 
 def _split_commands(image: bytearray) -> list[bytearray]:
