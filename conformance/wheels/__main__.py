@@ -15,7 +15,7 @@ from packaging.utils import parse_wheel_filename
 
 from conformance.wheels import peers
 from torchferry.doctor import Options
-from torchferry.doctor.examination import examine_package
+from torchferry.doctor.audit import audit_package
 from torchferry.doctor.package import open_package
 
 _MOST_SECONDS = 5.0
@@ -78,7 +78,7 @@ def _misses(wheel: Path, library: str) -> bool:
     """That there are no errors means little, unless a broken wheel gets one."""
     with open_package(wheel) as package:
         del package.members[library]
-        errors = examine_package(nullcontext(package), Options()).errors
+        errors = audit_package(nullcontext(package), Options()).errors
     return any(error.rule == "missing-dependency" for error in errors)
 
 

@@ -167,10 +167,6 @@ def system_imports_with(target: Target, added: Imports | None) -> dict[str, tupl
     return imports
 
 
-def loader_imports(target: Target) -> Imports:
-    return target.libc.loader_imports
-
-
 def framework(target: Target, name: str) -> str:
     return f"/System/Library/Frameworks/{name}.framework/{target.apple.version_folder}{name}"
 

@@ -13,12 +13,13 @@ from tests.support import needs
 from tests.support.needs import tool
 from tests.support.source import STRICT, Call, run, run_calls
 from tests.support.xcframework import link_app, llvm
+from torchferry.backends import BACKENDS
 from torchferry.formats import read_library
 from torchferry.packages.bundle import Bundle
 from torchferry.packages.c_sources import REQUIRED_FLAGS
 from torchferry.packages.linking import linking_of
 from torchferry.packages.render import Templates
-from torchferry.targets import APPLE_SYSTEM_LIBRARY, TARGETS, library_imports
+from torchferry.targets import APPLE_SYSTEM_LIBRARY, TARGETS, system_imports_with
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchferry.FallbackWarning")
 
@@ -70,7 +71,9 @@ def apple_library(request):
 def write_stubs(backend, target, folder):
     """Returns the linker's flags to find them. Each exports only what we import from it."""
     triple = f"{target.arch}-{target.os}{'-simulator' * target.simulator}"
-    for path, functions in library_imports(target, backend).items():
+    for path, functions in system_imports_with(
+        target, BACKENDS[backend].imports_on(target)
+    ).items():
         file = path.rpartition("/")[2]
         stem = file.partition(".")[0]
         stub = folder / (f"{stem}.tbd" if "." in file else f"{stem}.framework/{stem}.tbd")

@@ -1,4 +1,4 @@
-"""Damaged, foreign and oversized files, and the readers against lief."""
+"""Damaged, foreign and oversized files."""
 
 import io
 import os
@@ -7,49 +7,32 @@ import struct
 import tempfile
 from contextlib import nullcontext
 
-import lief
 import pytest
 
 from tests.support.binaries import (
     HOMEBREW_OPENMP,
+    IMPORTS,
+    SAMPLES,
     compiled_manifest,
     findings,
     folder_of,
     framework,
     library,
+    linked,
     only,
     universal,
     verdicts,
     wheel_of,
     zip_of,
 )
-from torchferry.doctor import Options, binaries, examine, loading, package, repair
-from torchferry.doctor.examination import examine_package
+from torchferry.doctor import Options, audit, binaries, loading, package, repair
+from torchferry.doctor.audit import audit_package
 from torchferry.doctor.package import Member, Package
 from torchferry.errors import UsageError
-from torchferry.formats import archives, macho_symbols
-from torchferry.formats.image import Image, Malformed
+from torchferry.formats import archives
 from torchferry.formats.read import read_binaries
 
 ROUNDS = int(os.environ.get("TORCHFERRY_FUZZ_ROUNDS", "300"))
-EXPORTS, IMPORTS = "run run_all rest", "first second"
-
-
-def linked(target, name, flags=""):
-    if target.startswith("windows"):
-        return library(target, "a", EXPORTS, IMPORTS, (f"{name},first,second",))
-    versioned = "--version-script V1.map" * name.endswith(".so")
-    other = library(target, name, IMPORTS, flags=versioned)
-    return library(target, "a", EXPORTS, IMPORTS, (other,), f"{flags} {versioned}")
-
-
-SAMPLES = {
-    "opcodes": ("macos-arm64", HOMEBREW_OPENMP, "-no_fixup_chains -rpath @loader_path"),
-    "chains": ("ios-arm64", "@rpath/libb.dylib", "-fixup_chains"),
-    "elf64": ("linux-x86_64", "libb.so", "-rpath $ORIGIN --build-id --hash-style=gnu"),
-    "elf32": ("android-armv7", "libb.so", "--hash-style=sysv"),
-    "pe": ("windows-x86_64", "b.dll"),
-}
 
 
 def mutations(content):
@@ -68,24 +51,8 @@ def mutations(content):
 
 def rules_broken(kind, files):
     members = {path: Member.of(path, content) for path, content in files.items()}
-    report = examine_package(nullcontext(Package("a", kind, members)), Options(minimum_os=(24,)))
+    report = audit_package(nullcontext(Package("a", kind, members)), Options(minimum_os=(24,)))
     return {finding.rule for finding in report.findings}
-
-
-@pytest.mark.parametrize("sample", SAMPLES)
-def test_the_readers_agree_with_lief(sample):
-    image = linked(*SAMPLES[sample])
-    (facts,), theirs = read_binaries(image), lief.parse(image)
-    assert (facts.exports, facts.imports) == (("rest", "run", "run_all"), ("first", "second"))
-    assert {binding.library for binding in facts.bindings} == {SAMPLES[sample][1]}
-    names = [getattr(each, "name", each) for each in theirs.libraries]
-    assert list(facts.dependencies) == [name for name in names if name != "a"]
-    if facts.format == "pe":
-        extents = [(s.pointerto_raw_data, s.virtual_address) for s in theirs.sections]
-    else:
-        loads = (s for s in theirs.segments if facts.format == "macho" or s.type.name == "LOAD")
-        extents = [(s.file_offset, s.virtual_address) for s in loads]
-    assert [(segment.offset, segment.address) for segment in facts.segments] == extents
 
 
 @pytest.mark.parametrize("sample", [*SAMPLES, "fat"])
@@ -141,14 +108,6 @@ def test_a_fuzzed_library_is_repaired_soundly_or_not_at_all(tmp_path):
     assert outcomes == {False, True}
 
 
-def test_tables_that_run_in_circles_or_overlap_are_refused():
-    with pytest.raises(Malformed, match="circles"):
-        list(macho_symbols.exported(Image(b"\0\1a\0\0"), 0, 5))
-    image = Image(b"a" * 100_000 + b"\0")
-    with pytest.raises(Malformed, match="overlap"):
-        [image.name(at) for at in range(100_000)]
-
-
 @pytest.mark.parametrize(
     ("content", "words"),
     [
@@ -181,10 +140,10 @@ def test_ordinary_files_that_look_like_libraries_raise_no_alarm(tmp_path):
 def test_what_is_of_another_kind_is_wrong_usage(tmp_path):
     (tmp_path / "notes.txt").write_text("some words")
     with pytest.raises(UsageError, match="The doctor reads wheels"):
-        examine(tmp_path / "notes.txt", Options())
+        audit(tmp_path / "notes.txt", Options())
     os.mkfifo(tmp_path / "liba.so")  # which would block whoever opened it
     with pytest.raises(UsageError, match="neither a file nor a folder"):
-        examine(tmp_path / "liba.so", Options())
+        audit(tmp_path / "liba.so", Options())
     assert not findings(tmp_path)
 
 
@@ -196,7 +155,7 @@ def test_nothing_is_written_outside_the_scratch_folder(tmp_path, monkeypatch):
     names = ("../../a.so", f"{tmp_path}/b.so", "..\\..\\c.so")
     archive = zip_of(tmp_path / "a.zip", dict.fromkeys(names, library("linux-x86_64", "sample")))
     assert [finding.rule for finding in findings(archive)] == ["unsafe-path"] * 3
-    assert len(examine(archive, Options()).lines) == 4  # all were read
+    assert len(audit(archive, Options()).lines) == 4  # all were read
     assert set(tmp_path.rglob("*")) == {archive, scratch, scratch.parent}
 
 

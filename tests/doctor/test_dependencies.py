@@ -20,7 +20,7 @@ from tests.support.binaries import (
     zip_of,
 )
 from tests.support.needs import tool
-from torchferry.doctor import Options, examine, systems
+from torchferry.doctor import Options, audit, system_libraries
 
 MAC, LINUX, ANDROID, WINDOWS = "macos-arm64", "linux-x86_64", "android-arm64", "windows-x86_64"
 
@@ -35,7 +35,7 @@ def test_homebrews_openmp_is_asked_for_while_a_copy_lies_beside(tmp_path):
         line = only(path, MAC)
         assert line.startswith("error absolute-dependency libtorch_cpu.dylib: It asks for /opt/")
         assert "a copy lies at libomp.dylib. Refer to it as @loader_path/libomp.dylib" in line
-    report = examine(folder, Options())
+    report = audit(folder, Options())
     assert report.lines == [
         "lib, for macos-arm64:",
         "  liblantern.dylib",
@@ -258,7 +258,7 @@ def test_windows_lacks_the_visual_c_runtime_and_may_lack_a_delayed_dll(tmp_path)
 
 
 def test_zigs_table_of_glibcs_symbols_is_read_to_its_end():
-    symbols = systems.c_library_symbols()
+    symbols = system_libraries.c_library_symbols()
     assert {"strlen", "sinf", "pthread_create", "environ", "stdout", "strlcpy"} <= symbols
     assert all(name.lstrip(".").isidentifier() for name in symbols)
 

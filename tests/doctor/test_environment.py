@@ -11,7 +11,7 @@ import pytest
 
 from tests.support import needs
 from torchferry.cli.app import run_command
-from torchferry.doctor.environment.examination import examine_environment
+from torchferry.doctor.environment.audit import audit_environment
 from torchferry.doctor.environment.interpreter import describe
 
 FLAG = "-fno-semantic-interposition"
@@ -53,7 +53,7 @@ def clang_8(tmp_path):
 
 
 def rules():
-    return [(each.rule, each.severity) for each in examine_environment().findings]
+    return [(each.rule, each.severity) for each in audit_environment().findings]
 
 
 def follow(finding, monkeypatch):
@@ -82,7 +82,7 @@ def test_the_printed_setting_mends_a_build_that_a_recorded_flag_kills(
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
 
     assert f"unknown argument: '{FLAG}'" in build().stderr
-    (found,) = examine_environment().findings
+    (found,) = audit_environment().findings
     assert (found.rule, found.severity) == ("compiler-flag", "error")
     assert f"It refuses {FLAG}, from Python's recorded CFLAGS" in found.message
     follow(found, monkeypatch)
@@ -104,7 +104,7 @@ def test_each_printed_setting_mends_its_fault(record, monkeypatch, recorded, own
     record(**recorded)
     for name, value in own.items():
         monkeypatch.setenv(name, value)
-    (found,) = examine_environment().findings
+    (found,) = audit_environment().findings
     assert (found.rule, found.severity) == (rule, "error")
     follow(found, monkeypatch)
     assert rules() == []
@@ -114,17 +114,17 @@ def test_a_static_libpython_that_is_named_but_absent(record, tmp_path):
     shared = tmp_path / f"libpython{VERSION}.so"
     shared.touch()
     record(LDLIBRARY=f"libpython{VERSION}.a")
-    (found,) = examine_environment().findings
+    (found,) = audit_environment().findings
     assert (found.rule, found.file) == ("missing-libpython", f"libpython{VERSION}.a")
     assert f"-DPython_LIBRARY={shared}" in found.fix
 
 
 def test_headers_that_are_absent_or_do_not_compile(record, tmp_path):
     record(f"sys.base_prefix = {str(tmp_path)!r}; sysconfig.get_path = lambda _: sys.base_prefix")
-    (found,) = examine_environment().findings
+    (found,) = audit_environment().findings
     assert (found.rule, f"python{VERSION}-dev" in found.fix) == ("python-headers", True)
     (tmp_path / "Python.h").write_text("#include <absent_crypt.h>\n")
-    (found,) = examine_environment().findings
+    (found,) = audit_environment().findings
     assert (found.rule, "absent_crypt.h" in found.message) == ("python-headers", True)
 
 

@@ -16,7 +16,7 @@ from torch import nn
 
 from conformance import libtorch as derivation
 from torchferry.cli.app import run_command
-from torchferry.doctor import Options, examine
+from torchferry.doctor import Options, audit
 from torchferry.errors import UsageError
 from torchferry.formats import script_bytecode, script_code, torchscript
 from torchferry.formats.model_files import Kind
@@ -61,7 +61,7 @@ def saved(tmp_path_factory):
 
 
 def problems(path, release):
-    found = examine(path, Options(libtorch=release)).findings
+    found = audit(path, Options(libtorch=release)).findings
     return [each for each in found if each.severity != "note"]
 
 
@@ -156,7 +156,7 @@ def test_a_call_that_the_bytecode_leaves_out_stops_only_the_full_interpreter(tmp
 
 def test_it_says_whether_xnnpack_is_used(saved):
     for path in (*MOBILE.glob("*.pt*"), *saved.glob("Attention.*")):
-        (note,) = (f for f in examine(path, Options()).findings if f.rule == "xnnpack")
+        (note,) = (f for f in audit(path, Options()).findings if f.rule == "xnnpack")
         assert ("was not optimised" in note.message) == (path.parent == saved)
 
 

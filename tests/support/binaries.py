@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from tests.support.needs import tool
-from torchferry.doctor import Options, examine
+from torchferry.doctor import Options, audit
 from torchferry.targets import TARGETS
 from torchferry.toolchain import zig
 from torchferry.toolchain.compiler import assemble
@@ -179,7 +179,7 @@ def apk_of(folder, files, **manifest):
 
 def findings(path, *targets, **options):
     """The errors and warnings."""
-    found = examine(path, Options(targets=targets, **options)).findings
+    found = audit(path, Options(targets=targets, **options)).findings
     return [each for each in found if each.severity != "note"]
 
 
@@ -191,3 +191,23 @@ def only(path, *targets, **options):
     """The one finding, as a line."""
     (found,) = findings(path, *targets, **options)
     return f"{found.severity} {found.rule} {found.file}: {found.message} {found.fix}"
+
+
+_EXPORTS, IMPORTS = "run run_all rest", "first second"
+
+
+def linked(target, name, flags=""):
+    if target.startswith("windows"):
+        return library(target, "a", _EXPORTS, IMPORTS, (f"{name},first,second",))
+    versioned = "--version-script V1.map" * name.endswith(".so")
+    other = library(target, name, IMPORTS, flags=versioned)
+    return library(target, "a", _EXPORTS, IMPORTS, (other,), f"{flags} {versioned}")
+
+
+SAMPLES = {
+    "opcodes": ("macos-arm64", HOMEBREW_OPENMP, "-no_fixup_chains -rpath @loader_path"),
+    "chains": ("ios-arm64", "@rpath/libb.dylib", "-fixup_chains"),
+    "elf64": ("linux-x86_64", "libb.so", "-rpath $ORIGIN --build-id --hash-style=gnu"),
+    "elf32": ("android-armv7", "libb.so", "--hash-style=sysv"),
+    "pe": ("windows-x86_64", "b.dll"),
+}

@@ -77,7 +77,7 @@ def doctor(
     """Say why PATH will not load, without loading it."""
     from torchferry.cli.doctor_output import show
     from torchferry.doctor import Options, Report
-    from torchferry.doctor.examination import examine_each
+    from torchferry.doctor.audit import audit_each
     from torchferry.doctor.libtorch.releases import release_name
     from torchferry.doctor.repair import repair_each
 
@@ -102,15 +102,15 @@ def doctor(
         paths = list(dict.fromkeys(path.expanduser() for path in paths))
         if fix:
             reports.append(repair_each(paths, options))
-        reports.append(examine_each(paths, options))
+        reports.append(audit_each(paths, options))
     if packages or requirements:
         from torchferry.doctor.index.survey import survey
 
         reports.append(survey(packages or [], requirements or [], _items(pythons), options))
     if env:
-        from torchferry.doctor.environment.examination import examine_environment
+        from torchferry.doctor.environment.audit import audit_environment
 
-        reports.append(examine_environment(interpreter))
+        reports.append(audit_environment(interpreter))
     if not reports:
         raise UsageError("give the PATH of something to examine, or --package, -r or --env")
     show(reports, as_json)

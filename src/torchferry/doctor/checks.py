@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from torchferry.doctor.binaries import Binary
 from torchferry.doctor.findings import Finding, Rule, Severity
-from torchferry.doctor.scene import Scene
-from torchferry.doctor.subject import Subject
+from torchferry.doctor.inventory import Inventory
+from torchferry.doctor.platform_view import PlatformView
 from torchferry.formats.facts import LibraryFacts
 
 
@@ -20,18 +20,18 @@ class Problem:
     """The member at fault, if it is not what the rule was given."""
 
 
-CHECKS: list[Callable[[Subject, Sequence[Scene]], Iterator[Finding]]] = []
+CHECKS: list[Callable[[Inventory, Sequence[PlatformView]], Iterator[Finding]]] = []
 Facts = TypeVar("Facts", bound=LibraryFacts)
-PackageCheck = Callable[[Subject], Iterable[Problem]]
-PlatformCheck = Callable[[Scene], Iterable[Problem]]
-LibraryCheck = Callable[[Facts, Binary, Scene], Iterable[Problem]]
+PackageCheck = Callable[[Inventory], Iterable[Problem]]
+PlatformCheck = Callable[[PlatformView], Iterable[Problem]]
+LibraryCheck = Callable[[Facts, Binary, PlatformView], Iterable[Problem]]
 
 
 def package_rule(name: str) -> Callable[[PackageCheck], PackageCheck]:
     """The function is called once for a package. A lone file is a package of one member."""
 
     def register(check: PackageCheck) -> PackageCheck:
-        _register(name, lambda subject, _: check(subject))
+        _register(name, lambda inventory, _: check(inventory))
         return check
 
     return register
@@ -41,7 +41,7 @@ def platform_rule(name: str) -> Callable[[PlatformCheck], PlatformCheck]:
     """The function is called for each platform that the package is examined for."""
 
     def register(check: PlatformCheck) -> PlatformCheck:
-        _register(name, lambda _, scenes: (found for scene in scenes for found in check(scene)))
+        _register(name, lambda _, views: (found for view in views for found in check(view)))
         return check
 
     return register
@@ -54,18 +54,18 @@ def library_rule(
 
     def register(check: LibraryCheck[Facts]) -> LibraryCheck[Facts]:
         @platform_rule(name)
-        def each_binary(scene: Scene) -> Iterator[Problem]:
-            for binary in scene.binaries:
+        def each_binary(view: PlatformView) -> Iterator[Problem]:
+            for binary in view.binaries:
                 facts = binary.facts
-                for found in check(facts, binary, scene) if isinstance(facts, kind) else ():
-                    yield replace(softened(found, scene.is_incidental(binary)), path=binary.path)
+                for found in check(facts, binary, view) if isinstance(facts, kind) else ():
+                    yield replace(as_warning(found, view.is_incidental(binary)), path=binary.path)
 
         return check
 
     return register
 
 
-def softened(problem: Problem, applies: bool = True) -> Problem:
+def as_warning(problem: Problem, applies: bool = True) -> Problem:
     is_error = problem.severity == "error"
     return replace(problem, severity="warning") if applies and is_error else problem
 
@@ -76,12 +76,14 @@ def listed(names: Iterable[str], most: int = 4) -> str:
     return ", ".join(ordered[:most]) + rest
 
 
-def _register(name: str, check: Callable[[Subject, Sequence[Scene]], Iterable[Problem]]) -> None:
+def _register(
+    name: str, check: Callable[[Inventory, Sequence[PlatformView]], Iterable[Problem]]
+) -> None:
     rule = Rule(name)
 
-    def run(subject: Subject, scenes: Sequence[Scene]) -> Iterator[Finding]:
-        package = subject.package
-        for found in check(subject, scenes):
+    def run(inventory: Inventory, views: Sequence[PlatformView]) -> Iterator[Finding]:
+        package = inventory.package
+        for found in check(inventory, views):
             file = package.own_label if found.path is None else package.label(found.path)
             yield rule.finding(found.severity, file, found.message, found.fix)
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from torchferry.doctor import bundles, search, systems
+from torchferry.doctor import bundles, search, system_libraries
 from torchferry.doctor.binaries import Binary
+from torchferry.doctor.inventory import Inventory
 from torchferry.doctor.package import OverLimit
 from torchferry.doctor.platforms import Platform, built_for
 from torchferry.doctor.search import Request, file_name
-from torchferry.doctor.subject import Subject
 
 MOST_STEPS = 1_000_000
 Status = Literal["bundled", "system", "interpreter", "unreachable", "missing"]
@@ -44,8 +44,10 @@ class Load:
 
 
 class Loader:
-    def __init__(self, subject: Subject, platform: Platform, binaries: Sequence[Binary]) -> None:
-        self._subject, self._platform, self._binaries = subject, platform, binaries
+    def __init__(
+        self, inventory: Inventory, platform: Platform, binaries: Sequence[Binary]
+    ) -> None:
+        self._subject, self._platform, self._binaries = inventory, platform, binaries
         self._steps = 0
         self._by_name: dict[str, list[Binary]] = defaultdict(list)
         for binary in binaries:
@@ -93,25 +95,25 @@ class Loader:
                 return Link(name, "bundled", binary, is_weak)
             others = ", ".join(built_for(each.facts).name for each in found)
             tried.append(f"{path} (built for {others})" if found else path)
-        if systems.is_system_library(name, self._platform):
+        if system_libraries.is_system_library(name, self._platform):
             return Link(name, "system", None, is_weak)
         copy = self._copy(name, asker)
         if copy and self._host_finds(name, copy, request):
             return Link(name, "bundled", copy, is_weak)
         is_hosted = not self._subject.is_in_app(asker.path) and not asker.facts.is_program
-        if is_hosted and systems.is_interpreter(name):
+        if is_hosted and system_libraries.is_interpreter(name):
             return Link(name, "interpreter", None, is_weak)
         return Link(name, "unreachable" if copy else "missing", copy, is_weak, tuple(tried))
 
     def _host_finds(self, name: str, copy: Binary, request: Request) -> bool:
         """Whether whatever loads the package will have told the loader where the copy is."""
-        subject = self._subject
+        inventory = self._subject
         if search.is_absolute(name):
             return False
         if self._platform.os == "windows":
-            return b"add_dll_directory" in subject.loading_code
+            return b"add_dll_directory" in inventory.loading_code
         if self._platform.os == "android":
-            return subject.bundles.slice_of(copy.path) is not None
+            return inventory.bundles.slice_of(copy.path) is not None
         is_embedded = self._platform.os != "macos" or ".framework/" in name
         return name.startswith("@rpath/") and is_embedded and request.program is None
 

@@ -18,11 +18,10 @@ from pathlib import Path
 from torchferry.doctor import bundles, symbols, wheels
 from torchferry.doctor.binaries import ORIGINAL
 from torchferry.doctor.findings import Report, Rule
-from torchferry.doctor.options import Options
+from torchferry.doctor.inventory import Inventory, Options
 from torchferry.doctor.package import FIXABLE_KINDS, Member, Package, Unreadable, open_package
-from torchferry.doctor.scene import Scene
+from torchferry.doctor.platform_view import PlatformView
 from torchferry.doctor.search import relative
-from torchferry.doctor.subject import Subject
 from torchferry.errors import BuildError, UsageError
 from torchferry.files import atomic_path
 from torchferry.formats import macho
@@ -66,14 +65,14 @@ def repair_each(paths: Sequence[Path], options: Options) -> Report:
 
 
 def _repair(path: Path, has_company: bool, options: Options, report: Report) -> None:
-    # The package is closed before its file is replaced, and a damaged one is left to `examine`.
+    # The package is closed before its file is replaced, and a damaged one is left to `audit`.
     with suppress(Unreadable), ExitStack() as replacing, open_package(path, has_company) as package:
         scratch = Path(replacing.enter_context(tempfile.TemporaryDirectory(prefix="torchferry-")))
         mended: dict[str, Path] = {}
-        planned = _plan(Subject(package, options))
+        planned = _plan(Inventory(package, options))
         for index, (name, changes) in enumerate(planned.items()):
             try:
-                _mend(package, package.members[name], changes, scratch / str(index))
+                _patch(package, package.members[name], changes, scratch / str(index))
                 mended[name] = scratch / str(index)
             except _Declined as reason:
                 fix = "Link it again, with -headerpad_max_install_names."
@@ -93,21 +92,21 @@ def _repair(path: Path, has_company: bool, options: Options, report: Report) -> 
             report.findings.append(_FIXED.finding("note", package.label(name), f"{message}.", fix))
 
 
-def _plan(subject: Subject) -> Mapping[str, Changes]:
+def _plan(inventory: Inventory) -> Mapping[str, Changes]:
     """Nothing outside the package is changed, and no copy is used that lacks a symbol."""
     planned: dict[str, dict[str, dict[str, str]]] = defaultdict(lambda: defaultdict(dict))
-    for platform in (each for each in subject.platforms if each.format == "macho"):
-        for load, binary, link in Scene(subject, platform).links():
-            is_ours = binary.path in subject.package.members
+    for platform in (each for each in inventory.platforms if each.format == "macho"):
+        for load, binary, link in PlatformView(inventory, platform).links():
+            is_ours = binary.path in inventory.package.members
             if link.status == "unreachable" and link.binary and is_ours:
-                lacking = {lack.library for lack in symbols.lacks(binary, load, platform)}
+                lacking = {lack.library for lack in symbols.missing(binary, load, platform)}
                 if link.binary not in lacking:
                     new = f"@loader_path/{relative(link.binary.path, binary)}"
                     planned[binary.path][platform.arch][link.name] = new
     return planned
 
 
-def _mend(package: Package, member: Member, changes: Changes, out: Path) -> None:
+def _patch(package: Package, member: Member, changes: Changes, out: Path) -> None:
     with package.mapped(member) as data:
         images = [bytearray(part.head(part.size)) for part in macho.slices(Image(data))]
     parts = {}

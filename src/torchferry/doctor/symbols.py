@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from torchferry.doctor import systems
+from torchferry.doctor import system_libraries
 from torchferry.doctor.binaries import Binary
 from torchferry.doctor.loading import Link, Load
 from torchferry.doctor.platforms import Platform
@@ -12,23 +12,23 @@ from torchferry.formats.facts import ElfFacts, MachOFacts
 
 
 @dataclass(frozen=True)
-class Lack:
+class MissingSymbols:
     names: frozenset[str]
     library: Binary | None
     """Where they should be. None if the loader would take them from anywhere."""
     are_versions: bool = False
 
 
-def lacks(binary: Binary, load: Load, platform: Platform) -> Iterator[Lack]:
+def missing(binary: Binary, load: Load, platform: Platform) -> Iterator[MissingSymbols]:
     links = {link.name: link for link in load.links[binary]}
     wanted: dict[str | None, set[str]] = defaultdict(set)
     for binding in binary.facts.bindings:
         if not binding.is_weak:
             wanted[binding.library].add(binding.name)
     if isinstance(binary.facts, ElfFacts):
-        yield from _lacking_versions(binary.facts, links)
+        yield from _missing_versions(binary.facts, links)
         if names := _unbound(wanted.pop(None, set()), load, platform):
-            yield Lack(frozenset(names), None)
+            yield MissingSymbols(frozenset(names), None)
     for name, names in wanted.items():
         library = links[name].binary if name in links else None
         # ELF takes a symbol from any library of the load, even if its version names one.
@@ -36,7 +36,7 @@ def lacks(binary: Binary, load: Load, platform: Platform) -> Iterator[Lack]:
         for holder in holders or ():
             names -= holder.exports & names
         if library and holders and names:
-            yield Lack(frozenset(names), library)
+            yield MissingSymbols(frozenset(names), library)
 
 
 def _umbrella(library: Binary, load: Load) -> list[Binary] | None:
@@ -51,13 +51,13 @@ def _umbrella(library: Binary, load: Load) -> list[Binary] | None:
     return found
 
 
-def _lacking_versions(facts: ElfFacts, links: dict[str, Link]) -> Iterator[Lack]:
+def _missing_versions(facts: ElfFacts, links: dict[str, Link]) -> Iterator[MissingSymbols]:
     """The loaders let a library that has no versions at all stand for any."""
     for name, link in links.items():
         if link.binary and isinstance(other := link.binary.facts, ElfFacts):
             needed = {version for library, version in facts.needed_versions if library == name}
             if other.defined_versions and (absent := needed - other.defined_versions):
-                yield Lack(frozenset(absent), link.binary, are_versions=True)
+                yield MissingSymbols(frozenset(absent), link.binary, are_versions=True)
 
 
 def _unbound(names: set[str], load: Load, platform: Platform) -> set[str]:
@@ -68,6 +68,6 @@ def _unbound(names: set[str], load: Load, platform: Platform) -> set[str]:
     return {
         name
         for name in names
-        if not systems.is_in_every_process(name, platform)
-        and not any(systems.may_export(library, name) for library in load.outside)
+        if not system_libraries.is_in_every_process(name, platform)
+        and not any(system_libraries.may_export(library, name) for library in load.outside)
     }

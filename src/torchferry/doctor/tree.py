@@ -5,19 +5,19 @@ from typing import Any
 
 from torchferry.doctor.binaries import Binary
 from torchferry.doctor.loading import Link, Load
-from torchferry.doctor.scene import Scene
+from torchferry.doctor.platform_view import PlatformView
 from torchferry.doctor.search import file_name
 
 _BRIEF_LINES = 30
 _GIVEN = ("system", "interpreter")
 
 
-def rows(scene: Scene) -> list[dict[str, Any]]:
-    label = scene.subject.package.label
-    found = dict.fromkeys((b, link.name, link.status, link.binary) for _, b, link in scene.links())
+def rows(view: PlatformView) -> list[dict[str, Any]]:
+    label = view.inventory.package.label
+    found = dict.fromkeys((b, link.name, link.status, link.binary) for _, b, link in view.links())
     return [
         {
-            "target": scene.platform.name,
+            "target": view.platform.name,
             "file": label(binary.path),
             "needs": name,
             "status": status,
@@ -27,14 +27,14 @@ def rows(scene: Scene) -> list[dict[str, Any]]:
     ]
 
 
-def lines(scene: Scene, is_whole: bool) -> list[str]:
+def lines(view: PlatformView, is_whole: bool) -> list[str]:
     """Trees with a broken link come first, then the large ones."""
     shown: set[tuple[Binary, tuple[Link, ...]]] = set()
-    loads = sorted(scene.loads, key=lambda load: (not _is_broken(load), -len(load.links)))
+    loads = sorted(view.loads, key=lambda load: (not _is_broken(load), -len(load.links)))
     found = [line for load in loads for line in _lines(load, shown)]
     if not is_whole and len(found) > _BRIEF_LINES:
         found[_BRIEF_LINES:] = [f"... and {len(found) - _BRIEF_LINES} more lines: see --tree"]
-    heading = f"{scene.subject.package.own_label}, for {scene.platform.name}:"
+    heading = f"{view.inventory.package.own_label}, for {view.platform.name}:"
     return [heading, *(f"  {line}" for line in found)] if found else []
 
 

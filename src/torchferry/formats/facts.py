@@ -1,4 +1,4 @@
-"""What a library's headers say. Nothing here loads a library or judges it."""
+"""What a library's headers say. Nothing here loads a library or checks it."""
 
 from dataclasses import dataclass, field
 from typing import ClassVar

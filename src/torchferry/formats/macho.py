@@ -1,12 +1,13 @@
 """Facts from a Mach-O file, and the parts of a fat one."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterator
 from enum import IntEnum
 from typing import Any
 
-from torchferry.formats import macho_signature, macho_symbols
-from torchferry.formats.facts import Binding, Encryption, MachOFacts, Segment
+from torchferry.formats import macho_symbols
+from torchferry.formats.facts import Binding, Encryption, MachOFacts, Segment, Signature
 from torchferry.formats.image import Image, Malformed, decoded
 from torchferry.formats.macho_symbols import Import
 
@@ -26,6 +27,10 @@ _CATALYST = 6
 _WIDE_SEGMENT = ("16s4Q4xII", 72, "40xQI12xI12x")
 _NARROW_SEGMENT = ("16s4I4xII", 56, "36xII12xI8x")
 _COMMAND = "a load command"
+_CONTAINER, _DIRECTORY = 0xFADE0CC0, 0xFADE0C02
+_HASHES = {1: hashlib.sha1, 2: hashlib.sha256, 3: hashlib.sha256, 4: hashlib.sha384}
+_AD_HOC = 2
+_PAGE_SHIFTS = range(12, 17)
 
 
 class _Command(IntEnum):
@@ -121,7 +126,7 @@ def read(image: Image) -> MachOFacts:
         is_two_level=bool(flags & _TWO_LEVEL),
         has_dynamic_linker=bool(commands.of(_Command.LOAD_DYLINKER)),
         encryption=encryption,
-        signature=macho_signature.read(image, signed[0], signed[1], encryption) if signed else None,
+        signature=_signature(image, signed[0], signed[1], encryption) if signed else None,
     )
 
 
@@ -227,3 +232,40 @@ def _build_version(
 
 def _version(packed: int) -> tuple[int, int]:
     return packed >> 16, packed >> 8 & 0xFF
+
+
+def _signature(image: Image, start: int, size: int, encryption: Encryption | None) -> Signature:
+    """Compares the pages with the hashes in it. No certificate is checked."""
+    what = "its code signature"
+    blob = image.part(start, size, what)
+    blob.order = ">"
+    try:
+        magic, _, count = blob.fields("III", 0, what)
+        # Slot 0 is the main directory; others repeat it with other hashes.
+        at = dict(blob.table("II", 12, count, what)).get(0, size)
+        kind, flags, hashes_at, name_at, pages, limit, hash_bytes, hash_kind, shift = blob.fields(
+            "I8xIII4xIIBBxB", at, what
+        )
+        identifier = blob.name(at + name_at)
+        hashes = blob.read(at + hashes_at, pages * hash_bytes, what)
+    except Malformed:
+        return Signature(matches=False)
+    page = 1 << shift
+    # The App Store signs the code first, and encrypts it afterwards.
+    hidden = range(0)
+    if encryption and encryption.system:
+        hidden = range(encryption.offset - page + 1, encryption.offset + encryption.size)
+    matches = (
+        (magic, kind, limit, pages) == (_CONTAINER, _DIRECTORY, start, -(-start // page))
+        and hash_kind in _HASHES
+        and hash_bytes >= 20
+        and shift in _PAGE_SHIFTS
+        and all(
+            offset in hidden
+            or _HASHES[hash_kind](image.read(offset, min(page, limit - offset), what))
+            .digest()
+            .startswith(hashes[index * hash_bytes : (index + 1) * hash_bytes])
+            for index, offset in enumerate(range(0, limit, page))
+        )
+    )
+    return Signature(matches, identifier, bool(flags & _AD_HOC))

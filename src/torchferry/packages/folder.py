@@ -34,7 +34,7 @@ _MOST_LISTED = 10
 def write_folder(folder: Path, files: Files) -> Path:
     """Files that are as an earlier build left them are replaced or removed, and no others."""
     try:
-        _examine(folder.name, files)
+        _audit(folder.name, files)
         earlier = _earlier_files(folder)
         wanted = {name: {_digest(content)} for name, content in files.items()}
         _keep_copies(folder, _check(folder, earlier, wanted))
@@ -113,7 +113,7 @@ def _digest_on_disk(path: Path) -> str | None:
     return _digest(path) if path.is_file() else None
 
 
-def _examine(name: str, files: Files) -> None:
+def _audit(name: str, files: Files) -> None:
     links = {path: link.target for path, link in files.items() if isinstance(link, Symlink)}
     contents = {
         path: content.encode() if isinstance(content, str) else content

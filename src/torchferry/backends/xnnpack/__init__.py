@@ -1,7 +1,6 @@
 """Convolutions and linear layers in an XNNPACK library, which a session loads when it opens."""
 
 from torchferry.backends.backend import Backend, deferred
-from torchferry.targets import loader_imports
 
 BACKEND = Backend(
     name="xnnpack",
@@ -12,6 +11,6 @@ BACKEND = Backend(
     "**which is not part of the package**.",
     chains=False,
     offloader=deferred("torchferry.backends.xnnpack.offload:offload"),
-    imports=loader_imports,
+    imports=lambda target: target.libc.loader_imports,
     library_variable="TORCHFERRY_XNNPACK",
 )

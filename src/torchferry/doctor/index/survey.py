@@ -15,11 +15,11 @@ from packaging.utils import canonicalize_name
 from torchferry import targets
 from torchferry.doctor.checks import listed
 from torchferry.doctor.findings import Finding, Report, Rule, Severity
-from torchferry.doctor.index import choosing, placeholders, requirements, settings, table
-from torchferry.doctor.index.choosing import File, Python
+from torchferry.doctor.index import candidates, placeholders, requirements, settings, table
+from torchferry.doctor.index.candidates import File, Python
 from torchferry.doctor.index.client import Client, IndexFault, label
 from torchferry.doctor.index.table import Cell
-from torchferry.doctor.options import Options
+from torchferry.doctor.inventory import Options
 from torchferry.errors import UsageError
 
 MOST_PROJECTS = 1000
@@ -94,7 +94,7 @@ class _Survey:
         files, faults = [], []
         for source, read in readers:
             try:
-                files += choosing.files_of(name, read())
+                files += candidates.files_of(name, read())
             except IndexFault as fault:
                 faults.append(f"No list of its files came from {label(source)}: it {fault}.")
         severity: Severity = "warning" if files else "error"

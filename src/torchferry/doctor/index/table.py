@@ -7,8 +7,8 @@ from typing import Literal
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from torchferry.doctor.index import choosing
-from torchferry.doctor.index.choosing import File, Python
+from torchferry.doctor.index import candidates
+from torchferry.doctor.index.candidates import File, Python
 from torchferry.doctor.platforms import Version
 from torchferry.targets import Target
 
@@ -46,21 +46,23 @@ class Project:
     ) -> Iterator[Cell]:
         sources = [file for file in self.files if not file.wheel_tags]
         for target in targets:
-            wheels = [file for file in self.files if choosing.runs_on(file, target, minimum_os)]
+            wheels = [file for file in self.files if candidates.runs_on(file, target, minimum_os)]
             yield from (self._cell(target, python, wheels, sources) for python in pythons)
 
     def _cell(
         self, target: Target, python: Python, wheels: list[File], sources: list[File]
     ) -> Cell:
         place, wanted = (target.name, python.name), SpecifierSet()
-        if not any(choosing.applies(each, python, target) for each in self.requirements):
+        if not any(candidates.applies(each, python, target) for each in self.requirements):
             return Cell(*place, "not-required")
         for each in (*self.requirements, *self.constraints):
-            if choosing.applies(each, python, target):
+            if candidates.applies(each, python, target):
                 wanted &= each.specifier
-        wheels, sources = ([f for f in fs if choosing.suits(f, python)] for fs in (wheels, sources))
-        wheel = choosing.newest(wheels, wanted, self.prereleases)
-        taken = choosing.newest([*sources, *wheels], wanted, self.prereleases)
+        wheels, sources = (
+            [f for f in fs if candidates.suits(f, python)] for fs in (wheels, sources)
+        )
+        wheel = candidates.newest(wheels, wanted, self.prereleases)
+        taken = candidates.newest([*sources, *wheels], wanted, self.prereleases)
         if not taken:
             return Cell(*place, "none")
         if not wheel:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from torchferry.doctor import bundles
 from torchferry.doctor.binaries import Binary
-from torchferry.doctor.checks import Problem, library_rule, listed, platform_rule, softened
-from torchferry.doctor.scene import Scene
+from torchferry.doctor.checks import Problem, as_warning, library_rule, listed, platform_rule
+from torchferry.doctor.platform_view import PlatformView
 from torchferry.formats.facts import MachOFacts
 
 # dyld holds a binary to the checks that its SDK knew.
@@ -30,8 +30,8 @@ _FROM_XCODE = re.compile(r"libswift.*\.dylib|.*\.debug\.dylib|__preview\.dylib")
 
 
 @library_rule("code-signature", MachOFacts)
-def code_signature(facts: MachOFacts, binary: Binary, scene: Scene) -> Iterator[Problem]:
-    platform, is_in_app = scene.platform, scene.subject.is_in_app(binary.path)
+def code_signature(facts: MachOFacts, binary: Binary, view: PlatformView) -> Iterator[Problem]:
+    platform, is_in_app = view.platform, view.inventory.is_in_app(binary.path)
     is_device = platform.system == "ios"
     if is_device and not is_in_app:  # the app's build will sign it
         return
@@ -39,74 +39,74 @@ def code_signature(facts: MachOFacts, binary: Binary, scene: Scene) -> Iterator[
     is_final = platform.arch == "arm64" and (is_in_app or platform.os == "macos")
     if facts.signature and not facts.signature.matches:
         message = "Its code signature does not match its content, so the process is killed."
-        yield softened(Problem("error", message, fix), not is_final)
-    elif is_device and scene.is_unsigned:
+        yield as_warning(Problem("error", message, fix), not is_final)
+    elif is_device and view.is_unsigned:
         if facts.is_program:
             yield Problem("note", "The whole app is unsigned.", "Sign it before you install it.")
     elif not facts.signature and platform.arch == "arm64":
         message = "It has no code signature, and no unsigned code runs on Apple's processors."
-        yield softened(Problem("error", message, fix), not is_final)
+        yield as_warning(Problem("error", message, fix), not is_final)
 
 
 @library_rule("load-commands", MachOFacts)
-def load_commands(facts: MachOFacts, binary: Binary, scene: Scene) -> Iterator[Problem]:
+def load_commands(facts: MachOFacts, binary: Binary, view: PlatformView) -> Iterator[Problem]:
     sdk = facts.sdk or ()
     if not any(facts.uuid or b""):
         message = "It has no UUID, without which dyld refuses a library of a recent SDK."
-        is_checked = facts.uuid is None and sdk >= _UUID_SINCE.get(scene.platform.os, (0,))
-        yield softened(Problem("error", message, "Link it without -no_uuid."), not is_checked)
+        is_checked = facts.uuid is None and sdk >= _UUID_SINCE.get(view.platform.os, (0,))
+        yield as_warning(Problem("error", message, "Link it without -no_uuid."), not is_checked)
     for what, names in (("dependency", facts.dependencies), ("search path", facts.search_paths)):
         if twice := [name for name, count in Counter(names).items() if count > 1]:
             message = (
                 f"It names a {what} twice, which dyld refuses from SDK 26 on: {listed(twice)}."
             )
             fix = "Link it with each given once."
-            yield softened(Problem("error", message, fix), sdk < _NO_DUPLICATES_SINCE)
+            yield as_warning(Problem("error", message, fix), sdk < _NO_DUPLICATES_SINCE)
 
 
 @library_rule("encryption-info", MachOFacts)
-def encryption_info(facts: MachOFacts, binary: Binary, scene: Scene) -> Iterator[Problem]:
+def encryption_info(facts: MachOFacts, binary: Binary, view: PlatformView) -> Iterator[Problem]:
     is_linked = facts.is_shared_library or facts.is_program  # Apple's linker gives a bundle none
-    if scene.platform.system == "ios" and is_linked and facts.encryption is None:
+    if view.platform.system == "ios" and is_linked and facts.encryption is None:
         message = "It has no LC_ENCRYPTION_INFO_64, which the App Store requires."
         problem = Problem("error", message, "Link it with Apple's linker, or with ld64.lld.")
-        yield softened(problem, not scene.subject.is_in_app(binary.path))
+        yield as_warning(problem, not view.inventory.is_in_app(binary.path))
 
 
 @platform_rule("loose-library")
-def loose_library(scene: Scene) -> Iterator[Problem]:
-    subject = scene.subject
-    if scene.platform.system != "ios":
+def loose_library(view: PlatformView) -> Iterator[Problem]:
+    inventory = view.inventory
+    if view.platform.system != "ios":
         return
-    for binary in scene.fitting:
+    for binary in view.compatible:
         is_framed = bundles.enclosing(binary.path, ".framework") is not None
         if is_framed or binary.facts.is_program or _FROM_XCODE.fullmatch(binary.name):
             continue
-        if subject.is_in_app(binary.path):
+        if inventory.is_in_app(binary.path):
             message = "The App Store rejects a dynamic library that is not in a framework."
             yield Problem("error", message, "Wrap it in a framework in Frameworks/.", binary.path)
-        elif subject.wheel and not binary.name.endswith(".so"):
+        elif inventory.wheel and not binary.name.endswith(".so"):
             message = "Briefcase wraps only *.so in frameworks, and the App Store rejects the rest."
             yield Problem("warning", message, "Give it a name that ends in .so.", binary.path)
-    for path in filter(scene.includes, subject.binaries.static_archives):
-        if (subject.is_in_app(path) or subject.wheel) and ".framework/" not in path:
+    for path in filter(view.includes, inventory.binaries.static_archives):
+        if (inventory.is_in_app(path) or inventory.wheel) and ".framework/" not in path:
             message = "The App Store rejects an app that holds a static archive."
             problem = Problem("error", message, "Leave it out: nothing can load it.", path)
-            yield softened(problem, not subject.is_in_app(path))
+            yield as_warning(problem, not inventory.is_in_app(path))
 
 
 @library_rule("privacy-manifest", MachOFacts)
-def privacy_manifest(facts: MachOFacts, binary: Binary, scene: Scene) -> Iterator[Problem]:
-    if scene.platform.system != "ios" or binary.name.startswith("libswift"):
+def privacy_manifest(facts: MachOFacts, binary: Binary, view: PlatformView) -> Iterator[Problem]:
+    if view.platform.system != "ios" or binary.name.startswith("libswift"):
         return
     bundle = bundles.enclosing(binary.path, ".framework", *bundles.APPS)
     app = bundles.enclosing(binary.path, *bundles.APPS)
     # Python's tools move NAME.xcprivacy into the framework that they make of NAME.*.so.
     beside = posixpath.join(binary.folder, f"{binary.name.partition('.')[0]}.xcprivacy")
-    manifests = scene.subject.bundles.privacy_manifests
+    manifests = view.inventory.bundles.privacy_manifests
     own = manifests.get(bundle, []) if bundle else [beside]
-    if undeclared := _undeclared(facts, _declared(scene, own)):
-        is_rejected = app and _undeclared(facts, _declared(scene, own + manifests.get(app, [])))
+    if undeclared := _undeclared(facts, _declared(view, own)):
+        is_rejected = app and _undeclared(facts, _declared(view, own + manifests.get(app, [])))
         place = f"{bundle}/{bundles.PRIVACY_FILE}" if bundle else beside
         yield Problem(
             "error" if is_rejected else "warning",
@@ -126,9 +126,9 @@ def _undeclared(facts: MachOFacts, declared: set[str]) -> dict[str, str]:
     return {name: category for category, names in categories.items() for name in names & used}
 
 
-def _declared(scene: Scene, paths: list[str]) -> set[str]:
+def _declared(view: PlatformView, paths: list[str]) -> set[str]:
     """The categories for which these manifests give a reason."""
-    manifests = map(scene.subject.bundles.plist, filter(scene.subject.package.find, paths))
+    manifests = map(view.inventory.bundles.plist, filter(view.inventory.package.find, paths))
     return {
         bundles.text(entry.get("NSPrivacyAccessedAPIType"))
         for manifest in manifests
@@ -138,34 +138,34 @@ def _declared(scene: Scene, paths: list[str]) -> set[str]:
 
 
 @platform_rule("bundle-layout")
-def bundle_layout(scene: Scene) -> Iterator[Problem]:
-    subject, package = scene.subject, scene.subject.package
-    if scene.platform.format != "macho":
+def bundle_layout(view: PlatformView) -> Iterator[Problem]:
+    inventory, package = view.inventory, view.inventory.package
+    if view.platform.format != "macho":
         return
-    if package.kind == "ipa" and not any(map(scene.includes, subject.bundles.named(".app"))):
+    if package.kind == "ipa" and not any(map(view.includes, inventory.bundles.named(".app"))):
         yield Problem("error", "It has no Payload/NAME.app.", "Export the app from Xcode again.")
-    frameworks = set(subject.bundles.named(".framework"))
-    for folder, library in subject.bundles.slice_libraries.items():
-        if scene.includes(f"{folder}/") and not (library in frameworks or package.find(library)):
+    frameworks = set(inventory.bundles.named(".framework"))
+    for folder, library in inventory.bundles.slice_libraries.items():
+        if view.includes(f"{folder}/") and not (library in frameworks or package.find(library)):
             message = "The XCFramework's Info.plist lists it, and it is not there."
             yield Problem("error", message, "Copy or build the XCFramework again, whole.", library)
-    for bundle in subject.bundles.named(".framework", *bundles.APPS):
-        if not scene.includes(f"{bundle}/"):
+    for bundle in inventory.bundles.named(".framework", *bundles.APPS):
+        if not view.includes(f"{bundle}/"):
             continue
-        path, is_in_app = subject.bundles.executable(bundle), subject.is_in_app(f"{bundle}/")
-        has_info = subject.bundles.resource(bundle, "Info.plist") is not None
+        path, is_in_app = inventory.bundles.executable(bundle), inventory.is_in_app(f"{bundle}/")
+        has_info = inventory.bundles.resource(bundle, "Info.plist") is not None
         if not (has_info or bundle.endswith(".framework") or package.kind == "ipa"):
             continue  # any folder may be named com.example.app
         if package.find(path) is None:
             message = f"It has no binary at {path}."
             fix = "Give the binary the name in CFBundleExecutable, and keep links when you copy."
             # On a Mac, a framework may hold only headers.
-            is_spare = scene.platform.os == "macos" and not is_in_app and package.name != bundle
-            yield softened(Problem("error", message, fix, bundle), is_spare)
-        elif is_in_app and path in subject.binaries.static_archives:
+            is_spare = view.platform.os == "macos" and not is_in_app and package.name != bundle
+            yield as_warning(Problem("error", message, fix, bundle), is_spare)
+        elif is_in_app and path in inventory.binaries.static_archives:
             message = "It is a static framework, so nothing can load it when the app runs."
             fix = "Build it as a dynamic framework; or link it, and choose Do Not Embed."
             yield Problem("error", message, fix, bundle)
-        if scene.platform.os == "ios" and not has_info:
+        if view.platform.os == "ios" and not has_info:
             message = "It has no Info.plist, without which iOS does not install the app."
-            yield softened(Problem("error", message, "Add one.", bundle), not is_in_app)
+            yield as_warning(Problem("error", message, "Add one.", bundle), not is_in_app)

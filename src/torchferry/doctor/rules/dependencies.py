@@ -4,12 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from torchferry.doctor import search, symbols, systems
+from torchferry.doctor import search, symbols, system_libraries
 from torchferry.doctor.binaries import Binary
-from torchferry.doctor.checks import Problem, listed, platform_rule, softened
+from torchferry.doctor.checks import Problem, as_warning, listed, platform_rule
 from torchferry.doctor.loading import Link, Load
 from torchferry.doctor.package import FIXABLE_KINDS
-from torchferry.doctor.scene import Scene
+from torchferry.doctor.platform_view import PlatformView
 
 _OPENMP = re.compile(r"(?i)(lib)?(omp|iomp5(md)?|gomp|vcomp)(\d{2,3})?([-.].*)?")
 # auditwheel and delvewheel put a hash in the name of what they copy into a wheel.
@@ -17,75 +17,79 @@ _VENDORED = re.compile(r"-[0-9a-f]{8,32}\.")
 _BUNDLERS = {"macos": "delocate", "linux": "auditwheel", "windows": "delvewheel"}
 
 
-def _broken(scene: Scene) -> Iterator[tuple[Load, Binary, Link]]:
-    for load, binary, link in scene.links():
+def _broken(view: PlatformView) -> Iterator[tuple[Load, Binary, Link]]:
+    for load, binary, link in view.links():
         if link.status in ("missing", "unreachable") and not link.is_weak:
             yield load, binary, link
 
 
 @platform_rule("absolute-dependency")
-def absolute_dependency(scene: Scene) -> Iterator[Problem]:
-    for load, binary, link in _broken(scene):
+def absolute_dependency(view: PlatformView) -> Iterator[Problem]:
+    for load, binary, link in _broken(view):
         if search.is_absolute(link.name):
             message = f"It asks for {link.name}, which is not part of the system"
             if link.binary:
                 message += f", though a copy lies at {link.binary.path}"
             problem = Problem(
-                "error", f"{message}.", _how_to_reach(scene, binary, link), binary.path
+                "error", f"{message}.", _how_to_reach(view, binary, link), binary.path
             )
-            yield softened(problem, scene.is_incidental(load.root))
+            yield as_warning(problem, view.is_incidental(load.root))
 
 
 @platform_rule("unreachable-dependency")
-def unreachable_dependency(scene: Scene) -> Iterator[Problem]:
-    subject = scene.subject
-    found = {link.binary for _, _, link in scene.links() if link.status == "bundled"}
-    for load, binary, link in _broken(scene):
+def unreachable_dependency(view: PlatformView) -> Iterator[Problem]:
+    inventory = view.inventory
+    found = {link.binary for _, _, link in view.links() if link.status == "bundled"}
+    for load, binary, link in _broken(view):
         if search.is_absolute(link.name) or not (copy := link.binary):
             continue
         message = f"It needs {link.name}. A copy lies at {copy.path}, but {_tried(link)}."
         is_same = search.file_name(copy.facts.own_name or copy.name) == search.file_name(link.name)
         may_be_loaded = (copy in found and is_same) or (
-            copy.name.partition(".")[0].encode(errors="replace") in subject.loading_code
+            copy.name.partition(".")[0].encode(errors="replace") in inventory.loading_code
         )
         if may_be_loaded:
             message += " That is enough only if something loads the copy first."
         # The builders of Android apps, and pip for what is in NAME.data, move files about.
-        is_moved = subject.wheel is not None and (
-            scene.platform.os == "android" or ".data/" in copy.path + binary.path
+        is_moved = inventory.wheel is not None and (
+            view.platform.os == "android" or ".data/" in copy.path + binary.path
         )
-        problem = Problem("error", message, _how_to_reach(scene, binary, link), binary.path)
-        yield softened(problem, may_be_loaded or is_moved or scene.is_incidental(load.root))
+        problem = Problem("error", message, _how_to_reach(view, binary, link), binary.path)
+        yield as_warning(problem, may_be_loaded or is_moved or view.is_incidental(load.root))
 
 
 @platform_rule("missing-dependency")
-def missing_dependency(scene: Scene) -> Iterator[Problem]:
+def missing_dependency(view: PlatformView) -> Iterator[Problem]:
     expected: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for load, binary, link in _broken(scene):
-        if link.binary or search.is_absolute(link.name) or systems.is_visual_c_runtime(link.name):
+    for load, binary, link in _broken(view):
+        if (
+            link.binary
+            or search.is_absolute(link.name)
+            or system_libraries.is_visual_c_runtime(link.name)
+        ):
             continue
-        if supplier := _possible_supplier(scene, binary, link):
+        if supplier := _possible_supplier(view, binary, link):
             expected[binary.path, supplier].add(link.name)
             continue
         message = f"It needs {link.name}, which is neither here nor part of the system"
         message += f"; {_tried(link)}." if link.tried else "."
-        problem = Problem("error", message, _how_to_reach(scene, binary, link), binary.path)
-        yield softened(problem, scene.is_incidental(load.root))
+        problem = Problem("error", message, _how_to_reach(view, binary, link), binary.path)
+        yield as_warning(problem, view.is_incidental(load.root))
     for (path, supplier), names in expected.items():
         message = f"It needs {listed(names, 12)}, which is neither here nor on every system."
         yield Problem("warning", message, f"Make sure that {supplier} supplies that.", path)
 
 
-def _possible_supplier(scene: Scene, binary: Binary, link: Link) -> str | None:
+def _possible_supplier(view: PlatformView, binary: Binary, link: Link) -> str | None:
     """What, outside the package, may yet hold the library."""
-    subject, platform, wheel = scene.subject, scene.platform, scene.subject.wheel
-    if systems.is_driver(link.name):
+    inventory, platform, wheel = view.inventory, view.platform, view.inventory.wheel
+    if system_libraries.is_driver(link.name):
         return "the device's driver"
     is_own = _VENDORED.search(link.name) or any("(built for" in path for path in link.tried)
     if link.name.startswith("@loader_path/"):  # which may yet lead into another package
         top = "".join(link.tried).partition("/")[0]
         is_own = is_own or not wheel or binary.path.startswith(f"{top}/")
-    if is_own or subject.is_in_app(binary.path):
+    if is_own or inventory.is_in_app(binary.path):
         return None
     if wheel and wheel.has_requirements and search.file_name(link.name) not in wheel.recorded:
         return "a package that the wheel requires"
@@ -94,7 +98,7 @@ def _possible_supplier(scene: Scene, binary: Binary, link: Link) -> str | None:
     )
     if platform.os == "linux" and not is_portable and re.search(r"\.so\.\d|\d\.so", link.name):
         return "the Linux distribution"
-    if subject.package.kind == "aar" or link.name.startswith("@executable_path/"):
+    if inventory.package.kind == "aar" or link.name.startswith("@executable_path/"):
         return "the app"
     is_embedded = platform.os == "ios" or ".framework/" in binary.path
     return "the app" if link.name.startswith("@rpath/") and is_embedded and not wheel else None
@@ -108,10 +112,10 @@ def _tried(link: Link) -> str:
     )
 
 
-def _how_to_reach(scene: Scene, binary: Binary, link: Link) -> str:
-    platform, name = scene.platform, search.file_name(link.name)
+def _how_to_reach(view: PlatformView, binary: Binary, link: Link) -> str:
+    platform, name = view.platform, search.file_name(link.name)
     if link.binary is None:
-        if scene.subject.wheel and platform.os in _BUNDLERS:
+        if view.inventory.wheel and platform.os in _BUNDLERS:
             return f"Copy it into the wheel, as {_BUNDLERS[platform.os]} does."
         if f"{name}.framework/" in link.name:
             return f"Embed {name}.framework in the app: in Xcode, choose Embed & Sign."
@@ -120,7 +124,7 @@ def _how_to_reach(scene: Scene, binary: Binary, link: Link) -> str:
         )
     if platform.format == "macho":
         path = search.relative(link.binary.path, binary)
-        return f"Refer to it as @loader_path/{path}. --fix does that{_when_fixed(scene, binary)}."
+        return f"Refer to it as @loader_path/{path}. --fix does that{_when_fixed(view, binary)}."
     if platform.os == "windows":
         return f"Put {name} beside it, or call os.add_dll_directory first."
     folder = f"$ORIGIN/{search.relative(link.binary.folder, binary)}".removesuffix("/.")
@@ -128,8 +132,8 @@ def _how_to_reach(scene: Scene, binary: Binary, link: Link) -> str:
     return f"Run patchelf {rename}--add-rpath '{folder}' on it."
 
 
-def _when_fixed(scene: Scene, binary: Binary) -> str:
-    package = scene.subject.package
+def _when_fixed(view: PlatformView, binary: Binary) -> str:
+    package = view.inventory.package
     if binary.path not in package.members:
         return f", given {binary.name} or its folder"
     is_packed = package.kind not in FIXABLE_KINDS or package.depth > 1
@@ -137,38 +141,38 @@ def _when_fixed(scene: Scene, binary: Binary) -> str:
 
 
 @platform_rule("visual-c-runtime")
-def visual_c_runtime(scene: Scene) -> Iterator[Problem]:
-    names = {link.name.lower() for _, _, link in _broken(scene) if link.status == "missing"}
+def visual_c_runtime(view: PlatformView) -> Iterator[Problem]:
+    names = {link.name.lower() for _, _, link in _broken(view) if link.status == "missing"}
     given = (
-        {"vcruntime140.dll", "vcruntime140_1.dll"} if scene.subject.wheel else set()
+        {"vcruntime140.dll", "vcruntime140_1.dll"} if view.inventory.wheel else set()
     )  # by Python
-    if needed := list(filter(systems.is_visual_c_runtime, names - given)):
+    if needed := list(filter(system_libraries.is_visual_c_runtime, names - given)):
         message = f"It needs {listed(needed)}, which a new installation of Windows lacks."
         yield Problem("warning", message, "Install the Visual C++ Redistributable, or bundle them.")
 
 
 @platform_rule("not-a-library")
-def not_a_library(scene: Scene) -> Iterator[Problem]:
-    for _, binary, link in scene.links() if scene.platform.format == "macho" else ():
+def not_a_library(view: PlatformView) -> Iterator[Problem]:
+    for _, binary, link in view.links() if view.platform.format == "macho" else ():
         if link.binary and not link.binary.facts.is_shared_library:
             message = f"{binary.name} links to it, and dyld links to no bundle or program."
             yield Problem("error", message, "Link it with -dynamiclib.", link.binary.path)
 
 
 @platform_rule("missing-symbol")
-def missing_symbol(scene: Scene) -> Iterator[Problem]:
+def missing_symbol(view: PlatformView) -> Iterator[Problem]:
     seen = set()
-    for load in scene.loads:
+    for load in view.loads:
         for binary, links in load.links.items():
             # The first load that holds a binary with these dependencies stands for the others.
             key = (binary, tuple(links))
             if key not in seen:
                 seen.add(key)
-                for lack in symbols.lacks(binary, load, scene.platform):
-                    yield softened(_described(lack, binary, scene), scene.is_incidental(load.root))
+                for lack in symbols.missing(binary, load, view.platform):
+                    yield as_warning(_described(lack, binary, view), view.is_incidental(load.root))
 
 
-def _described(lack: symbols.Lack, binary: Binary, scene: Scene) -> Problem:
+def _described(lack: symbols.MissingSymbols, binary: Binary, view: PlatformView) -> Problem:
     names = listed(lack.names)
     if lack.library:
         verb = "needs the symbol version" if lack.are_versions else "imports"
@@ -176,7 +180,7 @@ def _described(lack: symbols.Lack, binary: Binary, scene: Scene) -> Problem:
         fix = f"Use the build of {lack.library.name} that it was linked against."
         return Problem("error", message, fix, binary.path)
     message = f"It imports {names}, which nothing that it loads exports."
-    holder = next((each for each in scene.binaries if each.exports & lack.names), None)
+    holder = next((each for each in view.binaries if each.exports & lack.names), None)
     if all(re.match(r"_?Py", name) for name in lack.names):
         fix = "Link it to libpython: on Android, the interpreter's symbols are not global."
     elif holder:
@@ -185,20 +189,20 @@ def _described(lack: symbols.Lack, binary: Binary, scene: Scene) -> Problem:
         fix = "Link it to the library that has them, in the version that it was compiled against."
     # On Linux, a plug-in may count on its program, or on a library loaded with RTLD_GLOBAL.
     has_own = any(
-        not systems.is_system_library(n, scene.platform) for n in binary.facts.dependencies
+        not system_libraries.is_system_library(n, view.platform) for n in binary.facts.dependencies
     )
-    may_be_global = scene.platform.os == "linux" and (holder is not None or not has_own)
-    return softened(Problem("error", message, fix, binary.path), may_be_global)
+    may_be_global = view.platform.os == "linux" and (holder is not None or not has_own)
+    return as_warning(Problem("error", message, fix, binary.path), may_be_global)
 
 
 @platform_rule("two-openmp-runtimes")
-def two_openmp_runtimes(scene: Scene) -> Iterator[Problem]:
-    runtimes = {load.root.path for load in scene.loads if _OPENMP.fullmatch(load.root.name)}
-    for _, _, link in scene.links():
+def two_openmp_runtimes(view: PlatformView) -> Iterator[Problem]:
+    runtimes = {load.root.path for load in view.loads if _OPENMP.fullmatch(load.root.name)}
+    for _, _, link in view.links():
         if _OPENMP.fullmatch(search.file_name(link.name)):
             copy = None if search.is_absolute(link.name) else link.binary
             runtimes.add(copy.path if copy else link.name)
-    if scene.platform.format == "elf":
+    if view.platform.format == "elf":
         # The loader takes one library of each name, wherever its copies lie.
         runtimes = set({search.file_name(each): each for each in sorted(runtimes)}.values())
     if len(runtimes) > 1:

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 
 from torchferry.doctor.binaries import Binary
 from torchferry.doctor.checks import Problem, library_rule
-from torchferry.doctor.scene import Scene
+from torchferry.doctor.platform_view import PlatformView
 from torchferry.formats import archives
 from torchferry.formats.facts import ElfFacts, LibraryFacts
 
 _ANDROID_PAGE = 16384
 
 
-def _page(scene: Scene) -> int:
+def _page(view: PlatformView) -> int:
     """The largest that a system of the platform may use."""
-    platform = scene.platform
+    platform = view.platform
     if platform.os == "android":
         return _ANDROID_PAGE if "64" in platform.arch else 4096
     if platform.arch != "arm64" or platform.os == "windows":
@@ -23,8 +23,8 @@ def _page(scene: Scene) -> int:
 
 
 @library_rule("page-alignment", LibraryFacts)
-def page_alignment(facts: LibraryFacts, binary: Binary, scene: Scene) -> Iterator[Problem]:
-    page, os = _page(scene), scene.platform.os
+def page_alignment(facts: LibraryFacts, binary: Binary, view: PlatformView) -> Iterator[Problem]:
+    page, os = _page(view), view.platform.os
     message = f"Its segments are not aligned for {page // 1024} KB pages"
     if facts.format == "macho" and any((s.address | s.offset) % page for s in facts.segments):
         yield Problem("error", f"{message}.", f"Link it with -segalign {page:#x}.")
@@ -40,9 +40,9 @@ def page_alignment(facts: LibraryFacts, binary: Binary, scene: Scene) -> Iterato
 
 
 @library_rule("text-relocations", ElfFacts)
-def text_relocations(facts: ElfFacts, binary: Binary, scene: Scene) -> Iterator[Problem]:
+def text_relocations(facts: ElfFacts, binary: Binary, view: PlatformView) -> Iterator[Problem]:
     if facts.has_text_relocations:
-        is_android = scene.platform.os == "android"
+        is_android = view.platform.os == "android"
         yield Problem(
             "error" if is_android else "warning",
             f"It has text relocations, which {'Android' if is_android else 'SELinux'} refuses.",
@@ -51,8 +51,8 @@ def text_relocations(facts: ElfFacts, binary: Binary, scene: Scene) -> Iterator[
 
 
 @library_rule("writable-code", LibraryFacts)
-def writable_code(facts: LibraryFacts, binary: Binary, scene: Scene) -> Iterator[Problem]:
-    platform = scene.platform
+def writable_code(facts: LibraryFacts, binary: Binary, view: PlatformView) -> Iterator[Problem]:
+    platform = view.platform
     is_refused = platform.system in ("android", "ios") or platform.name == "macos-arm64"
     for segment in facts.segments:
         if segment.writable and segment.executable:
@@ -64,7 +64,7 @@ def writable_code(facts: LibraryFacts, binary: Binary, scene: Scene) -> Iterator
 
 
 @library_rule("executable-stack", ElfFacts)
-def executable_stack(facts: ElfFacts, binary: Binary, scene: Scene) -> Iterator[Problem]:
+def executable_stack(facts: ElfFacts, binary: Binary, view: PlatformView) -> Iterator[Problem]:
     if facts.has_executable_stack and not facts.is_program:
         yield Problem(
             "warning",
@@ -74,8 +74,8 @@ def executable_stack(facts: ElfFacts, binary: Binary, scene: Scene) -> Iterator[
 
 
 @library_rule("android-linker", ElfFacts)
-def android_linker(facts: ElfFacts, binary: Binary, scene: Scene) -> Iterator[Problem]:
-    if scene.platform.os != "android" or facts.is_program:
+def android_linker(facts: ElfFacts, binary: Binary, view: PlatformView) -> Iterator[Problem]:
+    if view.platform.os != "android" or facts.is_program:
         return
     if not facts.has_section_headers:
         message = "It has no section headers, without which Android refuses it."
@@ -88,20 +88,22 @@ def android_linker(facts: ElfFacts, binary: Binary, scene: Scene) -> Iterator[Pr
 
 
 @library_rule("apk-layout", ElfFacts)
-def apk_layout(facts: ElfFacts, binary: Binary, scene: Scene) -> Iterator[Problem]:
-    subject, package = scene.subject, scene.subject.package
-    if package.kind not in ("apk", "aar") or not subject.bundles.slice_of(binary.path):
+def apk_layout(facts: ElfFacts, binary: Binary, view: PlatformView) -> Iterator[Problem]:
+    inventory, package = view.inventory, view.inventory.package
+    if package.kind not in ("apk", "aar") or not inventory.bundles.slice_of(binary.path):
         return
     if not re.fullmatch(r"lib.*\.so", binary.name):
         yield Problem(
-            "error" if subject.manifest.extracts_libraries and package.kind == "apk" else "warning",
+            "error"
+            if inventory.manifest.extracts_libraries and package.kind == "apk"
+            else "warning",
             "Android's tools package and extract only libraries named lib*.so.",
             "Rename it, and its SONAME with it.",
         )
     entry = package.members[binary.path].entry
-    if package.kind != "apk" or subject.manifest.extracts_libraries:
+    if package.kind != "apk" or inventory.manifest.extracts_libraries:
         return
-    page = _page(scene)
+    page = _page(view)
     if entry and package.source:
         offset = archives.data_offset(package.source, entry)
         if entry.compress_type or offset % page:

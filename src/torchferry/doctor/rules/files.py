@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 
 from torchferry.doctor.checks import Problem, listed, package_rule
-from torchferry.doctor.subject import Subject
+from torchferry.doctor.inventory import Inventory
 
 
 @package_rule("unsafe-path")
-def unsafe_path(subject: Subject) -> Iterator[Problem]:
-    package = subject.package
+def unsafe_path(inventory: Inventory) -> Iterator[Problem]:
+    package = inventory.package
     for path in (*package.members, *package.links) if package.source else ():
         if re.match(r"/|\.\.(/|$)|[A-Za-z]:/", path):
             message = "It would be unpacked outside the package's folder."
@@ -17,14 +17,14 @@ def unsafe_path(subject: Subject) -> Iterator[Problem]:
 
 
 @package_rule("no-native-code")
-def no_native_code(subject: Subject) -> Iterator[Problem]:
-    package, binaries = subject.package, subject.binaries
+def no_native_code(inventory: Inventory) -> Iterator[Problem]:
+    package, binaries = inventory.package, inventory.binaries
     if binaries.members or binaries.faults or package.inner_packages:
         return
     if binaries.static_archives:
         message = "Its only native code is in static archives, which the doctor does not read."
         yield Problem("note", message, "Examine the app that links them.")
-    elif not subject.platforms and (expected := _expected(subject)):
+    elif not inventory.platforms and (expected := _expected(inventory)):
         # With no platform to examine it for, no other rule says so.
         message = f"It holds no native library or program, so it lacks {expected}."
         yield Problem("error", message, "Build or copy it again, whole.")
@@ -32,16 +32,16 @@ def no_native_code(subject: Subject) -> Iterator[Problem]:
         yield Problem("note", "It holds no native library or program.", "")
 
 
-def _expected(subject: Subject) -> str:
-    name, options = subject.package.name, subject.options
+def _expected(inventory: Inventory) -> str:
+    name, options = inventory.package.name, inventory.options
     is_bundle = name.endswith(".framework") or (
-        name.endswith(".app") and subject.bundles.resource(name, "Info.plist") is not None
+        name.endswith(".app") and inventory.bundles.resource(name, "Info.plist") is not None
     )
     return "its binary" if is_bundle else listed((*options.libraries, *options.symbols))
 
 
 @package_rule("target-assumed")
-def target_assumed(subject: Subject) -> Iterator[Problem]:
-    if subject.binaries.members and not subject.asked and not subject.declared:
+def target_assumed(inventory: Inventory) -> Iterator[Problem]:
+    if inventory.binaries.members and not inventory.asked and not inventory.declared:
         message = "It names no platform, so each binary was examined for the one it is built for."
         yield Problem("note", message, "Give --target to find those built for the wrong one.")

@@ -5,12 +5,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from torchferry.doctor import bundles, systems
+from torchferry.doctor import bundles, system_libraries
 from torchferry.doctor.binaries import Binary
-from torchferry.doctor.checks import Problem, library_rule, listed, platform_rule, softened
+from torchferry.doctor.checks import Problem, as_warning, library_rule, listed, platform_rule
 from torchferry.doctor.findings import Severity
+from torchferry.doctor.platform_view import PlatformView
 from torchferry.doctor.platforms import Platform, Version, built_for, is_newer, parse_version
-from torchferry.doctor.scene import Scene
 from torchferry.formats.facts import ElfFacts, LibraryFacts, MachOFacts
 
 _PLATFORM_WORDS = (
@@ -26,9 +26,9 @@ _ANDROID_THREAD_LOCALS_SINCE = (29,)
 
 
 @platform_rule("wrong-architecture")
-def wrong_architecture(scene: Scene) -> Iterator[Problem]:
-    platform = scene.platform
-    for severity, binaries in _misfits(scene):
+def wrong_architecture(view: PlatformView) -> Iterator[Problem]:
+    platform = view.platform
+    for severity, binaries in _misfits(view):
         if arches := [b.facts.arch for b in binaries if platform.has_system_of(b.facts)]:
             message = (
                 f"It is built for {listed(arches)}, and {platform.name} needs {platform.arch}."
@@ -40,9 +40,9 @@ def wrong_architecture(scene: Scene) -> Iterator[Problem]:
 
 
 @platform_rule("wrong-platform")
-def wrong_platform(scene: Scene) -> Iterator[Problem]:
-    platform = scene.platform
-    for severity, binaries in _misfits(scene):
+def wrong_platform(view: PlatformView) -> Iterator[Problem]:
+    platform = view.platform
+    for severity, binaries in _misfits(view):
         if not any(platform.has_system_of(binary.facts) for binary in binaries):
             own = listed(built_for(binary.facts).title for binary in binaries)
             message = f"It is built for {own}, not for {platform.title}."
@@ -50,35 +50,35 @@ def wrong_platform(scene: Scene) -> Iterator[Problem]:
             yield Problem(severity, message, fix, binaries[0].path)
 
 
-def _misfits(scene: Scene) -> Iterator[tuple[Severity, list[Binary]]]:
+def _misfits(view: PlatformView) -> Iterator[tuple[Severity, list[Binary]]]:
     """A package may hold a library several times, and choose one when it runs."""
-    subject, platform = scene.subject, scene.platform
-    fitting = {binary.path for binary in scene.fitting}
+    inventory, platform = view.inventory, view.platform
+    fitting = {binary.path for binary in view.compatible}
     twins: dict[str, set[frozenset[str]]] = defaultdict(set)
     for path in fitting:
         twins[_stem(path)].add(_marks(path))
-    for path, binaries in scene.files.items():
+    for path, binaries in view.files.items():
         if path in fitting:
             continue
-        if subject.bundles.slice_of(path) or bundles.enclosing(path, *bundles.APPS):
-            if subject.asked or subject.declared or subject.bundles.slice_of(path):
+        if inventory.bundles.slice_of(path) or bundles.enclosing(path, *bundles.APPS):
+            if inventory.asked or inventory.declared or inventory.bundles.slice_of(path):
                 yield "error", binaries
-        elif subject.asked or subject.declared:
+        elif inventory.asked or inventory.declared:
             is_foreign = bool(fitting) and binaries[0].facts.format != platform.format
             # A namesake is another build only if its format or its path tells the two apart.
             if any(is_foreign or marks != _marks(path) for marks in twins[_stem(path)]):
                 continue
-            is_asset = subject.package.kind in ("apk", "aar")
-            is_spare = is_foreign or is_asset or scene.is_incidental(binaries[0])
-            yield "warning" if is_spare or _is_launcher(binaries[0], scene) else "error", binaries
+            is_asset = inventory.package.kind in ("apk", "aar")
+            is_spare = is_foreign or is_asset or view.is_incidental(binaries[0])
+            yield "warning" if is_spare or _is_launcher(binaries[0], view) else "error", binaries
 
 
-def _is_launcher(binary: Binary, scene: Scene) -> bool:
+def _is_launcher(binary: Binary, view: PlatformView) -> bool:
     """Pure Python packages, such as pip, carry programs that they use only on Windows."""
-    subject, facts = scene.subject, binary.facts
+    inventory, facts = view.inventory, binary.facts
     module = posixpath.join(binary.folder, "__init__.py")
-    is_foreign = facts.is_program and facts.format == "pe" and scene.platform.os != "windows"
-    return is_foreign and not subject.declared and module in subject.package.members
+    is_foreign = facts.is_program and facts.format == "pe" and view.platform.os != "windows"
+    return is_foreign and not inventory.declared and module in inventory.package.members
 
 
 def _stem(path: str) -> str:
@@ -93,25 +93,25 @@ def _marks(path: str) -> frozenset[str]:
 
 
 @platform_rule("missing-slice")
-def missing_slice(scene: Scene) -> Iterator[Problem]:
-    subject, platform = scene.subject, scene.platform
+def missing_slice(view: PlatformView) -> Iterator[Problem]:
+    inventory, platform = view.inventory, view.platform
     holders: dict[str, set[Platform]] = defaultdict(set)
-    for folder, served in subject.bundles.slices.items():
+    for folder, served in inventory.bundles.slices.items():
         holders[posixpath.dirname(folder)] |= served
     for holder, platforms in holders.items():
         is_relevant = (
-            subject.declared or not scene.fitting or platform.os in {p.os for p in platforms}
+            inventory.declared or not view.compatible or platform.os in {p.os for p in platforms}
         )
-        if subject.asked and is_relevant and platform not in platforms:
+        if inventory.asked and is_relevant and platform not in platforms:
             has = listed((each.name for each in platforms), most=12) or "retired processors"
             message = f"It has code for {has}, but none for {platform.name}."
             yield Problem("error", message, f"Build it for {platform.name} too.", holder)
-    if platform.os != "android" or not scene.files:
+    if platform.os != "android" or not view.files:
         return
-    own = {posixpath.basename(path) for path in scene.files}
-    elsewhere = (p for p in subject.binaries.members if subject.bundles.slice_of(p))
+    own = {posixpath.basename(path) for path in view.files}
+    elsewhere = (p for p in inventory.binaries.members if inventory.bundles.slice_of(p))
     absent = {name for p in elsewhere if (name := posixpath.basename(p)).endswith(".so")} - own
-    if absent and subject.package.kind in ("apk", "aar"):
+    if absent and inventory.package.kind in ("apk", "aar"):
         message = (
             f"Other ABIs have {listed(absent)}, and {platform.name} does not. "
             "Android installs the libraries of one ABI only."
@@ -120,8 +120,8 @@ def missing_slice(scene: Scene) -> Iterator[Problem]:
 
 
 @library_rule("minimum-os", LibraryFacts)
-def minimum_os(facts: LibraryFacts, binary: Binary, scene: Scene) -> Iterator[Problem]:
-    platform, floor = scene.platform, scene.floor(binary.path)
+def minimum_os(facts: LibraryFacts, binary: Binary, view: PlatformView) -> Iterator[Problem]:
+    platform, floor = view.platform, view.minimum_os(binary.path)
     for version, reason, is_fatal in _needs(facts, platform):
         if not is_newer(version, platform.first_version):
             continue
@@ -135,12 +135,14 @@ def minimum_os(facts: LibraryFacts, binary: Binary, scene: Scene) -> Iterator[Pr
             )
             # dyld on a Mac refuses such a library only once a symbol is missing.
             is_tolerated = floor.is_of_tag and platform.os == "macos"
-            yield softened(problem, is_tolerated or not is_fatal)
+            yield as_warning(problem, is_tolerated or not is_fatal)
         framework = bundles.enclosing(binary.path, ".framework")
-        promised = scene.promised_by(framework) if framework and platform.os == "ios" else None
+        promised = (
+            view.declared_minimum_os(framework) if framework and platform.os == "ios" else None
+        )
         if promised and is_newer(version, promised):
             yield Problem(
-                "error" if scene.subject.is_in_app(binary.path) else "warning",
+                "error" if view.inventory.is_in_app(binary.path) else "warning",
                 f"{needs}, but its Info.plist gives {platform.version_text(promised)}. "
                 "The App Store rejects that.",
                 "Raise MinimumOSVersion in the framework's Info.plist.",
@@ -165,6 +167,6 @@ def _needs(facts: LibraryFacts, platform: Platform) -> Iterator[tuple[Version, s
         if facts.has_thread_locals:
             yield _ANDROID_THREAD_LOCALS_SINCE, " for its thread-local storage", True
         for name in facts.dependencies:
-            yield (systems.ANDROID_LIBRARIES.get(name, 0),), f" for {name}", True
+            yield (system_libraries.ANDROID_LIBRARIES.get(name, 0),), f" for {name}", True
         if facts.android_api:
             yield (facts.android_api,), " by its own note", False

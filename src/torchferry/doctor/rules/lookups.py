@@ -5,11 +5,11 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from torchferry.doctor import bundles, search, systems
+from torchferry.doctor import bundles, search, system_libraries
 from torchferry.doctor.checks import Problem, listed, platform_rule
 from torchferry.doctor.findings import Severity
 from torchferry.doctor.package import Member, Unreadable
-from torchferry.doctor.scene import Scene
+from torchferry.doctor.platform_view import PlatformView
 
 _NATIVE_ASSETS = "flutter_assets/NativeAssetsManifest.json"
 _DART_ARCHES = {"armv7": "arm", "x86_64": "x64", "x86": "ia32"}
@@ -27,76 +27,76 @@ _KEEP = {
 }
 
 
-def _is_container(scene: Scene) -> bool:
-    return bool(scene.subject.package.inner_packages) and not scene.files
+def _is_container(view: PlatformView) -> bool:
+    return bool(view.inventory.package.inner_packages) and not view.files
 
 
 @platform_rule("missing-library")
-def missing_library(scene: Scene) -> Iterator[Problem]:
-    package = scene.subject.package
-    if _is_container(scene):
+def missing_library(view: PlatformView) -> Iterator[Problem]:
+    package = view.inventory.package
+    if _is_container(view):
         return
-    for name in scene.subject.options.libraries:
-        yield from _opened(scene, name, "The app opens", None, is_certain=True)
+    for name in view.inventory.options.libraries:
+        yield from _opened(view, name, "The app opens", None, is_certain=True)
     for path, member in package.members.items():
-        if path.endswith(_NATIVE_ASSETS) and scene.includes(path):
-            for name in _native_assets(scene, member):
-                yield from _opened(scene, name, "It lists", path, is_certain=True)
-    for binary in scene.fitting:
-        for name in _named_in_dart(scene, binary.path):
-            yield from _opened(scene, name, "Its Dart code names", binary.path, is_certain=False)
+        if path.endswith(_NATIVE_ASSETS) and view.includes(path):
+            for name in _native_assets(view, member):
+                yield from _opened(view, name, "It lists", path, is_certain=True)
+    for binary in view.compatible:
+        for name in _named_in_dart(view, binary.path):
+            yield from _opened(view, name, "Its Dart code names", binary.path, is_certain=False)
 
 
 def _opened(
-    scene: Scene, name: str, who: str, path: str | None, is_certain: bool
+    view: PlatformView, name: str, who: str, path: str | None, is_certain: bool
 ) -> Iterator[Problem]:
     def is_meant(other: str) -> bool:
         other, wanted = (re.sub(r"/Versions/[^/]+/", "/", each) for each in (other, name))
         wanted = re.sub(r"^((@\w+|\.\.?)/)+", "", wanted)
-        if scene.platform.os == "windows":
+        if view.platform.os == "windows":
             other, wanted = other.lower(), wanted.lower()
         return f"/{other}".endswith((f"/{wanted}", f"/{wanted}/{posixpath.splitext(wanted)[0]}"))
 
-    paths = [binary.path for binary in scene.fitting]
+    paths = [binary.path for binary in view.compatible]
     meant = list(filter(is_meant, paths))
-    is_found = any(_is_searched(scene, each, name) for each in meant)
-    if is_found or systems.is_system_library(name, scene.platform):
+    is_found = any(_is_searched(view, each, name) for each in meant)
+    if is_found or system_libraries.is_system_library(name, view.platform):
         return
     severity: Severity = "error" if is_certain else "warning"
     if meant:
-        folder = "jniLibs/ABI" if scene.platform.os == "android" else "the app's Frameworks folder"
+        folder = "jniLibs/ABI" if view.platform.os == "android" else "the app's Frameworks folder"
         message = f"{who} {name}, which lies at {meant[0]}, where the loader does not look."
         yield Problem(severity, message, f"Put it in {folder}.", path)
         return
     stem = search.file_name(name).removeprefix("lib").partition(".")[0].lower()
     if alike := [each for each in paths if stem in search.file_name(each).lower()]:
         fix = f"Open it by the name that it has: {listed(alike)}."
-    elif scene.platform.format == "macho":
+    elif view.platform.format == "macho":
         fix = (
             "Embed it as a dynamic framework (use_frameworks! in the Podfile, or a build hook's "
             "code asset). If it is linked statically, use DynamicLibrary.process()."
         )
     else:
-        fix = f"Build it for {scene.platform.name}, and have the app's build package it."
-    message = f"{who} {name}, and the package has no such library for {scene.platform.name}."
+        fix = f"Build it for {view.platform.name}, and have the app's build package it."
+    message = f"{who} {name}, and the package has no such library for {view.platform.name}."
     yield Problem(severity, message, fix, path)
 
 
-def _is_searched(scene: Scene, path: str, name: str) -> bool:
+def _is_searched(view: PlatformView, path: str, name: str) -> bool:
     """Whether opening `name` reaches the library. Outside an app, its place is not yet settled."""
-    subject = scene.subject
-    if subject.package.kind in ("apk", "aar"):
-        return "/" in name or subject.bundles.slice_of(path) is not None
+    inventory = view.inventory
+    if inventory.package.kind in ("apk", "aar"):
+        return "/" in name or inventory.bundles.slice_of(path) is not None
     folder = posixpath.basename(posixpath.dirname(bundles.enclosing(path, ".framework") or path))
-    if not subject.is_in_app(path) or folder.endswith(("Frameworks", "MacOS", *bundles.APPS)):
+    if not inventory.is_in_app(path) or folder.endswith(("Frameworks", "MacOS", *bundles.APPS)):
         return True
-    ways = (name, *(way for binary in scene.fitting for way in binary.facts.search_paths))
+    ways = (name, *(way for binary in view.compatible for way in binary.facts.search_paths))
     return any(folder in way.split("/") for way in ways)
 
 
-def _native_assets(scene: Scene, member: Member) -> list[str]:
+def _native_assets(view: PlatformView, member: Member) -> list[str]:
     """The libraries that Flutter's manifest says are bundled for the platform."""
-    package, platform = scene.subject.package, scene.platform
+    package, platform = view.inventory.package, view.platform
     key = f"{platform.os}_{_DART_ARCHES.get(platform.arch, platform.arch)}"
     try:
         assets = json.loads(package.read(member)).get("native-assets", {}).get(key, {})
@@ -105,8 +105,8 @@ def _native_assets(scene: Scene, member: Member) -> list[str]:
         raise Unreadable(package.label(member.path), "is not a list of native assets") from error
 
 
-def _named_in_dart(scene: Scene, path: str) -> list[str]:
-    package = scene.subject.package
+def _named_in_dart(view: PlatformView, path: str) -> list[str]:
+    package = view.inventory.package
     shallow = "/" + path.replace("/Versions/A/", "/")
     pattern = next((each for end, each in _DART_CODE.items() if shallow.endswith(end)), None)
     if pattern is None:
@@ -114,7 +114,7 @@ def _named_in_dart(scene: Scene, path: str) -> list[str]:
     names = set()
     with package.mapped(package.members[path]) as code:
         for at, found in [(match.start(), match[1]) for match in pattern.finditer(code)][:1000]:
-            if scene.platform.format == "elf":
+            if view.platform.format == "elf":
                 names.add(found.decode())
             # A framework's binary has its name. The system's are opened by an absolute path.
             elif (before := code[max(at - len(found) - 1, 0) : at])[1:] == found and before[
@@ -125,22 +125,22 @@ def _named_in_dart(scene: Scene, path: str) -> list[str]:
 
 
 @platform_rule("missing-export")
-def missing_export(scene: Scene) -> Iterator[Problem]:
-    for symbol in () if _is_container(scene) else scene.subject.options.symbols:
-        if any(symbol in binary.exports for binary in scene.binaries):
+def missing_export(view: PlatformView) -> Iterator[Problem]:
+    for symbol in () if _is_container(view) else view.inventory.options.symbols:
+        if any(symbol in binary.exports for binary in view.binaries):
             continue
-        message = f"Nothing for {scene.platform.name} exports {symbol}."
+        message = f"Nothing for {view.platform.name} exports {symbol}."
         mangled = f"Z{len(symbol)}{symbol}"
         starts = (mangled, f"_{mangled}", f"?{symbol}@")
-        exports = [(name, binary) for binary in scene.binaries for name in binary.exports]
+        exports = [(name, binary) for binary in view.binaries for name in binary.exports]
         if found := next(((n, b) for n, b in exports if n.startswith(starts)), None):
             message += f" It has the C++ name {found[0]}."
             yield Problem("error", message, 'Declare it in extern "C".', found[1].path)
         elif symbol.startswith("_") and any(name == symbol[1:] for name, _ in exports):
             yield Problem("error", message, f"Look up {symbol[1:]}, with no underscore before it.")
-        elif not scene.files and scene.subject.binaries.static_archives:
+        elif not view.files and view.inventory.binaries.static_archives:
             message += " It may be in a static archive, which the doctor does not read."
             yield Problem("warning", message, "Examine the app that links the archive.")
         else:
             message += " It was stripped or hidden, or never linked in."
-            yield Problem("error", message, _KEEP[scene.platform.format])
+            yield Problem("error", message, _KEEP[view.platform.format])

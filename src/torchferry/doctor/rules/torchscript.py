@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from torchferry.doctor.checks import CHECKS
 from torchferry.doctor.findings import Finding, Rule, Severity
-from torchferry.doctor.libtorch import judging
+from torchferry.doctor.inventory import Inventory
+from torchferry.doctor.libtorch import compatibility
 from torchferry.doctor.libtorch.releases import NAMES, releases
 from torchferry.doctor.package import Member, OverLimit, Package, Unreadable
-from torchferry.doctor.scene import Scene
-from torchferry.doctor.subject import Subject
+from torchferry.doctor.platform_view import PlatformView
 from torchferry.errors import UsageError
 from torchferry.formats import model_files, torchscript
 from torchferry.formats.model_files import Kind
@@ -24,8 +24,8 @@ _START = re.compile(
 _NO_FILE = (Kind.TRUNCATED, Kind.EMPTY, Kind.LFS_POINTER, Kind.WEB_PAGE)
 
 
-def _check(subject: Subject, _: Sequence[Scene]) -> Iterator[Finding]:
-    package, release = subject.package, subject.options.libtorch
+def _check(inventory: Inventory, _: Sequence[PlatformView]) -> Iterator[Finding]:
+    package, release = inventory.package, inventory.options.libtorch
     if package.kind != "file" and not release:
         return
     found: list[Finding] = []
@@ -34,9 +34,9 @@ def _check(subject: Subject, _: Sequence[Scene]) -> Iterator[Finding]:
             if package.kind == "file" or _may_be_model(package, member):
                 found += _findings(package, member, release)
         except Unreadable as fault:
-            subject.faults.append(fault)
+            inventory.faults.append(fault)
     yield from found
-    if release and not (found or subject.faults or package.inner_packages):
+    if release and not (found or inventory.faults or package.inner_packages):
         message = "It holds no TorchScript file, so --libtorch checked nothing."
         yield _NOT_TORCHSCRIPT.finding("note", package.own_label, message, "")
 
@@ -64,8 +64,8 @@ def _findings(package: Package, member: Member, release: str | None) -> Iterator
         except ValueError as error:
             raise Unreadable(file, f"cannot be read as TorchScript: {error}") from error
     if script:
-        yield from judging.faults(script, releases()[release], file) if release else ()
-        yield from judging.custom_operators(script, file)
+        yield from compatibility.faults(script, releases()[release], file) if release else ()
+        yield from compatibility.custom_operators(script, file)
         yield from (_summary(script, kind, file), _optimisation(script, file))
     elif kind in _NO_FILE and _is_named_as_model(member):
         raise Unreadable(file, f"is {kind.value}")
@@ -73,7 +73,7 @@ def _findings(package: Package, member: Member, release: str | None) -> Iterator
         # An app may read weights by other means.
         severity: Severity = "error" if release and package.kind == "file" else "warning"
         message = f"LibTorch for mobile cannot load it as a model. It is {kind.value}."
-        fix = f"Save it from the model's code with torch.jit.save, or {judging.WAY_OUT}."
+        fix = f"Save it from the model's code with torch.jit.save, or {compatibility.WAY_OUT}."
         yield _NOT_TORCHSCRIPT.finding(severity, file, message, fix)
 
 
@@ -83,13 +83,13 @@ def _summary(script: Script, kind: Kind, file: str) -> Finding:
         if script.bytecode
         else f"It is {kind.value} without bytecode, which the lite interpreter cannot load."
     )
-    faults = {name: judging.faults(script, releases()[name], file) for name in NAMES}
+    faults = {name: compatibility.faults(script, releases()[name], file) for name in NAMES}
     fit = [name for name in NAMES if all(each.severity != "error" for each in faults[name])]
     if fit:
         message += f" Its operators and versions suit LibTorch {', '.join(fit)}."
     else:
         message += f" It suits no LibTorch from {NAMES[0]} to {NAMES[-1]}; --libtorch says why."
-    fix = f"LibTorch for mobile ends at {NAMES[-1]}. You can {judging.WAY_OUT}."
+    fix = f"LibTorch for mobile ends at {NAMES[-1]}. You can {compatibility.WAY_OUT}."
     return _SUMMARY.finding("note", file, message, fix)
 
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from torchferry.doctor.checks import Problem, listed, package_rule
+from torchferry.doctor.inventory import Inventory
 from torchferry.doctor.platforms import built_for, is_newer
-from torchferry.doctor.subject import Subject
 from torchferry.doctor.wheels import Tag, metadata_path
 
 _EXTENSION = re.compile(r"\.(?:cpython-|cp)(3\d+)\w*-[^/.]+\.(?:so|pyd)$")
@@ -13,31 +13,31 @@ _RETAG = "Build it again for that platform, or correct the tag with `wheel tags`
 
 
 @package_rule("wheel-metadata")
-def wheel_metadata(subject: Subject) -> Iterator[Problem]:
-    if not subject.wheel:
+def wheel_metadata(inventory: Inventory) -> Iterator[Problem]:
+    if not inventory.wheel:
         return
-    if not Tag.of_file(subject.package.name):
+    if not Tag.of_file(inventory.package.name):
         message = "pip reads a wheel's tags from its file name, and this one has none."
         yield Problem("error", message, "Name it NAME-VERSION-PYTHON-ABI-PLATFORM.whl.")
-    if not metadata_path(subject.package, "WHEEL"):
+    if not metadata_path(inventory.package, "WHEEL"):
         yield Problem("error", "It has no .dist-info/WHEEL, so pip refuses it.", "Build it again.")
 
 
 @package_rule("wheel-tag")
-def wheel_tag(subject: Subject) -> Iterator[Problem]:
-    wheel = subject.wheel
+def wheel_tag(inventory: Inventory) -> Iterator[Problem]:
+    wheel = inventory.wheel
     if wheel and wheel.tag:
-        yield from _against_the_request(subject, wheel.tag)
-        yield from _against_the_content(subject, wheel.tag)
+        yield from _against_the_request(inventory, wheel.tag)
+        yield from _against_the_content(inventory, wheel.tag)
         if wheel.inner_platform_tags and not wheel.inner_platform_tags & wheel.tag.platform_tags:
             inner = listed(wheel.inner_platform_tags)
             message = f"Its name says {wheel.tag.text}, but its WHEEL file says {inner}."
             yield Problem("warning", message, _RETAG)
 
 
-def _against_the_request(subject: Subject, tag: Tag) -> Iterator[Problem]:
-    oldest = subject.options.minimum_os
-    for platform in subject.asked or subject.declared:
+def _against_the_request(inventory: Inventory, tag: Tag) -> Iterator[Problem]:
+    oldest = inventory.options.minimum_os
+    for platform in inventory.asked or inventory.declared:
         needs = tag.platforms.get(platform)
         if "any" not in tag.platform_tags and platform not in tag.platforms:
             message = f"Its tag is {tag.text}, so pip does not install it for {platform.name}."
@@ -48,8 +48,8 @@ def _against_the_request(subject: Subject, tag: Tag) -> Iterator[Problem]:
             yield Problem("error", message, f"Use a wheel for {text}, or raise the app's minimum.")
 
 
-def _against_the_content(subject: Subject, tag: Tag) -> Iterator[Problem]:
-    files = subject.binaries.members
+def _against_the_content(inventory: Inventory, tag: Tag) -> Iterator[Problem]:
+    files = inventory.binaries.members
     libraries = [b.facts for found in files.values() for b in found if not b.facts.is_program]
     own = listed(built_for(facts).name for facts in libraries)
     for platform in tag.platforms if libraries else ():

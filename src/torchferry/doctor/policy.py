@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from torchferry.doctor.examination import examine_package
-from torchferry.doctor.options import Options
+from torchferry.doctor.audit import audit_package
+from torchferry.doctor.inventory import Options
 from torchferry.doctor.package import Member, Package, open_package, open_zip
 from torchferry.errors import BuildError
 from torchferry.formats import read_library
@@ -53,7 +53,7 @@ def check_folder(name: str, files: Mapping[str, bytes | Path], links: Mapping[st
 
 def _violations(opening: AbstractContextManager[Package], options: Options) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
-    for each in examine_package(opening, options).findings:
+    for each in audit_package(opening, options).findings:
         if each.severity != "note":
             found.setdefault(each.rule, []).append(f"{each.file}: {each.message} [{each.rule}]")
     return found

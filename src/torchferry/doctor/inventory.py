@@ -7,7 +7,6 @@ from functools import cached_property
 from torchferry import targets
 from torchferry.doctor import bundles
 from torchferry.doctor.binaries import Binaries
-from torchferry.doctor.options import Options
 from torchferry.doctor.package import Package, Unreadable
 from torchferry.doctor.platforms import Platform, built_for
 from torchferry.doctor.wheels import Wheel, read_wheel
@@ -17,12 +16,29 @@ from torchferry.formats.image import Malformed
 _LOADS_BY_HAND = re.compile(rb"CDLL|LoadLibrary|add_dll_directory|dlopen|load_library")
 
 
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """What the user asks the doctor to look for."""
+
+    targets: tuple[str, ...] = ()
+    """Names of targets or groups. None means those that the package is made for."""
+    minimum_os: tuple[int, ...] | None = None
+    """The oldest system that the app supports: a version, an API level or a glibc."""
+    symbols: tuple[str, ...] = ()
+    """What the app looks up at run time."""
+    libraries: tuple[str, ...] = ()
+    """What the app opens by name at run time."""
+    whole_tree: bool = False
+    libtorch: str | None = None
+    """The release, such as "1.13", that is to load the TorchScript files."""
+
+
 @dataclass
-class Subject:
+class Inventory:
     package: Package
     options: Options
     faults: list[Unreadable] = field(default_factory=list)
-    """Of files without which the examination goes on."""
+    """Of files without which the audit goes on."""
 
     @cached_property
     def binaries(self) -> Binaries:

@@ -10,55 +10,56 @@ from pathlib import Path
 from torchferry.doctor import rules, tree  # noqa: F401
 from torchferry.doctor.checks import CHECKS
 from torchferry.doctor.findings import Finding, Report, Rule
-from torchferry.doctor.options import Options
+from torchferry.doctor.inventory import Inventory, Options, platforms_named
 from torchferry.doctor.package import OverLimit, Package, Unreadable, open_package
+from torchferry.doctor.platform_view import PlatformView
 from torchferry.doctor.platforms import Platform
-from torchferry.doctor.scene import Scene
-from torchferry.doctor.subject import Subject, platforms_named
 from torchferry.doctor.wheels import Tag
 
 _DAMAGED, _OVER_LIMIT = Rule("damaged-file"), Rule("over-limit")
 
 
-def examine(path: Path, options: Options) -> Report:
+def audit(path: Path, options: Options) -> Report:
     """Raises UsageError if `path` cannot be opened. Any fault in its content is a finding."""
-    return examine_package(open_package(path), options)
+    return audit_package(open_package(path), options)
 
 
-def examine_each(paths: Sequence[Path], options: Options) -> Report:
+def audit_each(paths: Sequence[Path], options: Options) -> Report:
     """One report on them all. Wheels share the targets out, as they do in a folder."""
     shares = _with_options([path.as_posix() for path in paths], options)
     return _report([(open_package(Path(path), len(paths) > 1), own) for path, own in shares])
 
 
-def examine_package(opening: AbstractContextManager[Package], options: Options) -> Report:
+def audit_package(opening: AbstractContextManager[Package], options: Options) -> Report:
     return _report([(opening, options)])
 
 
 def _report(openings: Sequence[tuple[AbstractContextManager[Package], Options]]) -> Report:
     report = Report(data={"targets": [], "dependencies": []})
     for opening, options in openings:
-        _examine(opening, options, report)
+        _audit(opening, options, report)
     report.findings = list(dict.fromkeys(report.findings))
     report.data["targets"] = list(dict.fromkeys(report.data["targets"]))
     return report
 
 
-def _examine(opening: AbstractContextManager[Package], options: Options, report: Report) -> None:
+def _audit(opening: AbstractContextManager[Package], options: Options, report: Report) -> None:
     with _noting_faults(report), opening as package:
-        subject = Subject(package, options)
-        binaries = subject.binaries
-        scenes = [Scene(subject, platform) for platform in subject.platforms]
+        inventory = Inventory(package, options)
+        binaries = inventory.binaries
+        views = [PlatformView(inventory, platform) for platform in inventory.platforms]
         for check in CHECKS:
             with _noting_faults(report):
-                report.findings.extend(check(subject, scenes))
-        report.findings += map(_finding, binaries.faults + subject.bundles.faults + subject.faults)
-        for scene in scenes if binaries.members or not package.inner_packages else ():
-            report.data["targets"].append(scene.platform.name)
-            report.data["dependencies"] += tree.rows(scene)
-            report.lines += tree.lines(scene, options.whole_tree)
+                report.findings.extend(check(inventory, views))
+        report.findings += map(
+            _finding, binaries.faults + inventory.bundles.faults + inventory.faults
+        )
+        for view in views if binaries.members or not package.inner_packages else ():
+            report.data["targets"].append(view.platform.name)
+            report.data["dependencies"] += tree.rows(view)
+            report.lines += tree.lines(view, options.whole_tree)
         for path, own in _with_options([each.path for each in package.inner_packages], options):
-            _examine(package.nested(package.members[path]), own, report)
+            _audit(package.nested(package.members[path]), own, report)
 
 
 def _with_options(paths: list[str], options: Options) -> Iterator[tuple[str, Options]]:

@@ -1,4 +1,4 @@
-"""`doctor --env`: what keeps a package from being built from source, and what mends it."""
+"""`doctor --env`: what keeps a package from being built from source, and how to fix it."""
 
 import glob
 import os
@@ -16,7 +16,7 @@ _LIBPYTHON, _ROSETTA = Rule("missing-libpython"), Rule("intel-on-apple-silicon")
 _UNTRIED = Rule("compiler-not-tried")
 
 
-def examine_environment(program: str | None = None) -> Report:
+def audit_environment(program: str | None = None) -> Report:
     """Runs the Python `program`, by default this one, and its compiler."""
     python = describe(program)
     about = {key: getattr(python, key) for key in ("executable", "version", "system", "machine")}
