@@ -40,7 +40,7 @@ def command(tmp_path, monkeypatch, capsys):
 
 def test_the_command_for_mac_owners_is_listed_and_checks_both(command):
     listing = command("targets").out
-    assert "Metal and Accelerate have not run on Apple hardware" in listing
+    assert "Accelerate and Metal have not run on Apple hardware" in listing
     assert sorted(backends.Backend) == sorted(BACKENDS)
     for text in (
         listing,

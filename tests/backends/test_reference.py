@@ -1,5 +1,6 @@
 """The reference back end: right by itself, and a second opinion on the quantized kernels."""
 
+import re
 import subprocess
 
 import pytest
@@ -11,6 +12,7 @@ import torchferry
 from tests.support.llm_models import greedy, tiny
 from tests.support.needs import tool
 from tests.support.oracle import assert_matches, assert_runs_like
+from tests.support.steps import steps_of
 from torchferry.kernels import reference
 from torchferry.quant import blockwise, int8
 from torchferry.runtime.modules import collect
@@ -80,7 +82,13 @@ def test_nan_and_infinity_stay_in_their_places(lib, model):
 
 
 def test_has_no_tuned_kernel_and_no_intrinsic(lib):
-    assert "tuned" not in lib.explain()
+    """Each driver that the model calls is defined once, in the reference's own files."""
+    called = set(re.findall(r"\b(tf_run_\w+)\(launch", lib.sources["model_kernels.h"]))
+    assert called >= {"tf_run_product", "tf_run_depthwise", "tf_run_attention", "tf_run_softmax"}
+    for driver in called:
+        definition = re.compile(rf"^void {driver}\([^;]*?\) {{", re.MULTILINE)
+        (home,) = (name for name, text in lib.sources.items() if definition.search(text))
+        assert home.startswith("reference"), f"{driver} is in {home}"
     for name, text in lib.sources.items():
         assert not any(word in text for word in ("immintrin", "arm_neon", "avx2,fma")), name
 
@@ -106,7 +114,7 @@ def test_agrees_with_the_quantized_kernels(model, quantize):
         torchferry.compile(products, example, quantize=quantize, backend=backend)
         for backend in ("reference", "cpu")
     )
-    assert f"{quantize[:4]} matmul" in plain.explain()
+    assert f"{quantize[:4]} matmul" in " ".join(step.kernel for step in steps_of(plain))
     assert_matches(plain(*inputs), tuned(*inputs))
 
 

@@ -56,8 +56,11 @@ def _offload(plan, steps):
     return Offload({"forward": marked}, [module])
 
 
+ROW = Backend(name="fickle", offloader=_offload)
+
+
 @contextlib.contextmanager
 def tally_library():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(BACKENDS, "fickle", Backend(name="fickle", offloader=_offload))
+        patch.setitem(BACKENDS, "fickle", ROW)
         yield torchferry.compile(Tally().eval(), (lucky(),), name="tally", backend="fickle")

@@ -117,7 +117,7 @@ class Session:
     def use_backend(self, name: str, library: str | os.PathLike[str] | None = None) -> None:
         """Switch between "cpu" and the back end that was compiled in; the state stays.
 
-        `library` is the path of XNNPACK. After a BackendError, the session is on the CPU kernels.
+        `library` is the one that it loads. After a BackendError, the session is on the CPU kernels.
         """
         path = os.path.expanduser(library) if isinstance(library, str | os.PathLike) else library
         with translating():

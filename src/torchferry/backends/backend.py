@@ -41,7 +41,7 @@ class Backend:
     least_rows: int = 1
     """It takes no matmul of fewer."""
     runs_samplers: bool = False
-    """Whether `compile_pyro` takes it."""
+    """Chains on other threads stay on the CPU, so with an offloader draws would depend on them."""
     is_on_the_cores: bool = True
     """If not, the processor's peak rate says nothing of its speed."""
 

@@ -2,30 +2,22 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from torchferry import terminal
+from torchferry.backends import BACKENDS, taking_a_library
 
-APPLE_CHECK = "torchferry verify sample:classifier --backend accelerate --backend metal"
+if TYPE_CHECKING:
+    Backend = str
+else:
+    Backend = StrEnum("Backend", list(BACKENDS))
 
-
-class Backend(StrEnum):
-    CPU = "cpu"
-    REFERENCE = "reference"
-    ACCELERATE = "accelerate"
-    XNNPACK = "xnnpack"
-    METAL = "metal"
-
-
-_ROWS = {
-    Backend.CPU: ("all", "our tuned kernels; the default", "as above"),
-    Backend.REFERENCE: ("all", "plain C, for telling a kernel's fault", "as above"),
-    Backend.ACCELERATE: ("ios, macos", "large matmuls and convolutions", "with OpenBLAS for it"),
-    Backend.XNNPACK: ("all", "convolutions and linear layers", "run natively, on linux-x86_64"),
-    Backend.METAL: ("ios, macos", "the model, on the GPU", "on a simulated GPU"),
-}
+_APPLE = [row for row in BACKENDS.values() if row.stand_in and "macos" in (row.systems or ())]
+APPLE_CHECK = "torchferry verify sample:classifier" + "".join(
+    f" --backend {row.name}" for row in _APPLE
+)
 
 # A list, even where one is allowed, since the last of several would win in silence.
 One = Annotated[
@@ -42,7 +34,10 @@ Library = Annotated[
     Path | None,
     typer.Option(
         metavar="FILE",
-        help="This machine's XNNPACK. Default: $TORCHFERRY_XNNPACK, or the system's.",
+        help=" ".join(
+            f"This machine's {row.title}. Default: ${row.library_variable}, or the system's."
+            for row in taking_a_library()
+        ),
     ),
 ]
 
@@ -50,9 +45,12 @@ Library = Annotated[
 def print_table() -> None:
     terminal.table(
         ("back end", "targets", "runs", "tested on x86-64 Linux"),
-        [(name, *row) for name, row in _ROWS.items()],
+        [
+            (row.name, ", ".join(row.systems or ["all"]), row.runs, row.evidence)
+            for row in BACKENDS.values()
+        ],
     )
     terminal.say(
-        "\nMetal and Accelerate have not run on Apple hardware, and no speed is claimed for them."
-        f"\nOn a Mac, this checks both against PyTorch:\n  {APPLE_CHECK}"
+        f"\n{' and '.join(row.title for row in _APPLE)} have not run on Apple hardware, and no "
+        f"speed is claimed for them.\nOn a Mac, this checks them against PyTorch:\n  {APPLE_CHECK}"
     )

@@ -21,10 +21,11 @@ class Linking:
 
 
 def linking_of(bundle: Bundle) -> Linking:
-    imports = BACKENDS[bundle.description.get("backend", "cpu")].imports_on(TARGETS["ios-arm64"])
+    backend = BACKENDS[bundle.description.get("backend", "cpu")]
+    imports, on_linux = (backend.imports_on(TARGETS[name]) for name in ("ios-arm64", "linux-arm64"))
     files = [path.rpartition("/")[2] for path in imports if path != APPLE_SYSTEM_LIBRARY]
     return Linking(
         frameworks=tuple(name for name in files if "." not in name),
         apple_libraries=tuple(name[3:].partition(".")[0] for name in files if "." in name),
-        loads_libraries="dlopen" in imports.get(APPLE_SYSTEM_LIBRARY, ()),
+        loads_libraries=any("dlopen" in functions for functions in on_linux.values()),
     )

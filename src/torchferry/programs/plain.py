@@ -104,8 +104,8 @@ def compile(
     `methods` maps further methods of the module to their example arguments, or to a `Method`; it
     replaces those that an "hf:" model brings. `weights` is "embedded" or "file"; by default, up to
     256 MB are embedded. `max_buffer_bytes` bounds each mapping and allocation. `trust`
-    lets a model file run code. `backend` is "cpu", "reference", "accelerate", "xnnpack" or "metal";
-    `backend_library` is the path of this machine's XNNPACK. `samples` lists realistic calls, or
+    lets a model file run code. `backend` is one that `torchferry targets` lists, and
+    `backend_library` the library that it loads on this machine. `samples` lists realistic calls, or
     files of inputs, that the build is also checked on and that quantizing is judged on.
     """
     options = Options(

@@ -19,6 +19,7 @@ from tests.support.metal.runs import (
     kinds_on_cpu,
     run,
 )
+from tests.support.steps import steps_of
 
 pytestmark = QUIET_ABOUT_THIS_MACHINE
 WEIGHT_BYTES = 5 * 64 * 64 * 4
@@ -112,7 +113,7 @@ def test_an_output_over_the_users_limit_is_left_to_the_cpu():
     assert_on_metal(result)
     assert kinds_on_cpu(lib, result) == {"elementwise loop"}
     assert result.usage.largest_buffer <= 1 << 17
-    assert "over max_buffer_bytes" in lib.explain()
+    assert "a tensor is over max_buffer_bytes" in {step.declined for step in steps_of(lib)}
 
 
 @pytest.mark.parametrize(

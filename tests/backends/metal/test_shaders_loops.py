@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch.export import Dim
 
 from tests.support.metal.shader_runs import assert_gpu_matches, compiled, on_gpu, spoiled
+from tests.support.steps import steps_of
 from torchferry.backends.gpu.shader import Declined
 from torchferry.backends.metal.shaders import shaders_for
 from torchferry.ir.dtype import DType
@@ -146,7 +147,7 @@ def test_a_scatter_by_a_permutation_passes_the_self_test():
         return x.unique(return_inverse=True)[1]
 
     lib = compiled(inverse, (torch.randint(9, (20,)),))
-    assert "copy shader" in lib.explain()
+    assert "copy shader" in {step.offloaded for step in steps_of(lib)}
     calls = [(torch.randint(9, (20,)),)]
     reasons = {
         "this algorithm has no shader",

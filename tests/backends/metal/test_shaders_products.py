@@ -8,6 +8,7 @@ from torch.export import Dim
 
 from tests.support.metal.shader_runs import assert_gpu_matches, compiled, kernels_of, spoiled
 from tests.support.oracle import randomise_norms
+from tests.support.steps import steps_of
 
 DEPTH, WORDS = 203, 77
 ROWS = Dim("rows", min=1, max=100)
@@ -56,7 +57,7 @@ def test_the_cpu_kernels_can_multiply_what_the_gpu_quantized():
         return table(ids), torch.erfc(F.linear(x, table.weight) / 9), torch.erfc(layer(x))
 
     lib = compiled(both_widths, matmul_inputs(5), ({0: ROWS}, {0: ROWS}), quantize="int4")
-    assert lib.explain().count("quantizing shader") >= 2
+    assert [step.offloaded for step in steps_of(lib)].count("quantizing shader") >= 2
     calls = [matmul_inputs(1), matmul_inputs(71)]
     assert_gpu_matches(lib, lib, calls, declined={"there is no shader for erfc"})
 

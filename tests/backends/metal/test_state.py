@@ -19,6 +19,7 @@ from tests.support.metal.runs import (
     self_test_buffers,
 )
 from tests.support.oracle import assert_matches
+from tests.support.steps import steps_of
 
 pytestmark = QUIET_ABOUT_THIS_MACHINE
 ROWS = {0: torch.export.Dim("n", min=0, max=32)}
@@ -99,7 +100,7 @@ def test_training_with_a_dynamic_batch_outlives_a_refusal():
     lib = torchferry.compile_training(
         model, loss, optimizer, batch(4), dynamic_shapes=(rows, rows), backend="metal"
     )
-    assert "self-test" not in lib.explain()
+    assert not any("self-test" in step.declined for step in steps_of(lib))
 
     batches = [batch(count) for count in (5, 2, 8, 3)]
     calls = [call(*one, method="step") for one in batches]

@@ -12,6 +12,7 @@ from torchferry.api.library import Library
 from torchferry.api.pipeline import Recipe, build
 from torchferry.artifact.options import Options, Progress, as_arguments, check_choice
 from torchferry.aten import AtenMethod
+from torchferry.backends import BACKENDS
 from torchferry.capture.compat import torch_lock
 from torchferry.capture.compat.export import size_expression
 from torchferry.capture.export import Method
@@ -64,8 +65,7 @@ def compile_pyro(
     """
     options = Options(name=name, description=description or "", backend=backend, progress=progress)
     check_choice("precision", precision, ("float64", "float32"))
-    # Chains on other threads would stay on the CPU, so draws would depend on the thread count.
-    check_choice("backend", backend, ("cpu", "reference"))
+    check_choice("backend", backend, [row.name for row in BACKENDS.values() if row.runs_samplers])
     if not callable(model):
         raise UsageError(f"a Pyro model is a function or a module, not {type(model).__name__}")
     if importlib.util.find_spec("pyro") is None:

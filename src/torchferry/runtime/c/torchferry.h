@@ -151,8 +151,8 @@ typedef struct tf_api {
     double (*session_progress)(const tf_session *session);
 
     /* Switches between "cpu" and the back end that the library was built with; the state stays.
-     * `library` is the path of XNNPACK, or null. If the back end fails to open, the session is
-     * left on the CPU. */
+     * `library` is the path of the one that it loads, or null. If the back end fails to open, the
+     * session is left on the CPU. */
     int32_t (*session_use_backend)(tf_session *session, const char *name, const char *library,
                                    tf_error *error);
     /* The back end in use. If the session has fallen back to the CPU, `notice` says why;
