@@ -45,6 +45,7 @@ def run_options(
         "backend": backend or (compiled if backend_library else None),
         "backend_library": backend_library,
         "stand_in": row.stand_in_on(target, device),
+        "extra_imports": row.imports if row.is_on(target) else None,
         **others,
     }
 

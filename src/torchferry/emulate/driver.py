@@ -1,15 +1,16 @@
 """Builds the program that loads a library and calls it, with what a foreign one needs around it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from torchferry.runtime import c_sources
+from torchferry.runtime import OS
 from torchferry.targets import APPLE_SYSTEM_LIBRARY, DLFCN, Imports, Target, system_imports_with
 from torchferry.toolchain import build_tool
 
+ExtraImports = Callable[[Target], Imports]
+"""What a library calls beyond the usual, on any system."""
 _C_FOLDER = Path(__file__).parent / "c"
-_RUNTIME_FILES = ("torchferry.h", "os.h", "posix.h", "os_posix.c", "arm32.c", "os_windows.c")
 _PROCESSES = ("_exit", "fork", "waitpid")
 
 
@@ -53,8 +54,7 @@ _DRIVERS = {
 def build_driver(system: Target, folder: Path, own_loader: Sequence[str]) -> Path:
     """Build in `folder` a program for `system`. `own_loader` is C that replaces the system's."""
     driver = system.look_up("driver", _DRIVERS, system.os)
-    runtime = c_sources()
-    sources = {name: runtime[name] for name in _RUNTIME_FILES}
+    sources = dict(OS.files())
     sources |= _read("driver.c", "driver.h", "dlfcn.h", "foreign.h", driver.main)
     sources |= _read(*(own_loader or driver.system_loader))
     imports = system_imports_with(system, driver.imports)
@@ -71,11 +71,10 @@ def supply_imports(shared_object: Path, folder: Path) -> None:
     (folder / f"supplier{count}.so").symlink_to(shared_object.absolute())
 
 
-def build_bionic(target: Target, system: Target, folder: Path, loads_libraries: bool) -> None:
+def build_bionic(target: Target, system: Target, folder: Path, extra: ExtraImports | None) -> None:
     """Libraries with the names of Android's, which forward each call to glibc."""
     imports, offered = (
-        system_imports_with(each, each.libc.loader_imports if loads_libraries else None)
-        for each in (system, target)
+        system_imports_with(each, extra(each) if extra else None) for each in (system, target)
     )
     version = system.libc.symbol_version
     for library, functions in offered.items():

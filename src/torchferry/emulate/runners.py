@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from torchferry.emulate import protocol, qemu, wine
-from torchferry.emulate.driver import build_bionic, build_driver
+from torchferry.emulate.driver import ExtraImports, build_bionic, build_driver
 from torchferry.emulate.protocol import Call, Result
 from torchferry.emulate.stand_in import StandIn
 from torchferry.errors import BuildError, EmulatorError, MissingEmulatorError, UsageError
@@ -49,7 +49,7 @@ class Runner:
         how, launcher = f"under qemu ({cpu}){cls.note}", qemu.command(target, cpu)
         return cls(target=target, system=system, how=how, emulated=True, launcher=launcher)
 
-    def build_driver(self, folder: Path, loads_libraries: bool = False) -> Path:
+    def build_driver(self, folder: Path, extra_imports: ExtraImports | None = None) -> Path:
         return build_driver(self.system, folder, self.own_loader)
 
     def estimate_seconds(self, flops: float, stand_in: StandIn | None = None) -> float:
@@ -67,6 +67,7 @@ class Runner:
         backend: str | None = None,
         backend_library: str | os.PathLike[str] | None = None,
         stand_in: StandIn | None = None,
+        extra_imports: ExtraImports | None = None,
         weights_offset: int = 0,
         lends_weights: bool = False,
     ) -> Result:
@@ -82,7 +83,7 @@ class Runner:
             )
         with tempfile.TemporaryDirectory(prefix="torchferry-") as scratch:
             folder = Path(scratch)
-            driver = self.build_driver(folder, "dlopen" in facts.imports)
+            driver = self.build_driver(folder, extra_imports)
             if stand_in:
                 stand_in.install(self.target, self.system, folder)
 
@@ -143,8 +144,8 @@ class Runner:
 class _BionicRunner(Runner):
     note = ", with glibc in place of bionic"
 
-    def build_driver(self, folder: Path, loads_libraries: bool = False) -> Path:
-        build_bionic(self.target, self.system, folder, loads_libraries)
+    def build_driver(self, folder: Path, extra_imports: ExtraImports | None = None) -> Path:
+        build_bionic(self.target, self.system, folder, extra_imports)
         return super().build_driver(folder)
 
     def _environment(self) -> dict[str, str]:

@@ -8,6 +8,7 @@ import torch
 import torchferry
 from tests.support import ROOT
 from tests.support.oracle import assert_matches
+from tests.support.steps import steps_of
 from torchferry.backends import BACKENDS, Backend
 from torchferry.backends.gpu.offload import GPU, offload_to_gpu
 from torchferry.backends.gpu.shader import Declined, Shader
@@ -21,9 +22,9 @@ class Negation(Shader):
 
 
 def shaders_for(node, _symbols):
-    """It takes every elementwise loop for a negation, and leaves the self-test to find out."""
-    if not isinstance(node, Map):
-        raise Declined("it is no loop")
+    """It takes `abs` for a negation too, and leaves the self-test to find that out."""
+    if not (isinstance(node, Map) and getattr(node.body, "op", "") in ("neg", "abs")):
+        raise Declined("it is no negation")
     (operand,), one = node.reads(), Index.of(1)
     yield Negation(
         pointers={operand: "float", node.output: "float"},
@@ -56,17 +57,15 @@ def test_it_runs_its_steps_at_any_size_and_the_cpu_runs_the_rest():
     session, x = lib.session(), torch.randn(41, 8)
     assert_matches(session(x), model(x))
     assert (session.backend, session.backend_notice) == ("toy", None)
-    assert session._native.runners("forward") == [2, 1]
-    steps = lib._artifact.facts["forward"].steps
-    assert [(step.offloaded, step.declined) for step in steps] == [
-        ("negating shader", ""),
-        ("", "it is no loop"),
-    ]
+    first, *others = steps_of(lib)
+    assert (first.offloaded, first.declined) == ("negating shader", "")
+    assert {(step.offloaded, step.declined) for step in others} == {("", "it is no negation")}
+    assert session._native.runners("forward") == [2] + [1] * len(others)
 
 
 def test_the_self_test_finds_its_wrong_shader():
     with pytest.warns(torchferry.FallbackWarning, match="in the self-test the GPU got a wrong"):
-        lib = torchferry.compile(torch.sin, torch.randn(8), backend="toy")
+        lib = torchferry.compile(torch.abs, torch.randn(8), backend="toy")
         session, x = lib.session(), torch.randn(8)
     assert session.backend == "cpu"
-    assert_matches(session(x), x.sin())
+    assert_matches(session(x), x.abs())
