@@ -5,30 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-
-@dataclass(frozen=True)
-class Argument:
-    name: str
-    dtype: str
-    shape: Sequence[int | str] = ()
-
-
-@dataclass(frozen=True)
-class Procedure:
-    """`a.b` is served by the C function `tf_serve_a_b`. The dot keeps users' names free."""
-
-    name: str
-    inputs: Sequence[Argument]
-    outputs: Sequence[Argument]
-
-    @property
-    def function(self) -> str:
-        return f"tf_serve_{self.name.replace('.', '_')}"
+from torchferry.runtime.schema import Interface, Procedure
 
 
 @dataclass(frozen=True)
 class Extension:
+    interface: Interface
     procedures: Sequence[Procedure]
+    """Those of the interface that this library has, with their groups filled."""
     sources: Mapping[str, str]
     facts: Mapping[str, Any] = field(default_factory=dict)
     """Further keys of the library's description."""

@@ -6,12 +6,8 @@
 #include "text.h"
 #endif
 
-#define OPTION_INPUTS 9
-#define START_OUTPUTS 4
 #define SEED_BITS 53 /* so that a double holds it, for R */
 #define BYTES_A_TOKEN 256
-
-enum { GOES_ON, ENDS_AT_EOS, ENDS_AT_STOP, ENDS_AT_MAX_TOKENS, ENDS_AT_CONTEXT };
 
 static const char owner = 0;
 
@@ -43,22 +39,22 @@ static generation *generation_of(tf_request *request) {
     return kept;
 }
 
-static int32_t read_options(const tf_request *request, int32_t at, options *read) {
+/* Every start ends with the same options, so it reads them as llm.start_ids, from its end. */
+static int32_t read_options(tf_request *request, options *read, tf_stops *stops) {
+    int32_t shift = request->input_count - LLM_START_IDS_INPUTS;
+    tf_request tail = *request;
+    tail.inputs += shift;
     tf_sampling *sampling = &read->sampling;
-    int32_t status = tf_read_integer(request, at++, "max_tokens", TF_LLM_MAX_LENGTH ? -1 : 0,
-                                     INT64_MAX, &read->max_tokens);
+    int32_t status = tf_read_integer(&tail, LLM_START_IDS_IN_MAX_TOKENS, "max_tokens",
+                                     TF_LLM_MAX_LENGTH ? -1 : 0, INT64_MAX, &read->max_tokens);
+    if (!status) status = LLM_START_IDS_READ_TEMPERATURE(&tail, &sampling->temperature);
+    if (!status) status = LLM_START_IDS_READ_TOP_K(&tail, &sampling->top_k);
+    if (!status) status = LLM_START_IDS_READ_TOP_P(&tail, &sampling->top_p);
     if (!status)
-        status = tf_read_number(request, at++, "temperature", 0, 1e30, "from 0 to 1e30",
-                                &sampling->temperature);
-    if (!status) status = tf_read_integer(request, at++, "top_k", 0, INT64_MAX, &sampling->top_k);
-    if (!status)
-        status = tf_read_number(request, at++, "top_p", 0, 1, "from 0 to 1", &sampling->top_p);
-    if (!status)
-        status = tf_read_number(request, at++, "repetition_penalty", 1e-30, 1e30,
-                                "from 1e-30 to 1e30", &sampling->repetition_penalty);
-    if (!status) status = tf_read_integer(request, at++, "seed", -1, INT64_MAX, &read->seed);
-    if (!status) status = tf_read_integer(request, at, "stop_at_eos", 0, 1, &read->stop_at_eos);
-    return status;
+        status = LLM_START_IDS_READ_REPETITION_PENALTY(&tail, &sampling->repetition_penalty);
+    if (!status) status = LLM_START_IDS_READ_SEED(&tail, &read->seed);
+    if (!status) status = LLM_START_IDS_READ_STOP_AT_EOS(&tail, &read->stop_at_eos);
+    return status ? status : tf_read_stops(request, shift + LLM_START_IDS_IN_STOP, stops);
 }
 
 /* A max_tokens of -1 stands for the checkpoint's limit on prompt and answer together. */
@@ -73,9 +69,9 @@ static int32_t apply_max_length(const tf_request *request, int64_t count, option
 }
 
 /* The last output of a start, the seed, may be left out. */
-static int32_t expect_start(const tf_request *request, int32_t prompt_inputs) {
-    int32_t outputs = START_OUTPUTS - (request->output_count == START_OUTPUTS - 1);
-    return tf_expect_counts(request, prompt_inputs + OPTION_INPUTS, outputs);
+static int32_t expect_start(const tf_request *request, int32_t inputs) {
+    int32_t outputs = LLM_START_IDS_OUTPUTS - (request->output_count == LLM_START_IDS_OUTPUTS - 1);
+    return tf_expect_counts(request, inputs, outputs);
 }
 
 static int32_t refuse_empty(const tf_request *request) {
@@ -99,11 +95,12 @@ static int32_t check_prompt(const tf_request *request, const int64_t *ids, int64
     return TF_OK;
 }
 
-static int32_t declare_numbers(const tf_request *request, const char *const *names, int32_t count) {
-    int32_t status = TF_OK;
-    for (int32_t at = 0; !status && at < count; at++)
-        status = tf_declare_output(request, at, names[at], TF_INT64, 0, NULL);
-    return status;
+static int32_t declare_started(const tf_request *request) {
+    int32_t status = LLM_START_IDS_DECLARE_GENERATION(request, NULL);
+    if (!status) status = LLM_START_IDS_DECLARE_PROMPT_TOKENS(request, NULL);
+    if (!status) status = LLM_START_IDS_DECLARE_REUSED_TOKENS(request, NULL);
+    if (status || request->output_count < LLM_START_IDS_OUTPUTS) return status;
+    return LLM_START_IDS_DECLARE_SEED(request, NULL);
 }
 
 static int64_t *number_out(const tf_request *request, int32_t index) {
@@ -111,8 +108,9 @@ static int64_t *number_out(const tf_request *request, int32_t index) {
 }
 
 static int64_t limit_reached(const generation *state) {
-    if (state->count - state->prompt_count == state->options.max_tokens) return ENDS_AT_MAX_TOKENS;
-    return state->count == TF_LLM_CONTEXT ? ENDS_AT_CONTEXT : GOES_ON;
+    if (state->count - state->prompt_count == state->options.max_tokens)
+        return TF_FINISH_REASON_MAX_TOKENS;
+    return state->count == TF_LLM_CONTEXT ? TF_FINISH_REASON_CONTEXT : TF_FINISH_REASON_NONE;
 }
 
 /* The first after `random.seed` is that seed itself, if it is short enough. */
@@ -124,14 +122,12 @@ static int64_t next_seed(tf_random *random) {
 
 /* Everything is checked first, so that a refused prompt leaves the last generation alive. */
 static int32_t start(tf_request *request, const int64_t *ids, int64_t count, int is_reply) {
-    static const char *const names[] = {"generation", "prompt_tokens", "reused_tokens", "seed"};
     options options;
     tf_stops stops;
     int32_t status = check_prompt(request, ids, count);
-    if (!status) status = read_options(request, request->input_count - OPTION_INPUTS, &options);
+    if (!status) status = read_options(request, &options, &stops);
     if (!status) status = apply_max_length(request, count, &options);
-    if (!status) status = tf_read_stops(request, request->input_count - 2, &stops);
-    if (!status) status = declare_numbers(request, names, request->output_count);
+    if (!status) status = declare_started(request);
     tf_session *session = request->session;
     if (status || !session) return status;
     generation *state = generation_of(request);
@@ -152,20 +148,22 @@ static int32_t start(tf_request *request, const int64_t *ids, int64_t count, int
     state->number = (int64_t)(state->epoch = ++session->epoch);
     tf_stream_open(&state->stream, &stops, ids, is_reply ? 0 : count);
 
-    *number_out(request, 0) = state->number;
-    *number_out(request, 1) = count;
-    *number_out(request, 2) = same;
-    if (request->output_count == START_OUTPUTS) *number_out(request, 3) = options.seed;
+    *number_out(request, LLM_START_IDS_OUT_GENERATION) = state->number;
+    *number_out(request, LLM_START_IDS_OUT_PROMPT_TOKENS) = count;
+    *number_out(request, LLM_START_IDS_OUT_REUSED_TOKENS) = same;
+    if (request->output_count == LLM_START_IDS_OUTPUTS)
+        *number_out(request, LLM_START_IDS_OUT_SEED) = options.seed;
     return TF_OK;
 }
 
 int32_t tf_serve_llm_start_ids(tf_request *request) {
     const int64_t any = -1;
-    int32_t status = expect_start(request, 1);
-    if (!status) status = tf_expect_input(request, 0, "ids", TF_INT64, 1, &any);
+    int32_t status = expect_start(request, LLM_START_IDS_INPUTS);
+    if (!status) status = LLM_START_IDS_EXPECT_IDS(request, &any);
     if (status) return status;
-    const int64_t *ids = tf_elements(request, 0);
-    return ids ? start(request, ids, request->inputs[0].shape[0], 0) : TF_NO_RESOURCES;
+    const int64_t *ids = tf_elements(request, LLM_START_IDS_IN_IDS);
+    return ids ? start(request, ids, request->inputs[LLM_START_IDS_IN_IDS].shape[0], 0)
+               : TF_NO_RESOURCES;
 }
 
 #if TF_LLM_HAS_TEXT
@@ -182,18 +180,19 @@ static int32_t check_length(const tf_request *request, int32_t index, const char
 
 int32_t tf_serve_llm_start_text(tf_request *request) {
     tf_ids ids;
-    int32_t status = expect_start(request, TF_TEXT_INPUTS);
-    if (!status) status = check_length(request, 0, "text");
-    if (!status) status = tf_text_encode(request, 0, &ids);
-    if (!status && !request->inputs[0].shape[0]) status = refuse_empty(request);
+    int32_t status = expect_start(request, LLM_START_TEXT_INPUTS);
+    if (!status) status = check_length(request, LLM_START_TEXT_IN_TEXT, "text");
+    if (!status) status = tf_text_encode(request, &ids);
+    if (!status && !request->inputs[LLM_START_TEXT_IN_TEXT].shape[0])
+        status = refuse_empty(request);
     return status ? status : start(request, ids.data, ids.count, 0);
 }
 
 int32_t tf_serve_llm_start_chat(tf_request *request) {
     tf_ids ids;
-    int32_t status = expect_start(request, TF_CHAT_INPUTS);
-    if (!status) status = check_length(request, 1, "contents");
-    if (!status) status = tf_text_chat(request, 0, &ids);
+    int32_t status = expect_start(request, LLM_START_CHAT_INPUTS);
+    if (!status) status = check_length(request, LLM_START_CHAT_IN_CONTENTS, "contents");
+    if (!status) status = tf_text_chat(request, &ids);
     return status ? status : start(request, ids.data, ids.count, 1);
 }
 #endif
@@ -227,23 +226,23 @@ static int32_t add_token(const tf_request *request, generation *state, int64_t *
     }
     state->ids[state->count++] = *id;
     int ends_text = state->options.stop_at_eos && tf_is_eos(*id);
-    state->reason = ends_text ? ENDS_AT_EOS : limit_reached(state);
-    tf_output *piece = &request->outputs[2];
-    if (tf_stream_add(&state->stream, ends_text ? -1 : *id, state->reason != GOES_ON, piece->data,
-                      piece->shape))
-        state->reason = ENDS_AT_STOP;
+    state->reason = ends_text ? TF_FINISH_REASON_EOS : limit_reached(state);
+    tf_output *piece = &request->outputs[LLM_NEXT_OUT_TEXT];
+    if (tf_stream_add(&state->stream, ends_text ? -1 : *id, state->reason != TF_FINISH_REASON_NONE,
+                      piece->data, piece->shape))
+        state->reason = TF_FINISH_REASON_STOP;
     return TF_OK;
 }
 
 int32_t tf_serve_llm_next(tf_request *request) {
-    static const char *const names[] = {"id", "finish_reason"};
     int64_t number = 0, room = tf_longest_piece(), id = -1;
-    int32_t status = tf_expect_counts(request, 1, 3);
-    if (!status) status = tf_read_integer(request, 0, "generation", 0, INT64_MAX, &number);
-    if (!status) status = declare_numbers(request, names, 2);
-    if (!status) status = tf_declare_output(request, 2, "text", TF_UINT8, 1, &room);
+    int32_t status = tf_expect_counts(request, LLM_NEXT_INPUTS, LLM_NEXT_OUTPUTS);
+    if (!status) status = LLM_NEXT_READ_GENERATION(request, &number);
+    if (!status) status = LLM_NEXT_DECLARE_ID(request, NULL);
+    if (!status) status = LLM_NEXT_DECLARE_FINISH_REASON(request, NULL);
+    if (!status) status = LLM_NEXT_DECLARE_TEXT(request, &room);
     if (status) return status;
-    request->outputs[2].shape[0] = request->session ? 0 : -1;
+    request->outputs[LLM_NEXT_OUT_TEXT].shape[0] = request->session ? 0 : -1;
     if (!request->session) return TF_OK;
 
     generation *state = generation_of(request);
@@ -254,11 +253,11 @@ int32_t tf_serve_llm_next(tf_request *request) {
     if (number && number != state->number)
         return tf_fail(request->error, TF_BAD_ARGUMENT,
                        "a newer generation has replaced this one: a session runs one at a time");
-    if (state->reason == GOES_ON) {
+    if (state->reason == TF_FINISH_REASON_NONE) {
         status = run_chunk(request, state);
         if (!status && state->cached == state->count) status = add_token(request, state, &id);
     }
-    *number_out(request, 0) = id;
-    *number_out(request, 1) = state->reason;
+    *number_out(request, LLM_NEXT_OUT_ID) = id;
+    *number_out(request, LLM_NEXT_OUT_FINISH_REASON) = state->reason;
     return status;
 }

@@ -3,7 +3,7 @@
 #define TF_LLM_STREAM_H
 
 #include "llm_facts.h"
-#include "procedure.h"
+#include "llm_procedures.h"
 
 #define TF_MOST_STOPS 256
 #define TF_MOST_STOP_BYTES 4096

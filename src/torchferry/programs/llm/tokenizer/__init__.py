@@ -1,4 +1,4 @@
-"""Hugging Face tokenizers and chat templates, compiled to tables for the C in runtime/text."""
+"""Hugging Face tokenizers and chat templates, compiled to tables for the C in c/."""
 
 from torchferry.programs.llm.tokenizer.compiling import check, extension
 

@@ -7,7 +7,7 @@ from typing import Any
 from torchferry.codegen.literals import c_string
 from torchferry.errors import in_brief
 from torchferry.programs.llm.tokenizer import checking, columns, probing, recipe, vocabulary
-from torchferry.programs.llm.tokenizer import procedures as runtime
+from torchferry.programs.llm.tokenizer.procedures import INTERFACE, ROLES, c_sources
 from torchferry.programs.llm.tokenizer.template import Template
 from torchferry.runtime.extension import Extension
 
@@ -57,10 +57,10 @@ def extension(tokenizer: Any) -> TextExtension:
         "vocabulary": vocabulary.size(document),
         "has_chat": template is not None,
         "no_chat": why_none,
-        "roles": list(runtime.ROLES),
+        "roles": list(ROLES),
     }
-    sources = {**runtime.c_sources(), "model_text.c": unit}
-    return TextExtension(runtime.PROCEDURES, sources, {"text": facts}, template)
+    sources = {**c_sources(), "model_text.c": unit}
+    return TextExtension(INTERFACE, INTERFACE.procedures, sources, {"text": facts}, template)
 
 
 def check(tokenizer: Any, built: Extension, run: checking.Run) -> None:

@@ -2,15 +2,13 @@
 #ifndef TF_PYRO_CALLS_H
 #define TF_PYRO_CALLS_H
 
-#include "procedure.h"
+#include "pyro_procedures.h"
 
 #define TF_TRY(attempt)                                                                            \
     do {                                                                                           \
         int32_t tried = (attempt);                                                                 \
         if (tried) return tried;                                                                   \
     } while (0)
-
-#define TF_MOST_DRAWS 1000000000
 
 typedef struct tf_bound {
     tf_call call;

@@ -178,7 +178,7 @@ static inline void weigh(tf_chain *chain, weights *sums, double energy) {
  * even leaf starts a subtree, and an odd one ends as many as its number has trailing ones. That
  * gives each momentum a place to stay for as long as it is needed, so none is copied. */
 static int32_t grow(tf_chain *chain, double step, weights *sums, span *grown) {
-    span waiting[TF_MOST_DEPTH];
+    span waiting[PYRO_NUTS_MOST_MAX_DEPTH];
     size_t pairs = chain->pairs, height = 0;
     const tf_pair *latest = chain->momentum;
     *grown = (span){NULL, NULL, NULL};

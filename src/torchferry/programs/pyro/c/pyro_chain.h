@@ -9,8 +9,6 @@
 #include "pyro_calls.h"
 #include "pyro_dice.h"
 
-#define TF_MOST_DEPTH 20
-
 typedef double tf_pair __attribute__((vector_size(16)));
 
 typedef struct tf_point {

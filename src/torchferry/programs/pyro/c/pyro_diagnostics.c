@@ -11,8 +11,6 @@
 #define LEAST_ERRORS 4
 #define FEWEST_LOSSES 10
 
-enum { MAX_DEPTH, ENERGY, TREE_DEPTH, DIVERGING, LATENTS };
-
 /* The worst value of one statistic, and where it is. */
 typedef struct worst {
     double value;
@@ -25,7 +23,7 @@ typedef struct findings {
 
 static int32_t declare_text(const tf_request *request) {
     const int64_t length = sizeof(tf_error);
-    return tf_declare_output(request, 0, "warnings", TF_UINT8, 1, &length);
+    return PYRO_DIAGNOSE_DECLARE_WARNINGS(request, &length);
 }
 
 static void say_thousandths(tf_error *text, double value) {
@@ -90,9 +88,9 @@ static void judge_mixing(tf_error *text, const findings *found, int64_t chains) 
 }
 
 static int32_t examine_site(tf_request *request, tf_desk *desk, int32_t index, findings *found) {
-    const tf_input *input = &request->inputs[LATENTS + index];
+    const tf_input *input = &request->inputs[PYRO_DIAGNOSE_IN_LATENTS + index];
     const char *site = tf_find_method("pyro.sites")->outputs[index].name;
-    const void *draws = tf_elements(request, LATENTS + index);
+    const void *draws = tf_elements(request, PYRO_DIAGNOSE_IN_LATENTS + index);
     if (!draws) return TF_NO_RESOURCES;
     int64_t values = 1;
     for (int32_t axis = 2; axis < input->rank; axis++) values *= input->shape[axis];
@@ -102,11 +100,14 @@ static int32_t examine_site(tf_request *request, tf_desk *desk, int32_t index, f
             desk->whole[at] = input->dtype == TF_FLOAT32
                                   ? ((const float *)draws)[at * values + value]
                                   : ((const double *)draws)[at * values + value];
-        double row[TF_COLUMNS];
+        double row[TF_COLUMN_COUNT];
         tf_summarize(desk, row);
-        if (row[TF_R_HAT] > found->r_hat.value) found->r_hat = (worst){row[TF_R_HAT], site};
-        if (row[TF_ESS_BULK] < found->bulk.value) found->bulk = (worst){row[TF_ESS_BULK], site};
-        if (row[TF_ESS_TAIL] < found->tail.value) found->tail = (worst){row[TF_ESS_TAIL], site};
+        if (row[TF_COLUMN_R_HAT] > found->r_hat.value)
+            found->r_hat = (worst){row[TF_COLUMN_R_HAT], site};
+        if (row[TF_COLUMN_ESS_BULK] < found->bulk.value)
+            found->bulk = (worst){row[TF_COLUMN_ESS_BULK], site};
+        if (row[TF_COLUMN_ESS_TAIL] < found->tail.value)
+            found->tail = (worst){row[TF_COLUMN_ESS_TAIL], site};
     }
     return TF_OK;
 }
@@ -114,26 +115,27 @@ static int32_t examine_site(tf_request *request, tf_desk *desk, int32_t index, f
 int32_t tf_serve_pyro_diagnose(tf_request *request) {
     int64_t max_depth, shape[2 + TF_MAX_RANK];
     for (int32_t axis = 0; axis < 2 + TF_MAX_RANK; axis++) shape[axis] = -1;
-    TF_TRY(tf_expect_counts(request, LATENTS + TF_PYRO_LATENTS, 1));
-    TF_TRY(tf_read_integer(request, MAX_DEPTH, "max_depth", 1, INT64_MAX, &max_depth));
-    TF_TRY(tf_expect_input(request, ENERGY, "energy", TF_FLOAT64, 2, shape));
-    int64_t chains = shape[0] = request->inputs[ENERGY].shape[0];
-    int64_t draws = shape[1] = request->inputs[ENERGY].shape[1];
-    TF_TRY(tf_expect_input(request, TREE_DEPTH, "tree_depth", TF_INT64, 2, shape));
-    TF_TRY(tf_expect_input(request, DIVERGING, "diverging", TF_BOOL, 2, shape));
+    TF_TRY(tf_expect_counts(request, PYRO_DIAGNOSE_IN_LATENTS + TF_PYRO_LATENTS,
+                            PYRO_DIAGNOSE_OUTPUTS));
+    TF_TRY(PYRO_DIAGNOSE_READ_MAX_DEPTH(request, &max_depth));
+    TF_TRY(PYRO_DIAGNOSE_EXPECT_ENERGY(request, shape));
+    int64_t chains = shape[0] = request->inputs[PYRO_DIAGNOSE_IN_ENERGY].shape[0];
+    int64_t draws = shape[1] = request->inputs[PYRO_DIAGNOSE_IN_ENERGY].shape[1];
+    TF_TRY(PYRO_DIAGNOSE_EXPECT_TREE_DEPTH(request, shape));
+    TF_TRY(PYRO_DIAGNOSE_EXPECT_DIVERGING(request, shape));
     for (int32_t at = 0; at < TF_PYRO_LATENTS; at++) {
         const tf_argument *site = &tf_find_method("pyro.sites")->outputs[at];
-        TF_TRY(
-            tf_expect_input(request, LATENTS + at, site->name, site->dtype, 2 + site->rank, shape));
+        TF_TRY(tf_expect_input(request, PYRO_DIAGNOSE_IN_LATENTS + at, site->name, site->dtype,
+                               2 + site->rank, shape));
     }
     if (!chains || !draws)
         return tf_fail(request->error, TF_BAD_ARGUMENT, "energy: expected at least one draw");
     TF_TRY(declare_text(request));
     if (!request->session) return TF_OK;
 
-    const double *energy = tf_elements(request, ENERGY);
-    const int64_t *depths = tf_elements(request, TREE_DEPTH);
-    const uint8_t *diverging = tf_elements(request, DIVERGING);
+    const double *energy = tf_elements(request, PYRO_DIAGNOSE_IN_ENERGY);
+    const int64_t *depths = tf_elements(request, PYRO_DIAGNOSE_IN_TREE_DEPTH);
+    const uint8_t *diverging = tf_elements(request, PYRO_DIAGNOSE_IN_DIVERGING);
     if (!energy || !depths || !diverging) return TF_NO_RESOURCES;
     tf_desk desk = {.chains = chains, .draws = draws};
     TF_TRY(tf_open_desk(request, &desk));
@@ -154,8 +156,8 @@ int32_t tf_serve_pyro_diagnose(tf_request *request) {
 /* Compares the last two quarters of the losses. */
 int32_t tf_serve_pyro_diagnose_adam(tf_request *request) {
     const int64_t any = -1;
-    TF_TRY(tf_expect_counts(request, 1, 1));
-    TF_TRY(tf_expect_input(request, 0, "losses", TF_FLOAT64, 1, &any));
+    TF_TRY(tf_expect_counts(request, PYRO_DIAGNOSE_ADAM_INPUTS, PYRO_DIAGNOSE_ADAM_OUTPUTS));
+    TF_TRY(PYRO_DIAGNOSE_ADAM_EXPECT_LOSSES(request, &any));
     TF_TRY(declare_text(request));
     if (!request->session) return TF_OK;
     const double *losses = tf_elements(request, 0);

@@ -7,8 +7,7 @@
 #define TF_PYRO_GUIDES_H
 
 #include "pyro_dice.h"
-
-enum { TF_GUIDE_NORMAL, TF_GUIDE_MULTIVARIATE, TF_GUIDE_DELTA };
+#include "pyro_procedures.h"
 
 typedef struct tf_guide {
     int64_t kind, size;

@@ -2,14 +2,8 @@
 #include "pyro_start.h"
 #include "pyro_warmup.h"
 
-#define MOST_CHAINS 10000
 #define REPORTS_PER_CHAIN 256
 #define START_RADIUS 2
-
-/* Inputs, then outputs. */
-enum { WARMUP, DRAWS, CHAINS, SEED, TARGET, DEPTH, DENSE, START, START_STEP, START_MASS, DATA };
-enum { LAST_POSITION, LAST_STEP, INVERSE_MASS, STATISTICS };
-enum { LP = STATISTICS, ENERGY, ACCEPTANCE, STEP_SIZE, TREE_DEPTH, STEPS, DIVERGING, SITES };
 
 /* What one thread needs to run chain after chain. */
 typedef struct lane {
@@ -43,54 +37,50 @@ static double *row_of(const job *work, int32_t output, int64_t row, int64_t leng
 static int32_t check_start(const job *work) {
     static const int64_t any[] = {-1, -1, -1};
     const tf_request *request = work->request;
-    TF_TRY(tf_expect_input(request, START, "start", TF_FLOAT64, 2, any));
-    TF_TRY(tf_expect_input(request, START_STEP, "start_step_size", TF_FLOAT64, 1, any));
-    TF_TRY(tf_expect_input(request, START_MASS, "start_inverse_mass", TF_FLOAT64, 3, any));
-    const int64_t *start = request->inputs[START].shape, *mass = request->inputs[START_MASS].shape;
+    TF_TRY(PYRO_NUTS_EXPECT_START(request, any));
+    TF_TRY(PYRO_NUTS_EXPECT_START_STEP_SIZE(request, any));
+    TF_TRY(PYRO_NUTS_EXPECT_START_INVERSE_MASS(request, any));
+    const int64_t *start = request->inputs[PYRO_NUTS_IN_START].shape,
+                  *mass = request->inputs[PYRO_NUTS_IN_START_INVERSE_MASS].shape;
     if (start[0] && start[1] != work->size)
         return tf_refuse_start(request->error, "latent values", work->size, start[1]);
     const int64_t wanted[] = {-1, mass[1] == 1 ? 1 : work->size, work->size};
     if (!mass[0]) return TF_OK;
-    return tf_expect_input(request, START_MASS, "start_inverse_mass", TF_FLOAT64, 3, wanted);
+    return PYRO_NUTS_EXPECT_START_INVERSE_MASS(request, wanted);
 }
 
 static int32_t read_inputs(job *work) {
     tf_request *request = work->request;
-    TF_TRY(tf_expect_counts(request, DATA + tf_pyro_inputs("pyro.origin"),
-                            SITES + tf_pyro_outputs("pyro.sites")));
-    TF_TRY(tf_read_integer(request, WARMUP, "warmup", 0, TF_MOST_DRAWS, &work->warmup));
-    TF_TRY(tf_read_integer(request, DRAWS, "draws", 1, TF_MOST_DRAWS, &work->draws));
-    TF_TRY(tf_read_integer(request, CHAINS, "chains", 1, MOST_CHAINS, &work->chains));
-    TF_TRY(tf_read_integer(request, SEED, "seed", INT64_MIN, INT64_MAX, &work->seed));
-    TF_TRY(tf_read_number(request, TARGET, "target_accept", 0x1p-53, 1 - 0x1p-53, "between 0 and 1",
-                          &work->target));
-    TF_TRY(tf_read_integer(request, DEPTH, "max_depth", 1, TF_MOST_DEPTH, &work->depth));
-    TF_TRY(tf_read_integer(request, DENSE, "dense_mass", 0, 1, &work->is_dense));
-    TF_TRY(tf_bind_origin(request, &work->origin, DATA, &work->size));
-    TF_TRY(tf_bind_vector(request, &work->density, "log_density", work->size, DATA));
-    TF_TRY(tf_bind_vector(request, &work->sites, "pyro.sites", work->size, DATA));
+    TF_TRY(tf_expect_counts(request, PYRO_NUTS_IN_DATA + tf_pyro_inputs("pyro.origin"),
+                            PYRO_NUTS_OUT_SITES + tf_pyro_outputs("pyro.sites")));
+    TF_TRY(PYRO_NUTS_READ_WARMUP(request, &work->warmup));
+    TF_TRY(PYRO_NUTS_READ_DRAWS(request, &work->draws));
+    TF_TRY(PYRO_NUTS_READ_CHAINS(request, &work->chains));
+    TF_TRY(PYRO_NUTS_READ_SEED(request, &work->seed));
+    TF_TRY(PYRO_NUTS_READ_TARGET_ACCEPT(request, &work->target));
+    TF_TRY(PYRO_NUTS_READ_MAX_DEPTH(request, &work->depth));
+    TF_TRY(PYRO_NUTS_READ_DENSE_MASS(request, &work->is_dense));
+    TF_TRY(tf_bind_origin(request, &work->origin, PYRO_NUTS_IN_DATA, &work->size));
+    TF_TRY(tf_bind_vector(request, &work->density, "log_density", work->size, PYRO_NUTS_IN_DATA));
+    TF_TRY(tf_bind_vector(request, &work->sites, "pyro.sites", work->size, PYRO_NUTS_IN_DATA));
     return check_start(work);
 }
 
 static int32_t declare_outputs(const job *work) {
-    static const struct {
-        char name[16];
-        int32_t dtype;
-    } statistics[] = {
-        {"lp", TF_FLOAT64},        {"energy", TF_FLOAT64},   {"acceptance_rate", TF_FLOAT64},
-        {"step_size", TF_FLOAT64}, {"tree_depth", TF_INT64}, {"n_steps", TF_INT64},
-        {"diverging", TF_BOOL},
-    };
     const tf_request *request = work->request;
     const int64_t points[] = {work->chains, work->size}, stack[] = {work->chains, work->draws};
     const int64_t masses[] = {work->chains, mass_rows(work), work->size};
-    TF_TRY(tf_declare_output(request, LAST_POSITION, "last_position", TF_FLOAT64, 2, points));
-    TF_TRY(tf_declare_output(request, LAST_STEP, "last_step_size", TF_FLOAT64, 1, points));
-    TF_TRY(tf_declare_output(request, INVERSE_MASS, "inverse_mass", TF_FLOAT64, 3, masses));
-    for (int32_t at = 0; at < SITES - STATISTICS; at++)
-        TF_TRY(tf_declare_output(request, STATISTICS + at, statistics[at].name,
-                                 statistics[at].dtype, 2, stack));
-    return tf_declare_results(request, &work->sites, SITES, 2, stack);
+    TF_TRY(PYRO_NUTS_DECLARE_LAST_POSITION(request, points));
+    TF_TRY(PYRO_NUTS_DECLARE_LAST_STEP_SIZE(request, points));
+    TF_TRY(PYRO_NUTS_DECLARE_INVERSE_MASS(request, masses));
+    TF_TRY(PYRO_NUTS_DECLARE_LP(request, stack));
+    TF_TRY(PYRO_NUTS_DECLARE_ENERGY(request, stack));
+    TF_TRY(PYRO_NUTS_DECLARE_ACCEPTANCE_RATE(request, stack));
+    TF_TRY(PYRO_NUTS_DECLARE_STEP_SIZE(request, stack));
+    TF_TRY(PYRO_NUTS_DECLARE_TREE_DEPTH(request, stack));
+    TF_TRY(PYRO_NUTS_DECLARE_N_STEPS(request, stack));
+    TF_TRY(PYRO_NUTS_DECLARE_DIVERGING(request, stack));
+    return tf_declare_results(request, &work->sites, PYRO_NUTS_OUT_SITES, 2, stack);
 }
 
 static int32_t open_lane(job *work, lane *own) {
@@ -133,10 +123,13 @@ static int32_t choose_starts(job *work) {
     tf_request *request = work->request;
     tf_error *error = request->error;
     const tf_input *inputs = request->inputs;
-    int64_t size = work->size, starts = inputs[START].shape[0], steps = inputs[START_STEP].shape[0];
-    int64_t masses = inputs[START_MASS].shape[0], rows = masses ? inputs[START_MASS].shape[1] : 0;
-    const double *start = tf_elements(request, START), *step = tf_elements(request, START_STEP);
-    const double *mass = tf_elements(request, START_MASS);
+    int64_t size = work->size, starts = inputs[PYRO_NUTS_IN_START].shape[0],
+            steps = inputs[PYRO_NUTS_IN_START_STEP_SIZE].shape[0];
+    int64_t masses = inputs[PYRO_NUTS_IN_START_INVERSE_MASS].shape[0],
+            rows = masses ? inputs[PYRO_NUTS_IN_START_INVERSE_MASS].shape[1] : 0;
+    const double *start = tf_elements(request, PYRO_NUTS_IN_START),
+                 *step = tf_elements(request, PYRO_NUTS_IN_START_STEP_SIZE);
+    const double *mass = tf_elements(request, PYRO_NUTS_IN_START_INVERSE_MASS);
     if (!start || !step || !mass) return TF_NO_RESOURCES;
     TF_TRY(tf_run_bound(&work->origin, 0, error));
     double *position = work->density.arguments[0] = work->lanes->positions;
@@ -152,12 +145,14 @@ static int32_t choose_starts(job *work) {
             tf_dice dice = tf_dice_for(work->seed, TF_FOR_START, index);
             TF_TRY(tf_find_start(&work->density, &work->origin, START_RADIUS, dice, error));
         }
-        memcpy(row_of(work, LAST_POSITION, index, size), position, (size_t)size * sizeof *start);
+        memcpy(row_of(work, PYRO_NUTS_OUT_LAST_POSITION, index, size), position,
+               (size_t)size * sizeof *start);
 
-        double own_step = *row_of(work, LAST_STEP, index, 1) = steps ? step[index % steps] : 0;
+        double own_step = *row_of(work, PYRO_NUTS_OUT_LAST_STEP_SIZE, index, 1) =
+            steps ? step[index % steps] : 0;
         if (steps && !(own_step > 0 && __builtin_isfinite(own_step)))
             return tf_fail(error, TF_BAD_VALUE, "start_step_size: expected positive numbers");
-        double *own_mass = row_of(work, INVERSE_MASS, index, mass_rows(work) * size);
+        double *own_mass = row_of(work, PYRO_NUTS_OUT_INVERSE_MASS, index, mass_rows(work) * size);
         set_mass(work, own_mass, masses ? mass + index % masses * rows * size : NULL, rows);
         if (masses && !tf_set_inverse_mass(&work->lanes->chain, own_mass))
             return tf_fail(error, TF_BAD_VALUE, "start_inverse_mass: it is not positive definite");
@@ -167,13 +162,13 @@ static int32_t choose_starts(job *work) {
 
 static void record(const job *work, const tf_chain *chain, int64_t place) {
     const tf_output *outputs = work->request->outputs;
-    ((double *)outputs[LP].data)[place] = chain->draw.log_density;
-    ((double *)outputs[ENERGY].data)[place] = chain->draw.energy;
-    ((double *)outputs[ACCEPTANCE].data)[place] = chain->move.acceptance;
-    ((double *)outputs[STEP_SIZE].data)[place] = chain->step_size;
-    ((int64_t *)outputs[TREE_DEPTH].data)[place] = chain->move.depth;
-    ((int64_t *)outputs[STEPS].data)[place] = chain->move.steps;
-    ((uint8_t *)outputs[DIVERGING].data)[place] = (uint8_t)chain->move.has_diverged;
+    ((double *)outputs[PYRO_NUTS_OUT_LP].data)[place] = chain->draw.log_density;
+    ((double *)outputs[PYRO_NUTS_OUT_ENERGY].data)[place] = chain->draw.energy;
+    ((double *)outputs[PYRO_NUTS_OUT_ACCEPTANCE_RATE].data)[place] = chain->move.acceptance;
+    ((double *)outputs[PYRO_NUTS_OUT_STEP_SIZE].data)[place] = chain->step_size;
+    ((int64_t *)outputs[PYRO_NUTS_OUT_TREE_DEPTH].data)[place] = chain->move.depth;
+    ((int64_t *)outputs[PYRO_NUTS_OUT_N_STEPS].data)[place] = chain->move.steps;
+    ((uint8_t *)outputs[PYRO_NUTS_OUT_DIVERGING].data)[place] = (uint8_t)chain->move.has_diverged;
 }
 
 static int32_t run_chain(job *work, lane *own, int64_t index) {
@@ -181,12 +176,13 @@ static int32_t run_chain(job *work, lane *own, int64_t index) {
     tf_chain *chain = &own->chain;
     int64_t size = work->size, length = work->warmup + work->draws;
     size_t bytes = (size_t)size * sizeof(double);
-    double *last = row_of(work, LAST_POSITION, index, size);
+    double *last = row_of(work, PYRO_NUTS_OUT_LAST_POSITION, index, size);
     chain->dice = tf_dice_for(work->seed, TF_FOR_NUTS, index);
     chain->density.session->random = tf_generator_for(work->seed, TF_FOR_MODEL, index);
-    chain->step_size = *row_of(work, LAST_STEP, index, 1);
-    own->warmup.inverse_mass = row_of(work, INVERSE_MASS, index, mass_rows(work) * size);
-    own->warmup.has_earlier_mass = request->inputs[START_MASS].shape[0] > 0;
+    chain->step_size = *row_of(work, PYRO_NUTS_OUT_LAST_STEP_SIZE, index, 1);
+    own->warmup.inverse_mass =
+        row_of(work, PYRO_NUTS_OUT_INVERSE_MASS, index, mass_rows(work) * size);
+    own->warmup.has_earlier_mass = request->inputs[PYRO_NUTS_IN_START_INVERSE_MASS].shape[0] > 0;
     tf_set_inverse_mass(chain, own->warmup.inverse_mass);
     TF_TRY(tf_chain_place(chain, last));
     TF_TRY(tf_warmup_begin(&own->warmup, chain));
@@ -206,12 +202,13 @@ static int32_t run_chain(job *work, lane *own, int64_t index) {
         unreported = 0;
     }
     memcpy(last, chain->draw.position, bytes);
-    *row_of(work, LAST_STEP, index, 1) = chain->step_size;
+    *row_of(work, PYRO_NUTS_OUT_LAST_STEP_SIZE, index, 1) = chain->step_size;
 
     for (int64_t draw = 0; draw < work->draws; draw++) {
         memcpy(chain->position, own->positions + draw * size, bytes);
         TF_TRY(tf_run_bound(&own->sites, draw > 0, &own->error));
-        tf_store_results(&own->sites, request->outputs + SITES, index * work->draws + draw);
+        tf_store_results(&own->sites, request->outputs + PYRO_NUTS_OUT_SITES,
+                         index * work->draws + draw);
     }
     return TF_OK;
 }

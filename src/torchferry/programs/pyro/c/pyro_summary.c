@@ -113,35 +113,35 @@ static void diagnose(tf_desk *own, double *row) {
         memcpy(own->split + half * own->length,
                own->whole + half / 2 * own->draws + half % 2 * (own->draws - own->length),
                (size_t)own->length * sizeof(double));
-    row[TF_MCSE_MEAN] = row[TF_SD] / sqrt(ess_of(own, own->split));
-    double low = ess_below(own, row[TF_Q5]), high = ess_below(own, row[TF_Q95]);
-    row[TF_ESS_TAIL] = low < high ? low : high;
+    row[TF_COLUMN_MCSE_MEAN] = row[TF_COLUMN_SD] / sqrt(ess_of(own, own->split));
+    double low = ess_below(own, row[TF_COLUMN_Q5]), high = ess_below(own, row[TF_COLUMN_Q95]);
+    row[TF_COLUMN_ESS_TAIL] = low < high ? low : high;
 
     if (own->draws % 2) put_in_order(own, own->split, own->count);
     double median = quantile(own, own->split, own->count, 0.5);
     derive_scores(own, own->split);
-    row[TF_ESS_BULK] = ess_of(own, own->derived);
-    row[TF_R_HAT] = r_hat_of(own, own->derived);
+    row[TF_COLUMN_ESS_BULK] = ess_of(own, own->derived);
+    row[TF_COLUMN_R_HAT] = r_hat_of(own, own->derived);
 
     /* Distances from the median show chains that differ only in their spread. */
     for (int64_t at = 0; at < own->count; at++) own->derived[at] = fabs(own->split[at] - median);
     put_in_order(own, own->derived, own->count);
     derive_scores(own, own->derived);
     double folded = r_hat_of(own, own->derived);
-    if (folded > row[TF_R_HAT]) row[TF_R_HAT] = folded;
+    if (folded > row[TF_COLUMN_R_HAT]) row[TF_COLUMN_R_HAT] = folded;
 }
 
 void tf_summarize(tf_desk *own, double *row) {
     int64_t total = own->chains * own->draws;
-    for (int column = 0; column < TF_COLUMNS; column++) row[column] = UNDEFINED;
+    for (int column = 0; column < TF_COLUMN_COUNT; column++) row[column] = UNDEFINED;
     if (!tf_all_finite(own->whole, (size_t)total)) return;
-    row[TF_MEAN] = tf_mean_of(own->whole, total);
-    row[TF_SD] = sqrt(tf_variance_of(own->whole, total));
+    row[TF_COLUMN_MEAN] = tf_mean_of(own->whole, total);
+    row[TF_COLUMN_SD] = sqrt(tf_variance_of(own->whole, total));
     put_in_order(own, own->whole, total);
-    row[TF_Q5] = quantile(own, own->whole, total, 0.05);
-    row[TF_MEDIAN] = quantile(own, own->whole, total, 0.5);
-    row[TF_Q95] = quantile(own, own->whole, total, 0.95);
-    if (own->draws >= TF_FEWEST_DRAWS && row[TF_SD] > 0) diagnose(own, row);
+    row[TF_COLUMN_Q5] = quantile(own, own->whole, total, 0.05);
+    row[TF_COLUMN_MEDIAN] = quantile(own, own->whole, total, 0.5);
+    row[TF_COLUMN_Q95] = quantile(own, own->whole, total, 0.95);
+    if (own->draws >= TF_FEWEST_DRAWS && row[TF_COLUMN_SD] > 0) diagnose(own, row);
 }
 
 int32_t tf_open_desk(tf_request *request, tf_desk *own) {
@@ -164,12 +164,12 @@ int32_t tf_open_desk(tf_request *request, tf_desk *own) {
 
 int32_t tf_serve_pyro_summarize(tf_request *request) {
     static const int64_t any[] = {-1, -1, -1};
-    TF_TRY(tf_expect_counts(request, 1, 1));
-    TF_TRY(tf_expect_input(request, 0, "samples", TF_FLOAT64, 3, any));
-    const int64_t *shape = request->inputs[0].shape, table[] = {shape[2], TF_COLUMNS};
+    TF_TRY(tf_expect_counts(request, PYRO_SUMMARIZE_INPUTS, PYRO_SUMMARIZE_OUTPUTS));
+    TF_TRY(PYRO_SUMMARIZE_EXPECT_SAMPLES(request, any));
+    const int64_t *shape = request->inputs[0].shape, table[] = {shape[2], TF_COLUMN_COUNT};
     if (!shape[0] || !shape[1])
         return tf_fail(request->error, TF_BAD_ARGUMENT, "samples: expected at least one draw");
-    TF_TRY(tf_declare_output(request, 0, "table", TF_FLOAT64, 2, table));
+    TF_TRY(PYRO_SUMMARIZE_DECLARE_TABLE(request, table));
     if (!request->session || !shape[2]) return TF_OK;
 
     tf_desk own = {.chains = shape[0], .draws = shape[1]};
@@ -180,7 +180,7 @@ int32_t tf_serve_pyro_summarize(tf_request *request) {
         TF_TRY(tf_check_stop(request->session, 1, request->error));
         for (int64_t at = 0; at < shape[0] * shape[1]; at++)
             own.whole[at] = samples[at * shape[2] + value];
-        tf_summarize(&own, (double *)request->outputs[0].data + value * TF_COLUMNS);
+        tf_summarize(&own, (double *)request->outputs[0].data + value * TF_COLUMN_COUNT);
         tf_session_report(request->session, value, shape[2]);
     }
     return TF_OK;

@@ -6,19 +6,6 @@
 
 #define TF_FEWEST_DRAWS 4 /* of a chain, for the diagnostics */
 
-enum {
-    TF_MEAN,
-    TF_SD,
-    TF_Q5,
-    TF_MEDIAN,
-    TF_Q95,
-    TF_MCSE_MEAN,
-    TF_ESS_BULK,
-    TF_ESS_TAIL,
-    TF_R_HAT,
-    TF_COLUMNS
-};
-
 /* Diagnostics take the two halves of each chain for chains of their own. */
 typedef struct tf_desk {
     int64_t chains, draws, halves, length, count; /* count = halves * length */

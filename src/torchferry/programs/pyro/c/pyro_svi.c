@@ -4,18 +4,10 @@
 #include "pyro_optimizers.h"
 #include "pyro_start.h"
 
-#define MOST_PARTICLES 1000000
-#define LARGEST_NUMBER 1e100
 /* Not zero, where a model's symmetry could hold a point estimate for ever. */
 #define START_RADIUS 0.1
 #define MOST_SHRINKINGS 12
 #define SHRINKING_PARTICLES 16
-
-/* Inputs, then outputs. An automatic guide has more of each. */
-enum { STEPS, RATE, FINAL_RATE, PARTICLES, DRAWS, SEED, START, TRACED_DATA };
-enum { GUIDE = TRACED_DATA, INIT_SCALE, DATA };
-enum { LOSSES, STATE, TRACED_SITES };
-enum { LOC = TRACED_SITES, SCALE, SITES };
 
 typedef struct job {
     tf_elbo elbo; /* first, so that `estimate` finds the rest */
@@ -29,33 +21,34 @@ typedef struct job {
     uint8_t *is_felt; /* for each latent value: whether the density has depended on it */
 } job;
 
+/* pyro.svi_traced begins with the same inputs and outputs as pyro.svi. */
 static int32_t read_options(job *work) {
     tf_elbo *elbo = &work->elbo;
     const tf_request *request = elbo->request = work->request;
-    TF_TRY(tf_read_integer(request, STEPS, "steps", 0, TF_MOST_DRAWS, &elbo->steps));
-    TF_TRY(tf_read_number(request, RATE, "lr", 0, LARGEST_NUMBER, "above 0", &work->rate));
-    TF_TRY(tf_read_number(request, FINAL_RATE, "final_lr", work->rate ? 1 / LARGEST_NUMBER : 0,
-                          work->rate ? LARGEST_NUMBER : 0,
-                          work->rate ? "above 0" : "of 0, as lr is", &work->final_rate));
-    TF_TRY(tf_read_integer(request, PARTICLES, "particles", 1, MOST_PARTICLES, &elbo->particles));
-    TF_TRY(tf_read_integer(request, DRAWS, "draws", 1, TF_MOST_DRAWS, &work->draws));
-    return tf_read_integer(request, SEED, "seed", INT64_MIN, INT64_MAX, &elbo->seed);
+    TF_TRY(PYRO_SVI_READ_STEPS(request, &elbo->steps));
+    TF_TRY(PYRO_SVI_READ_LR(request, &work->rate));
+    double most = work->rate ? PYRO_SVI_MOST_FINAL_LR : 0;
+    TF_TRY(tf_read_number(request, PYRO_SVI_IN_FINAL_LR, "final_lr", most ? 1 / most : 0, most,
+                          most ? "above 0" : "of 0, as lr is", &work->final_rate));
+    TF_TRY(PYRO_SVI_READ_PARTICLES(request, &elbo->particles));
+    TF_TRY(PYRO_SVI_READ_DRAWS(request, &work->draws));
+    return PYRO_SVI_READ_SEED(request, &elbo->seed);
 }
 
 static int32_t declare_common(job *work, int32_t first_site) {
     const tf_request *request = work->request;
     const int64_t any = -1, stack[] = {1, work->draws};
-    TF_TRY(tf_expect_input(request, START, "start", TF_FLOAT64, 1, &any));
-    int64_t given = request->inputs[START].shape[0];
+    TF_TRY(PYRO_SVI_EXPECT_START(request, &any));
+    int64_t given = request->inputs[PYRO_SVI_IN_START].shape[0];
     if (given && given != work->elbo.param_count)
         return tf_refuse_start(request->error, "guide parameters", work->elbo.param_count, given);
-    TF_TRY(tf_declare_output(request, LOSSES, "losses", TF_FLOAT64, 1, &work->elbo.steps));
-    TF_TRY(tf_declare_output(request, STATE, "state", TF_FLOAT64, 1, &work->elbo.param_count));
+    TF_TRY(PYRO_SVI_DECLARE_LOSSES(request, &work->elbo.steps));
+    TF_TRY(PYRO_SVI_DECLARE_STATE(request, &work->elbo.param_count));
     return tf_declare_results(request, &work->sites, first_site, 2, stack);
 }
 
 static int32_t take_start(job *work, double *params) {
-    const double *start = tf_elements(work->request, START);
+    const double *start = tf_elements(work->request, PYRO_SVI_IN_START);
     if (!start) return TF_NO_RESOURCES;
     memcpy(params, start, (size_t)work->elbo.param_count * sizeof *params);
     if (tf_all_finite(params, (size_t)work->elbo.param_count)) return TF_OK;
@@ -166,15 +159,16 @@ static int32_t fit_automatic(job *work, double init_scale) {
     tf_request *request = work->request;
     tf_guide *guide = &work->guide;
     size_t size = (size_t)guide->size, bytes = size * sizeof(double);
-    double *z = tf_borrow(request, 5, bytes), *params = request->outputs[STATE].data;
+    double *z = tf_borrow(request, 5, bytes), *params = request->outputs[PYRO_SVI_OUT_STATE].data;
     if (!z || !(work->is_felt = tf_borrow(request, size, 1))) return TF_NO_RESOURCES;
     work->dice = tf_dice_for(work->elbo.seed, TF_FOR_SVI, 0);
     work->elbo.estimate = estimate_automatic, work->elbo.params = params;
-    work->elbo.losses = request->outputs[LOSSES].data, work->elbo.latent_count = guide->size;
+    work->elbo.losses = request->outputs[PYRO_SVI_OUT_LOSSES].data,
+    work->elbo.latent_count = guide->size;
     work->objective.arguments[0] = work->extra.arguments[0] = work->sites.arguments[0] = z;
     guide->params = params, guide->scales = z + size, guide->slopes = z + 2 * size;
     guide->noise = z + 3 * size, guide->mixed = z + 4 * size;
-    if (request->inputs[START].shape[0]) {
+    if (request->inputs[PYRO_SVI_IN_START].shape[0]) {
         TF_TRY(take_start(work, params));
     } else {
         tf_dice dice = tf_dice_for(work->elbo.seed, TF_FOR_START, 0);
@@ -188,12 +182,12 @@ static int32_t fit_automatic(job *work, double init_scale) {
     TF_TRY(optimize(work));
 
     tf_guide_refresh(guide);
-    memcpy(request->outputs[LOC].data, params, bytes);
-    tf_guide_write_scale(guide, request->outputs[SCALE].data);
+    memcpy(request->outputs[PYRO_SVI_OUT_LOC].data, params, bytes);
+    tf_guide_write_scale(guide, request->outputs[PYRO_SVI_OUT_SCALE].data);
     tf_dice dice = tf_dice_for(work->elbo.seed, TF_FOR_GUIDE, 0);
     for (int64_t draw = 0; draw < work->draws; draw++) {
         tf_guide_draw(guide, &dice, z);
-        TF_TRY(store_draw(work, draw, draw > 0, SITES));
+        TF_TRY(store_draw(work, draw, draw > 0, PYRO_SVI_OUT_SITES));
     }
     return TF_OK;
 }
@@ -205,21 +199,20 @@ int32_t tf_serve_pyro_svi(tf_request *request) {
     tf_guide *guide = &work->guide;
     double init_scale;
     TF_TRY(tf_refuse_unfitted(request->error, "an automatic guide"));
-    TF_TRY(tf_expect_counts(request, DATA + tf_pyro_inputs("pyro.origin"),
-                            SITES + tf_pyro_outputs("pyro.sites")));
+    TF_TRY(tf_expect_counts(request, PYRO_SVI_IN_DATA + tf_pyro_inputs("pyro.origin"),
+                            PYRO_SVI_OUT_SITES + tf_pyro_outputs("pyro.sites")));
     TF_TRY(read_options(work));
-    TF_TRY(tf_read_integer(request, GUIDE, "guide", 0, TF_GUIDE_DELTA, &guide->kind));
-    TF_TRY(tf_read_number(request, INIT_SCALE, "init_scale", 1 / LARGEST_NUMBER, LARGEST_NUMBER,
-                          "above 0", &init_scale));
-    TF_TRY(tf_bind_origin(request, &work->origin, DATA, &guide->size));
-    TF_TRY(tf_bind_vector(request, &work->objective, "log_density", guide->size, DATA));
-    TF_TRY(tf_bind_vector(request, &work->extra, "pyro.jacobian", guide->size, DATA));
-    TF_TRY(tf_bind_vector(request, &work->sites, "pyro.sites", guide->size, DATA));
+    TF_TRY(PYRO_SVI_READ_GUIDE(request, &guide->kind));
+    TF_TRY(PYRO_SVI_READ_INIT_SCALE(request, &init_scale));
+    TF_TRY(tf_bind_origin(request, &work->origin, PYRO_SVI_IN_DATA, &guide->size));
+    TF_TRY(tf_bind_vector(request, &work->objective, "log_density", guide->size, PYRO_SVI_IN_DATA));
+    TF_TRY(tf_bind_vector(request, &work->extra, "pyro.jacobian", guide->size, PYRO_SVI_IN_DATA));
+    TF_TRY(tf_bind_vector(request, &work->sites, "pyro.sites", guide->size, PYRO_SVI_IN_DATA));
     work->elbo.param_count = tf_guide_param_count(guide);
     const int64_t scale[] = {tf_guide_scale_rows(guide), guide->size};
-    TF_TRY(declare_common(work, SITES));
-    TF_TRY(tf_declare_output(request, LOC, "loc", TF_FLOAT64, 1, &guide->size));
-    TF_TRY(tf_declare_output(request, SCALE, "scale", TF_FLOAT64, 2, scale));
+    TF_TRY(declare_common(work, PYRO_SVI_OUT_SITES));
+    TF_TRY(PYRO_SVI_DECLARE_LOC(request, &guide->size));
+    TF_TRY(PYRO_SVI_DECLARE_SCALE(request, scale));
     if (!request->session) return TF_OK;
     tf_random own = request->session->random;
     request->session->random = tf_generator_for(work->elbo.seed, TF_FOR_MODEL, 0);
@@ -245,16 +238,17 @@ static int32_t fit_traced(job *work) {
     tf_request *request = work->request;
     double *params = work->origin.results[0].data;
     work->objective.arguments[0] = work->extra.arguments[0] = work->sites.arguments[0] = params;
-    TF_TRY(request->inputs[START].shape[0] ? take_start(work, params)
-                                           : tf_run_bound(&work->origin, 0, request->error));
+    TF_TRY(request->inputs[PYRO_SVI_IN_START].shape[0]
+               ? take_start(work, params)
+               : tf_run_bound(&work->origin, 0, request->error));
     work->elbo.estimate = estimate_traced, work->elbo.params = params;
-    work->elbo.losses = request->outputs[LOSSES].data;
+    work->elbo.losses = request->outputs[PYRO_SVI_OUT_LOSSES].data;
     TF_TRY(optimize(work));
-    tf_store_results(&work->origin, request->outputs + STATE, 0);
+    tf_store_results(&work->origin, request->outputs + PYRO_SVI_OUT_STATE, 0);
     for (int64_t draw = 0; draw < work->draws; draw++)
-        TF_TRY(store_draw(work, draw, 0, TRACED_SITES));
+        TF_TRY(store_draw(work, draw, 0, PYRO_SVI_TRACED_OUT_SITES));
     TF_TRY(tf_run_bound(&work->extra, 0, request->error));
-    int32_t first_param = TRACED_SITES + work->sites.call.method->output_count;
+    int32_t first_param = PYRO_SVI_TRACED_OUT_SITES + work->sites.call.method->output_count;
     tf_store_results(&work->extra, request->outputs + first_param, 0);
     return TF_OK;
 }
@@ -263,18 +257,18 @@ int32_t tf_serve_pyro_svi_traced(tf_request *request) {
     job *work = tf_borrow(request, 1, sizeof *work);
     if (!work) return TF_NO_RESOURCES;
     work->request = request;
-    int32_t first_param = TRACED_SITES + tf_pyro_outputs("pyro.guide");
-    TF_TRY(tf_expect_counts(request, TRACED_DATA + tf_pyro_inputs("pyro.guide_start"),
+    int32_t first_param = PYRO_SVI_TRACED_OUT_SITES + tf_pyro_outputs("pyro.guide");
+    TF_TRY(tf_expect_counts(request, PYRO_SVI_TRACED_IN_DATA + tf_pyro_inputs("pyro.guide_start"),
                             first_param + tf_pyro_outputs("pyro.params")));
     TF_TRY(read_options(work));
-    TF_TRY(tf_bind(request, &work->origin, "pyro.origin", NULL, 0, TRACED_DATA));
+    TF_TRY(tf_bind(request, &work->origin, "pyro.origin", NULL, 0, PYRO_SVI_TRACED_IN_DATA));
     work->elbo.latent_count = work->origin.results[0].shape[0];
-    TF_TRY(tf_bind(request, &work->origin, "pyro.guide_start", NULL, 0, TRACED_DATA));
+    TF_TRY(tf_bind(request, &work->origin, "pyro.guide_start", NULL, 0, PYRO_SVI_TRACED_IN_DATA));
     int64_t count = work->elbo.param_count = work->origin.results[0].shape[0];
-    TF_TRY(tf_bind_vector(request, &work->objective, "pyro.elbo", count, TRACED_DATA));
-    TF_TRY(tf_bind_vector(request, &work->sites, "pyro.guide", count, TRACED_DATA));
-    TF_TRY(tf_bind_vector(request, &work->extra, "pyro.params", count, TRACED_DATA));
-    TF_TRY(declare_common(work, TRACED_SITES));
+    TF_TRY(tf_bind_vector(request, &work->objective, "pyro.elbo", count, PYRO_SVI_TRACED_IN_DATA));
+    TF_TRY(tf_bind_vector(request, &work->sites, "pyro.guide", count, PYRO_SVI_TRACED_IN_DATA));
+    TF_TRY(tf_bind_vector(request, &work->extra, "pyro.params", count, PYRO_SVI_TRACED_IN_DATA));
+    TF_TRY(declare_common(work, PYRO_SVI_TRACED_OUT_SITES));
     TF_TRY(tf_declare_results(request, &work->extra, first_param, 0, NULL));
     if (!request->session) return TF_OK;
     tf_random own = request->session->random;

@@ -1,6 +1,8 @@
 /* state.save and state.restore. docs/guides/training.md has the format. */
 #include "checkpoint.h"
 
+#include "training_procedures.h"
+
 #define LENGTH_BYTES 8
 #define SUM_AT (LENGTH_BYTES + sizeof TF_CHECKPOINT_START - 1)
 #define SUM_DIGITS 8
@@ -97,8 +99,8 @@ static uint8_t *home_of(tf_session *session, const tf_piece *piece) {
 int32_t tf_serve_state_save(tf_request *request) {
     const tf_checkpoint *layout = &tf_the_checkpoint;
     int64_t bytes = (int64_t)layout->bytes;
-    int32_t status = tf_expect_counts(request, 0, 1);
-    if (!status) status = tf_declare_output(request, 0, "checkpoint", TF_UINT8, 1, &bytes);
+    int32_t status = tf_expect_counts(request, STATE_SAVE_INPUTS, STATE_SAVE_OUTPUTS);
+    if (!status) status = STATE_SAVE_DECLARE_CHECKPOINT(request, &bytes);
     if (status || !request->session) return status;
     if (request->session->state_loss) return tf_session_refuse(request->session, request->error);
     const tables *known = make_tables(request);
@@ -155,8 +157,8 @@ static const char *objection(const tables *known, const uint8_t *file, size_t by
 int32_t tf_serve_state_restore(tf_request *request) {
     const tf_checkpoint *layout = &tf_the_checkpoint;
     const int64_t any = -1;
-    int32_t status = tf_expect_counts(request, 1, 0);
-    if (!status) status = tf_expect_input(request, 0, "checkpoint", TF_UINT8, 1, &any);
+    int32_t status = tf_expect_counts(request, STATE_RESTORE_INPUTS, STATE_RESTORE_OUTPUTS);
+    if (!status) status = STATE_RESTORE_EXPECT_CHECKPOINT(request, &any);
     if (status || !request->session) return status;
     if (request->session->state_loss) return tf_session_refuse(request->session, request->error);
     const tables *known = make_tables(request);

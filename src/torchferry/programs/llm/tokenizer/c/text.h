@@ -2,7 +2,7 @@
 #ifndef TF_TEXT_H
 #define TF_TEXT_H
 
-#include "procedure.h"
+#include "text_procedures.h"
 
 /* In memory that the request has borrowed. */
 typedef struct tf_ids {
@@ -10,22 +10,10 @@ typedef struct tf_ids {
     int64_t count;
 } tf_ids;
 
-/* Checks and encodes three inputs, from number `first` on:
- *   text           uint8[any], UTF-8
- *   add_special    int64[], 1 for the tokens that go around a text, such as BOS
- *   parse_special  int64[], 1 if a special token's spelling is that token, 0 if it is text */
-#define TF_TEXT_INPUTS 3
-int32_t tf_text_encode(tf_request *request, int32_t first, tf_ids *ids);
-
-/* Checks, renders and encodes four inputs, from number `first` on:
- *   roles       int64[messages], each a tf_role
- *   contents    uint8[any], UTF-8, one message after another
- *   ends        int64[messages], where each message ends in `contents`
- *   add_prompt  int64[], 1 to end with the opening of the assistant's reply
- * Without a chat template it fails, and says why there is none. */
-#define TF_CHAT_INPUTS 4
-enum tf_role { TF_ROLE_SYSTEM, TF_ROLE_USER, TF_ROLE_ASSISTANT, TF_ROLES };
-int32_t tf_text_chat(tf_request *request, int32_t first, tf_ids *ids);
+/* These check and encode a request's first inputs, which are those of text.encode or text.chat.
+ * Without a chat template the second fails, and says why there is none. */
+int32_t tf_text_encode(tf_request *request, tf_ids *ids);
+int32_t tf_text_chat(tf_request *request, tf_ids *ids);
 
 typedef struct tf_token {
     const uint8_t *bytes; /* they may begin or end inside a character */

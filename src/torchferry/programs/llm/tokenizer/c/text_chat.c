@@ -1,7 +1,7 @@
 /* Messages to ids. The template's text and the contents are encoded together, as one text. */
 #include "text_work.h"
 
-static const char *const ROLE_NAMES[TF_ROLES] = {"a system", "a user", "an assistant"};
+static const char *const ROLE_NAMES[TF_ROLE_COUNT] = {"a system", "a user", "an assistant"};
 
 typedef struct messages {
     const int64_t *roles, *ends;
@@ -13,7 +13,7 @@ static int32_t check_values(const messages *chat, size_t bytes, tf_error *error)
     for (int64_t index = 0, start = 0; index < chat->count; start = chat->ends[index++]) {
         int64_t role = chat->roles[index], end = chat->ends[index];
         int64_t least = index == chat->count - 1 ? (int64_t)bytes : start;
-        if (role < 0 || role >= TF_ROLES) {
+        if (role < 0 || role >= TF_ROLE_COUNT) {
             tf_say(error, "roles: expected 0 (system), 1 (user) or 2 (assistant)");
             tf_say_with(error, ", got \1 for message \2", role, index);
             return TF_BAD_VALUE;
@@ -27,19 +27,18 @@ static int32_t check_values(const messages *chat, size_t bytes, tf_error *error)
     return TF_OK;
 }
 
-static int32_t read_messages(tf_request *request, int32_t first, messages *chat) {
-    int32_t status = tf_expect_input(request, first, "roles", TF_INT64, 1, (int64_t[]){-1});
+static int32_t read_messages(tf_request *request, messages *chat) {
+    int32_t status = TEXT_CHAT_EXPECT_ROLES(request, (int64_t[]){-1});
     if (status) return status;
     size_t bytes;
-    chat->count = request->inputs[first].shape[0];
-    status = tf_read_bytes(request, first + 1, "contents", &chat->contents, &bytes);
-    if (!status) status = tf_expect_input(request, first + 2, "ends", TF_INT64, 1, &chat->count);
-    if (!status)
-        status = tf_read_integer(request, first + 3, "add_prompt", 0, 1, &chat->adds_prompt);
+    chat->count = request->inputs[TEXT_CHAT_IN_ROLES].shape[0];
+    status = tf_read_bytes(request, TEXT_CHAT_IN_CONTENTS, "contents", &chat->contents, &bytes);
+    if (!status) status = TEXT_CHAT_EXPECT_ENDS(request, &chat->count);
+    if (!status) status = TEXT_CHAT_READ_ADD_PROMPT(request, &chat->adds_prompt);
     if (status) return status;
     if (!chat->count) return tf_fail(request->error, TF_BAD_VALUE, "a chat needs a message");
-    chat->roles = tf_elements(request, first);
-    chat->ends = chat->roles ? tf_elements(request, first + 2) : NULL;
+    chat->roles = tf_elements(request, TEXT_CHAT_IN_ROLES);
+    chat->ends = chat->roles ? tf_elements(request, TEXT_CHAT_IN_ENDS) : NULL;
     return chat->ends ? check_values(chat, bytes, request->error) : TF_NO_RESOURCES;
 }
 
@@ -96,13 +95,13 @@ static int32_t refuse_order(const messages *chat, int64_t index, tf_error *error
     return tf_fail(error, TF_BAD_VALUE, " message");
 }
 
-int32_t tf_text_chat(tf_request *request, int32_t first, tf_ids *ids) {
+int32_t tf_text_chat(tf_request *request, tf_ids *ids) {
     if (tf_chat.why_none) {
         tf_say(request->error, "this library cannot chat: ");
         return tf_fail(request->error, TF_BAD_ARGUMENT, tf_chat.why_none);
     }
     messages chat;
-    int32_t status = read_messages(request, first, &chat);
+    int32_t status = read_messages(request, &chat);
     if (status) return status;
 
     tf_work work = {.request = request, .guarded = TF_CONTROL};
@@ -115,7 +114,7 @@ int32_t tf_text_chat(tf_request *request, int32_t first, tf_ids *ids) {
         if (status) return status;
         state = tf_at(&tf_chat.next_state, row);
     }
-    if (!add_piece(&work, state * TF_CHAT_ROWS + TF_ROLES + (uint32_t)chat.adds_prompt))
+    if (!add_piece(&work, state * TF_CHAT_ROWS + TF_ROLE_COUNT + (uint32_t)chat.adds_prompt))
         return refuse_order(&chat, chat.count, request->error);
     tf_encode_text(&work);
     *ids = (tf_ids){work.ids.data, (int64_t)work.ids.count};
@@ -123,5 +122,5 @@ int32_t tf_text_chat(tf_request *request, int32_t first, tf_ids *ids) {
 }
 
 int32_t tf_serve_text_chat(tf_request *request) {
-    return tf_serve_ids(request, TF_CHAT_INPUTS, tf_text_chat);
+    return tf_serve_ids(request, TEXT_CHAT_INPUTS, tf_text_chat);
 }

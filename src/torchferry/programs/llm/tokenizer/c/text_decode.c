@@ -41,12 +41,12 @@ static void flush(tf_work *work, tf_buffer *text) {
 
 int32_t tf_serve_text_decode(tf_request *request) {
     int64_t skips;
-    int32_t status = tf_expect_counts(request, 2, 1);
-    if (!status) status = tf_expect_input(request, 0, "ids", TF_INT64, 1, (int64_t[]){-1});
-    if (!status) status = tf_read_integer(request, 1, "skip_special", 0, 1, &skips);
+    int32_t status = tf_expect_counts(request, TEXT_DECODE_INPUTS, TEXT_DECODE_OUTPUTS);
+    if (!status) status = TEXT_DECODE_EXPECT_IDS(request, (int64_t[]){-1});
+    if (!status) status = TEXT_DECODE_READ_SKIP_SPECIAL(request, &skips);
     if (status) return status;
-    int64_t count = request->inputs[0].shape[0], vocabulary = tf_text.traits.count;
-    const int64_t *ids = count ? tf_elements(request, 0) : NULL;
+    int64_t count = request->inputs[TEXT_DECODE_IN_IDS].shape[0], vocabulary = tf_text.traits.count;
+    const int64_t *ids = count ? tf_elements(request, TEXT_DECODE_IN_IDS) : NULL;
     if (count && !ids) return TF_NO_RESOURCES;
 
     tf_work work = {.request = request};

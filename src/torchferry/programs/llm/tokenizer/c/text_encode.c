@@ -88,13 +88,13 @@ static void add_ids(tf_work *work, const tf_column *ids) {
     for (uint32_t row = 0; row < ids->count; row++) tf_add_id(work, tf_at(ids, row));
 }
 
-int32_t tf_text_encode(tf_request *request, int32_t first, tf_ids *ids) {
+int32_t tf_text_encode(tf_request *request, tf_ids *ids) {
     const uint8_t *bytes;
     size_t count;
     int64_t adds, parses;
-    int32_t status = tf_read_bytes(request, first, "text", &bytes, &count);
-    if (!status) status = tf_read_integer(request, first + 1, "add_special", 0, 1, &adds);
-    if (!status) status = tf_read_integer(request, first + 2, "parse_special", 0, 1, &parses);
+    int32_t status = tf_read_bytes(request, TEXT_ENCODE_IN_TEXT, "text", &bytes, &count);
+    if (!status) status = TEXT_ENCODE_READ_ADD_SPECIAL(request, &adds);
+    if (!status) status = TEXT_ENCODE_READ_PARSE_SPECIAL(request, &parses);
     if (status) return status;
 
     tf_work work = {.request = request, .guarded = TF_SPECIAL};
@@ -112,5 +112,5 @@ int32_t tf_text_encode(tf_request *request, int32_t first, tf_ids *ids) {
 }
 
 int32_t tf_serve_text_encode(tf_request *request) {
-    return tf_serve_ids(request, TF_TEXT_INPUTS, tf_text_encode);
+    return tf_serve_ids(request, TEXT_ENCODE_INPUTS, tf_text_encode);
 }

@@ -110,7 +110,7 @@ enum tf_handling { TF_TRIM_LEFT = 1, TF_TRIM_RIGHT = 2, TF_NOT_EMPTY = 4, TF_NOT
 
 /* A state machine. Each state has a row for each role, then two for the end of the chat: without
  * the assistant's prompt, and with it. */
-#define TF_CHAT_ROWS (TF_ROLES + 2)
+#define TF_CHAT_ROWS (TF_ROLE_COUNT + 2)
 typedef struct tf_template {
     const char *why_none; /* null if there is a template */
     tf_column piece;      /* optional: the text that comes first */

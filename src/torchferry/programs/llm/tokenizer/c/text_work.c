@@ -79,9 +79,9 @@ int32_t tf_deliver(tf_request *request, const char *name, int32_t dtype, const v
 }
 
 int32_t tf_serve_ids(tf_request *request, int32_t inputs,
-                     int32_t (*encode)(tf_request *, int32_t, tf_ids *)) {
+                     int32_t (*encode)(tf_request *, tf_ids *)) {
     tf_ids ids;
     int32_t status = tf_expect_counts(request, inputs, 1);
-    if (!status) status = encode(request, 0, &ids);
+    if (!status) status = encode(request, &ids);
     return status ? status : tf_deliver(request, "ids", TF_INT64, ids.data, ids.count);
 }

@@ -55,7 +55,7 @@ int32_t tf_deliver(tf_request *request, const char *name, int32_t dtype, const v
                    int64_t count);
 /* Serves a procedure that only encodes its inputs. */
 int32_t tf_serve_ids(tf_request *request, int32_t inputs,
-                     int32_t (*encode)(tf_request *, int32_t, tf_ids *));
+                     int32_t (*encode)(tf_request *, tf_ids *));
 
 /* Adds UTF-8 to `text`, and returns how many of its bytes were valid. */
 size_t tf_add_utf8(tf_work *work, const uint8_t *bytes, size_t count, tf_char quoted);
