@@ -68,7 +68,7 @@ def generate(
     needs = [
         kernels,
         *called,
-        *(CModule("extension", generated=one.sources) for one in extensions),
+        *(one.module for one in extensions),
         *(offload.modules if offload else ()),
     ]
     sources = collect(CModule("model", generated=generated, needs=needs))

@@ -12,7 +12,7 @@ from torchferry.ir.value import Value
 from torchferry.kernels.microkernels import indented
 from torchferry.plan.plan import MethodPlan, Plan
 from torchferry.plan.weights_file import Segment
-from torchferry.runtime.extension import Procedure
+from torchferry.runtime.schema import Procedure
 
 _PROLOGUE = """\
 #include "procedure.h"

@@ -1,10 +1,11 @@
 """What a package is made from."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from torchferry.runtime.schema import Interface
 from torchferry.targets import Target
 
 
@@ -21,3 +22,5 @@ class Bundle:
     """All of the library's C, by flat file name."""
     embedded_weights: Path | None = None
     """What the C expects as `tf_embedded_weights`; None when the weights are a file."""
+    interfaces: Sequence[Interface] = ()
+    """Of the library's extensions."""

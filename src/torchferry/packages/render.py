@@ -1,72 +1,15 @@
-"""Filling in package templates, with filters that keep the user's text as text."""
+"""The templates of a kind of package."""
 
-import re
-import unicodedata
-from collections.abc import Mapping
-from functools import cached_property
 from importlib import resources
-from typing import Any
+from pathlib import Path
 
-import jinja2
+from torchferry.bindings import render
+from torchferry.bindings.render import visible as visible
 
 
-class Templates:
+class Templates(render.Templates):
     """The folder `templates` of a Python package. They may also include the shared ones here."""
 
     def __init__(self, package: str) -> None:
-        self._package = package
-
-    def render(self, name: str, /, **values: object) -> str:
-        """Fill in `NAME.jinja`. A kind of package passes its own escapes among the values."""
-        return self._environment.get_template(f"{name}.jinja").render(values)
-
-    def read(self, name: str) -> str:
-        """A file that is copied as it is."""
-        return resources.files(self._package).joinpath("templates", name).read_text("utf-8")
-
-    @cached_property
-    def _environment(self) -> jinja2.Environment:
-        folders = [jinja2.PackageLoader(package) for package in (self._package, __package__)]
-        environment = jinja2.Environment(
-            loader=jinja2.ChoiceLoader(folders),
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-            keep_trailing_newline=True,
-        )
-        environment.filters.update(signature=_signature, fenced=_fenced, docstring=_docstring)
-        return environment
-
-
-def _signature(method: Mapping[str, Any]) -> str:
-    def tensor(entry: Mapping[str, Any]) -> str:
-        return f"{entry['name']}: {entry['dtype']}[{', '.join(map(str, entry['shape']))}]"
-
-    lines = [f"{method['name']}({', '.join(map(tensor, method['inputs']))})"]
-    lines += [f"    -> {tensor(output)}" for output in method["outputs"]]
-    lines += [
-        f"    where {bounds['min']} <= {size} <= {bounds['max']}"
-        for size, bounds in method["sizes"].items()
-    ]
-    return "\n".join(lines)
-
-
-def visible(text: str) -> str:
-    """Spell out control characters, and the lone surrogates that UTF-8 cannot hold."""
-    return "".join(
-        ascii(character)[1:-1]
-        if character not in "\n\t" and unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp")
-        else character
-        for character in text
-    )
-
-
-def _fenced(text: str) -> str:
-    """A Markdown code block that nothing in `text` can close."""
-    fence = "`" * (1 + max([2, *map(len, re.findall("`+", text))]))
-    return f"{fence}text\n{visible(text)}\n{fence}"
-
-
-def _docstring(text: str) -> str:
-    """A Python literal that shows `text`. Newer Pythons compile no docstring with a surrogate."""
-    return '"""' + visible(text).replace("\\", "\\\\").replace('"', '\\"') + '"""'
+        folders = (resources.files(one) / "templates" for one in (package, __package__))
+        super().__init__([Path(str(folder)) for folder in folders])

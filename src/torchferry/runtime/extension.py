@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
+from torchferry.runtime.modules import CModule
 from torchferry.runtime.schema import Interface, Procedure
 
 
@@ -13,10 +13,6 @@ class Extension:
     interface: Interface
     procedures: Sequence[Procedure]
     """Those of the interface that this library has, with their groups filled."""
-    sources: Mapping[str, str]
+    module: CModule
     facts: Mapping[str, Any] = field(default_factory=dict)
     """Further keys of the library's description."""
-
-
-def sources_in(folder: Path) -> dict[str, str]:
-    return {path.name: path.read_text("utf-8") for path in sorted(folder.glob("*.[ch]"))}

@@ -2,7 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal
+
+from torchferry.runtime import RUNTIME
+from torchferry.runtime.modules import CModule
 
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
 
@@ -153,8 +157,8 @@ class Interface:
         arguments = (x for one in self.procedures for x in (*one.inputs, *one.outputs))
         return list(dict.fromkeys(one.enum for one in arguments if one.enum))
 
-    def header(self) -> dict[str, str]:
-        """KEY_procedures.h, by its file name. procedure.h says what it defines."""
+    def c_module(self, files: Sequence[Path], needs: Sequence[CModule] = ()) -> CModule:
+        """The files, with KEY_procedures.h. procedure.h says what that defines."""
         guard = f"TF_{self.key.upper()}_PROCEDURES_H"
         lines = [f"#ifndef {guard}", f"#define {guard}", '#include "procedure.h"']
         for enum in self.enums:
@@ -162,7 +166,8 @@ class Interface:
             lines.append(f"enum {{ {', '.join(names)} }};")
         for one in self.procedures:
             lines += ["", f"/* {one.name} */", *_macros(one)]
-        return {f"{self.key}_procedures.h": "\n".join([*lines, "#endif\n"])}
+        header = {f"{self.key}_procedures.h": "\n".join([*lines, "#endif\n"])}
+        return CModule(self.key, files, header, [RUNTIME, *needs])
 
 
 def _up_to_group(arguments: Sequence[Argument]) -> Iterator[Argument]:

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from torchferry.programs.llm.tokenizer.procedures import CHAT, ENCODE
-from torchferry.runtime.extension import Extension, sources_in
+from torchferry.programs.llm.tokenizer.procedures import CHAT, ENCODE, HEADERS
+from torchferry.runtime.extension import Extension
+from torchferry.runtime.modules import c_files
 from torchferry.runtime.schema import (
     INT64_MAX,
     Argument,
@@ -90,6 +91,7 @@ NEXT = Procedure(
 INTERFACE = Interface(
     "llm", [START_IDS, NEXT, START_TEXT, START_CHAT], _DOC, constants={"no_limit": NO_LIMIT}
 )
+MODULE = INTERFACE.c_module(c_files(Path(__file__).with_name("c")), needs=[HEADERS])
 _COUNTS = ("max_length", "min_length", "min_new_tokens", "no_repeat_ngram_size")
 
 
@@ -118,6 +120,7 @@ def extension(facts: Mapping[str, Any], tokenizer: Extension | None) -> Extensio
         "HAS_TEXT": int(tokenizer is not None),
     }
     header = "".join(f"#define TF_LLM_{name} {value}\n" for name, value in macros.items())
-    sources = sources_in(Path(__file__).with_name("c")) | INTERFACE.header()
     procedures = INTERFACE.procedures if tokenizer else [START_IDS, NEXT]
-    return Extension(INTERFACE, procedures, sources | {"llm_facts.h": header}, {"llm": described})
+    return Extension(
+        INTERFACE, procedures, MODULE.plus({"llm_facts.h": header}), {"llm": described}
+    )

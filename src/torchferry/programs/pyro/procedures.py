@@ -5,7 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from torchferry.runtime.extension import Extension, sources_in
+from torchferry.lower.routines import FOURIER, GAUSSIAN, SORTING
+from torchferry.runtime.extension import Extension
+from torchferry.runtime.modules import c_files
 from torchferry.runtime.schema import (
     Argument,
     Enum,
@@ -172,6 +174,7 @@ INTERFACE = Interface(
     constants={"adam_lr": 0.01},
     hides=["random"],  # each call takes a seed
 )
+MODULE = INTERFACE.c_module(c_files(Path(__file__).with_name("c")), [FOURIER, GAUSSIAN, SORTING])
 
 
 def _stacked(arguments: Sequence[Argument], chains: int | str) -> list[Argument]:
@@ -205,8 +208,7 @@ def _header(facts: Mapping[str, Any]) -> str:
 
 
 def extension(methods: Sequence[Procedure], facts: Mapping[str, Any]) -> Extension:
-    """`methods` are the signatures of the compiled ones. The C also calls some kernel routines."""
+    """`methods` are the signatures of the compiled ones."""
     procedures = _procedures({one.name: one for one in methods}, len(facts["latents"]))
-    sources = sources_in(Path(__file__).with_name("c")) | INTERFACE.header()
-    sources["pyro_model.h"] = _header(facts)
-    return Extension(INTERFACE, list(procedures), sources, {"pyro": dict(facts)})
+    module = MODULE.plus({"pyro_model.h": _header(facts)})
+    return Extension(INTERFACE, list(procedures), module, {"pyro": dict(facts)})

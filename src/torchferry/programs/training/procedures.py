@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from torchferry.runtime.extension import Extension, sources_in
+from torchferry.runtime.extension import Extension
+from torchferry.runtime.modules import c_files
 from torchferry.runtime.schema import Interface, Procedure, tensor
 
 _DOC = """\
@@ -21,9 +22,10 @@ _FILE = tensor("checkpoint", "A safetensors file", "uint8", "n")
 SAVE = Procedure("state.save", [], [_FILE], "Gives all that training has changed.")
 RESTORE = Procedure("state.restore", [_FILE], [], "Resumes from a checkpoint.")
 INTERFACE = Interface("training", [SAVE, RESTORE], _DOC)
+MODULE = INTERFACE.c_module(c_files(Path(__file__).with_name("c")))
 
 
 def extension(table: str, facts: Mapping[str, Any]) -> Extension:
     """`table` is C that defines `tf_the_checkpoint`."""
-    sources = sources_in(Path(__file__).with_name("c")) | {"model_checkpoint.c": table}
-    return Extension(INTERFACE, INTERFACE.procedures, sources | INTERFACE.header(), facts)
+    module = MODULE.plus({"model_checkpoint.c": table})
+    return Extension(INTERFACE, INTERFACE.procedures, module, facts)

@@ -1,4 +1,11 @@
-/* Procedures: hand-written algorithms that callers measure and run by name, like methods. */
+/* Procedures: hand-written algorithms that callers measure and run by name, like methods.
+ *
+ * Their C includes KEY_procedures.h, which schema.py generates. For `a.b` and its argument `x`:
+ *   A_B_IN_X, A_B_OUT_X              the position; of a group, where it begins
+ *   A_B_INPUTS, A_B_OUTPUTS          the counts, unless there is a group
+ *   A_B_READ_X(request, &value)      checks and reads a scalar, which is at most A_B_MOST_X
+ *   A_B_EXPECT_X(request, shape)     checks any other input
+ *   A_B_DECLARE_X(request, shape)    declares an output */
 #ifndef TF_PROCEDURE_H
 #define TF_PROCEDURE_H
 

@@ -7,7 +7,7 @@ from typing import Any
 from torchferry.codegen.literals import c_string
 from torchferry.errors import in_brief
 from torchferry.programs.llm.tokenizer import checking, columns, probing, recipe, vocabulary
-from torchferry.programs.llm.tokenizer.procedures import INTERFACE, ROLES, c_sources
+from torchferry.programs.llm.tokenizer.procedures import INTERFACE, MODULE, ROLES
 from torchferry.programs.llm.tokenizer.template import Template
 from torchferry.runtime.extension import Extension
 
@@ -59,8 +59,8 @@ def extension(tokenizer: Any) -> TextExtension:
         "no_chat": why_none,
         "roles": list(ROLES),
     }
-    sources = {**c_sources(), "model_text.c": unit}
-    return TextExtension(INTERFACE, INTERFACE.procedures, sources, {"text": facts}, template)
+    module = MODULE.plus({"model_text.c": unit})
+    return TextExtension(INTERFACE, INTERFACE.procedures, module, {"text": facts}, template)
 
 
 def check(tokenizer: Any, built: Extension, run: checking.Run) -> None:

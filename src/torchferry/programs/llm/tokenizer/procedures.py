@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from torchferry.runtime.extension import sources_in
+from torchferry.runtime.modules import CModule, c_files
 from torchferry.runtime.schema import Enum, Interface, Procedure, flag, tensor, text, texts
 
 ROLES = ("system", "user", "assistant")
@@ -44,7 +44,6 @@ CHAT = Procedure(
     "Gives the ids of a chat, with no BOS but what the template writes.",
 )
 INTERFACE = Interface("text", [ENCODE, DECODE, CHAT], _DOC)
-
-
-def c_sources() -> dict[str, str]:
-    return sources_in(Path(__file__).with_name("c")) | INTERFACE.header()
+_C = Path(__file__).with_name("c")
+HEADERS = INTERFACE.c_module([_C / "text.h"])
+MODULE = CModule("tokenizer", c_files(_C, without=["text.h"]), needs=[HEADERS])

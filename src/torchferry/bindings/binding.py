@@ -1,0 +1,83 @@
+"""What every binding shares: how its folder becomes the code for one library."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from torchferry.bindings.render import Filters, Templates
+from torchferry.runtime import abi
+from torchferry.runtime.schema import Interface
+
+
+@dataclass(frozen=True)
+class Code:
+    files: dict[str, str]
+    """Texts by path, for a package to place."""
+    sections: dict[str, str]
+    """Of the README, by key."""
+    example: str
+    """The first part's that has one, or else the core's."""
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A language's row, in bindings/NAME/__init__.py.
+
+    The hand-written part for an extension is whatever in the folder is named KEY, KEY.* or KEY_*.
+    It ships if the library has that extension. A folder ships its contents. A part's Markdown is
+    its section of the README, and its example.* is the example. A template is rendered, and loses
+    its .jinja; one whose name begins with a single underscore is only for others to include.
+    """
+
+    folder: Path
+    filters: Filters = field(default_factory=dict)
+    core: Sequence[str] = ("core",)
+    """The keys of the parts that always ship."""
+
+    @cached_property
+    def templates(self) -> Templates:
+        return Templates([self.folder], self.filters)
+
+    def parts(self, interfaces: Sequence[Interface]) -> list[str]:
+        """The keys of those that have a hand-written part here, unless another hides it."""
+        hidden = {key for one in interfaces for key in one.hides}
+        return [one.key for one in interfaces if one.key not in hidden and any(self._part(one.key))]
+
+    def code(self, interfaces: Sequence[Interface], **values: object) -> Code:
+        """Besides `values`, templates see `abi`, `parts`, and by name `interfaces` and
+        `procedures`. The library's description says which of the procedures it has."""
+        parts = self.parts(interfaces)
+        values |= {
+            "abi": abi.read(),
+            "parts": parts,
+            "interfaces": {one.key: one for one in interfaces},
+            "procedures": {each.name: each for one in interfaces for each in one.procedures},
+        }
+        files, sections, examples = {}, {}, []
+        for key in (*parts, *self.core):
+            for name, path in self._part(key):
+                text = self._text(path, values)
+                if name.endswith(".md"):
+                    sections[key] = text
+                elif name.startswith("example."):
+                    examples.append(text)
+                else:
+                    files[name] = text
+        return Code(files, sections, examples[0] if examples else "")
+
+    def _part(self, key: str) -> Iterator[tuple[str, Path]]:
+        """Its files, each with the name that it ships by."""
+        for entry in sorted(self.folder.iterdir()):
+            if re.match(rf"{re.escape(key)}($|[._])", entry.name):
+                base = entry if entry.is_dir() else self.folder
+                for path in sorted(entry.rglob("*")) if entry.is_dir() else [entry]:
+                    if path.is_file() and not re.fullmatch(r"_[^_].*\.jinja|.*\.pyc", path.name):
+                        yield path.relative_to(base).as_posix().removesuffix(".jinja"), path
+
+    def _text(self, path: Path, values: dict[str, object]) -> str:
+        name = path.relative_to(self.folder).as_posix()
+        if path.suffix == ".jinja":
+            return self.templates.render(name.removesuffix(".jinja"), **values)
+        return self.templates.read(name)
