@@ -227,7 +227,13 @@ class Library(Generic[SessionT]):
         chosen = packages.choose_targets(kind, targets)
         embedded = self._artifact.embedded_weights
         bundle = packages.Bundle(
-            self.name, self.signature, self.weights_file, self.build, self.sources, embedded
+            self.name,
+            self.signature,
+            self.weights_file,
+            self.build,
+            self.sources,
+            embedded,
+            self._artifact.interfaces,
         )
         paths = packages.write_package(kind, bundle, chosen, Path(out), version)
         if not packages.KINDS[kind].is_compiled_on_install:

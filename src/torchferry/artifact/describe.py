@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from torchferry.artifact import placement, step_facts
@@ -65,7 +64,7 @@ def signature(
         "methods": [method for method in methods if is_public(str(method["name"]))],
         "procedures": [
             *(method for method in methods if not is_public(str(method["name"]))),
-            *(asdict(one) for extension in extensions for one in extension.procedures),
+            *(one.described() for extension in extensions for one in extension.procedures),
         ],
         **{key: fact for extension in extensions for key, fact in extension.facts.items()},
         "weights": {"storage": storage, "bytes": plan.weights.size},

@@ -53,6 +53,12 @@ class Argument:
         """Bindings take it by keyword, and it may be left out."""
         return self.default is not None
 
+    def default_in(self, description: Mapping[str, Any]) -> Any:
+        value: Any = description if self.fact else None
+        for key in self.fact.split("."):
+            value = value.get(key) if value else None
+        return self.default if value is None else value
+
 
 def integer(
     name: str, doc: str, least: int = INT64_MIN, most: int = INT64_MAX, **more: Any

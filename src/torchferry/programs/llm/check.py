@@ -24,6 +24,7 @@ from torchferry.ir.value import Array
 from torchferry.programs.llm.capture.modules import Reference
 from torchferry.programs.llm.capture.operators import Replay
 from torchferry.programs.llm.logits_judge import LogitsJudge
+from torchferry.programs.llm.procedures import NEXT, START_IDS
 
 CALL_LENGTHS = (11, 7, 1, 1)
 """A prompt, a second chunk, and two steps of decoding."""
@@ -42,11 +43,14 @@ def _spans(context: int, chunk: int, least_rows: int) -> list[tuple[int, int]]:
 
 def _greedy_calls(prompt: Sequence[int]) -> list[emulate.Call]:
     """To `llm.next`, generation 0 is the latest."""
-    count, stop, stop_ends = GENERATED_TOKENS, np.zeros(0, np.uint8), np.zeros(0, np.int64)
-    temperature, top_k, top_p, penalty, seed, stop_at_eos = 0.0, 0, 1.0, 1.0, 0, 0
-    numbers = prompt, count, temperature, top_k, top_p, penalty, seed, stop_at_eos
-    start = emulate.Call("llm.start_ids", [*map(np.array, numbers), stop, stop_ends])
-    return [start, *[emulate.Call("llm.next", [np.array(0)])] * count]
+    given = {"ids": prompt, "max_tokens": GENERATED_TOKENS, "stop_at_eos": False}
+    inputs = [
+        np.array(given.get(one.name, one.default), tensor.dtype)
+        for one in START_IDS.inputs
+        for tensor in one.tensors
+    ]
+    steps = [emulate.Call(NEXT.name, [np.array(0)])] * GENERATED_TOKENS
+    return [emulate.Call(START_IDS.name, inputs), *steps]
 
 
 class LlmChecker(Checker):

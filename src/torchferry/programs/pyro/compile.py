@@ -19,11 +19,10 @@ from torchferry.capture.export import Method
 from torchferry.check.eager import EagerChecker
 from torchferry.errors import UsageError
 from torchferry.extras import how_to_install
-from torchferry.kernels import routines
 from torchferry.lower import DECOMPOSITIONS, lower
 from torchferry.programs.pyro import procedures
 from torchferry.programs.pyro.session import PyroSession
-from torchferry.runtime.extension import Argument, Procedure
+from torchferry.runtime.schema import Argument, Procedure
 
 _REPEATED = ("log_density", "pyro.jacobian", "pyro.sites", "pyro.elbo")
 
@@ -81,10 +80,9 @@ def compile_pyro(
         for one in captured
     ]
     extension = procedures.extension([_signature(method.aten) for method in methods], facts)
-    sources = {**extension.sources, **routines.sources_for("".join(extension.sources.values()))}
     recipe = Recipe(
         methods=methods,
-        extensions=[replace(extension, sources=sources)],
+        extensions=[extension],
         checker=EagerChecker(methods),
         session=PyroSession,
     )
