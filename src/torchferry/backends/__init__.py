@@ -3,6 +3,8 @@
 from torchferry.backends import accelerate, metal, xnnpack
 from torchferry.backends.backend import Backend
 
+__all__ = ["BACKENDS", "Backend", "taking_a_library"]
+
 _ROWS = (
     Backend(name="cpu", runs="our tuned kernels; the default", runs_samplers=True),
     Backend(

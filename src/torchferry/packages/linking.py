@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from torchferry.backends import BACKENDS
 from torchferry.packages.bundle import Bundle
+from torchferry.packages.render import backend_of
 from torchferry.targets import APPLE_SYSTEM_LIBRARY, TARGETS
 
 
@@ -21,7 +21,7 @@ class Linking:
 
 
 def linking_of(bundle: Bundle) -> Linking:
-    backend = BACKENDS[bundle.description.get("backend", "cpu")]
+    backend = backend_of(bundle.description)
     imports, on_linux = (backend.imports_on(TARGETS[name]) for name in ("ios-arm64", "linux-arm64"))
     files = [path.rpartition("/")[2] for path in imports if path != APPLE_SYSTEM_LIBRARY]
     return Linking(

@@ -1,10 +1,17 @@
 """The templates of a kind of package."""
 
+from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
+from torchferry.backends import BACKENDS, Backend
 from torchferry.bindings import render
 from torchferry.bindings.render import visible as visible
+
+
+def backend_of(description: Mapping[str, Any]) -> Backend:
+    return BACKENDS[description.get("backend", "cpu")]
 
 
 class Templates(render.Templates):
@@ -12,4 +19,4 @@ class Templates(render.Templates):
 
     def __init__(self, package: str) -> None:
         folders = (resources.files(one) / "templates" for one in (package, __package__))
-        super().__init__([Path(str(folder)) for folder in folders])
+        super().__init__([Path(str(folder)) for folder in folders], {"backend": backend_of})
