@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from torchferry.capture.compat.export import pytree
+from torchferry.capture.compat.modules import buffer_table, tensor_slots
 from torchferry.errors import UnsupportedError
 
 _DATA: Any = Tensor.data
@@ -45,9 +46,9 @@ def as_buffers(attributes: Iterable[tuple[nn.Module, str]]) -> Iterator[None]:
     """Inside, these plain tensor attributes are buffers."""
     with contextlib.ExitStack() as stack:
         for module, name in attributes:
-            module._buffers[name] = tensor = vars(module).pop(name)
+            buffer_table(module)[name] = tensor = vars(module).pop(name)
             stack.callback(vars(module).update, {name: tensor})
-            stack.callback(module._buffers.pop, name)
+            stack.callback(buffer_table(module).pop, name)
         yield
 
 
@@ -55,12 +56,7 @@ def with_assignments_written(
     model: nn.Module, around: Callable[[], AbstractContextManager[None]], call: Callable[[], Any]
 ) -> Any:
     """For `self.buffer = new`, which export drops in a submodule, and `buffer.data = new`."""
-    before: list[tuple[Any, str, Tensor | None]] = [
-        (table, name, old)
-        for part in model.modules()
-        for table in (part._buffers, part._parameters)
-        for name, old in table.items()
-    ]
+    before = list(tensor_slots(model))
     with _FollowingData() as data, around():
         result = call()
     assigned = []

@@ -1,4 +1,4 @@
-"""Names the parts of a decomposed program: inputs, outputs, weights, state and sizes."""
+"""A traced method: its graph's inputs, outputs, weights, state and sizes, and its eager twin."""
 
 import inspect
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,14 @@ from torchferry.capture.compat import export
 from torchferry.capture.compat.export import pytree
 from torchferry.capture.dynamic_shapes import dynamic_sizes
 from torchferry.capture.guards import binding_guards, parse_guard
-from torchferry.capture.structure import Slot, Structure, leaf_names, unique_names
+from torchferry.capture.structure import (
+    Slot,
+    Structure,
+    leaf_names,
+    named_tensors,
+    unique_names,
+    with_slots,
+)
 from torchferry.capture.user_code import Footprint
 from torchferry.capture.wrapper import PREFIX
 from torchferry.errors import UnsupportedError
@@ -94,7 +101,7 @@ def _placeholders(
     return arguments, stored
 
 
-def label(
+def from_program(
     name: str,
     program: ExportedProgram,
     eager: torch.nn.Module,
@@ -108,16 +115,10 @@ def label(
 
     signature = inspect.signature(eager.forward)
     arguments = dict(signature.bind(*call[0], **call[1]).arguments)
-    pairs = zip(leaf_names(arguments), pytree.tree_leaves(arguments), strict=True)
-    tensors = [(wish, leaf) for wish, leaf in pairs if isinstance(leaf, torch.Tensor)]
-    names = unique_names((wish for wish, _ in tensors), "input")
-    examples = dict(zip(names, (leaf for _, leaf in tensors), strict=True))
-    slots = {id(leaf): Slot(index) for index, leaf in enumerate(examples.values())}
-    by_name, as_called = pytree.tree_map_only(
-        torch.Tensor, lambda leaf: slots[id(leaf)], (arguments, call)
-    )
+    examples = named_tensors(arguments)
+    by_name, as_called = with_slots((arguments, call), examples.values())
     structure = Structure(
-        signature, by_name, as_called, names, program.call_spec.out_spec, result_leaves
+        signature, by_name, as_called, list(examples), program.call_spec.out_spec, result_leaves
     )
 
     by_example = dict(zip(map(id, pytree.tree_leaves(call)), nodes, strict=True))

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from torchferry.capture.compat import export
+from torchferry.capture.compat import Phase, patched
 
 Decompositions = Mapping[str, Callable[..., Any] | None]
-"""From PyTorch's own decompositions, by operator name. None keeps an operator whole."""
+"""What differs from PyTorch's own, by operator name. None keeps an operator whole."""
 
 
 def overridden(table: Any, decompositions: Decompositions) -> Any:
@@ -28,6 +28,6 @@ def overridden(table: Any, decompositions: Decompositions) -> Any:
 
 def decomposed(program: ExportedProgram, decompositions: Decompositions) -> ExportedProgram:
     table = overridden(torch.export.default_decompositions(), decompositions)
-    with export.sequences_defined_by(decompositions):
+    with patched(Phase.DECOMPOSING, decompositions):
         result: ExportedProgram = program.run_decompositions(table)
     return result

@@ -8,23 +8,18 @@ import sympy
 import torch
 
 from torchferry.aten import DynamicSize
-from torchferry.capture.compat.export import is_request_for_dynamic, size_expression
+from torchferry.capture.compat.export import requested_dims, size_expression
 from torchferry.capture.structure import unique_names
 from torchferry.errors import UnsupportedError, UsageError
 
 MOST_SIZE = 2**31
 
 
-def _requested_dims(request: Any) -> dict[int, Any]:
-    dims = request if isinstance(request, dict) else dict(enumerate(request or ()))
-    return {axis: dim for axis, dim in dims.items() if is_request_for_dynamic(dim)}
-
-
 def check_example(example: Any, request: Any) -> None:
     """Export would fix a size whose example is 0 or 1, and blame the model."""
     if not isinstance(example, torch.Tensor):
         return
-    for axis in _requested_dims(request):
+    for axis in requested_dims(request):
         if example.shape[axis] < 2:
             raise UsageError(
                 f"dimension {axis} of the example of shape {list(example.shape)} is to be dynamic, "
@@ -49,7 +44,7 @@ def dynamic_sizes(
     wishes: dict[sympy.Symbol, str] = {}
     for name, example in inputs.items():
         dims = {
-            axis % example.dim(): dim for axis, dim in _requested_dims(requests.get(name)).items()
+            axis % example.dim(): dim for axis, dim in requested_dims(requests.get(name)).items()
         }
         for axis, size in enumerate(map(size_expression, example.shape)):
             where = f"dimension {axis} of {name}"

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import inspect
 import io
-import traceback
+import logging
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,18 +16,25 @@ from torch.export import ExportedProgram
 
 from torchferry.capture import limits, retrace
 from torchferry.capture.assignments import as_buffers, with_assignments_written
-from torchferry.capture.captured import Call, Captured, label
-from torchferry.capture.compat import export as private
-from torchferry.capture.compat.export import pytree
-from torchferry.capture.compat.shape_fixes import mending
+from torchferry.capture.captured import Call, Captured, from_program
+from torchferry.capture.compat import Phase, patched
+from torchferry.capture.compat.export import (
+    arose_in_an_operator,
+    guard_sources,
+    is_data_dependence,
+    pytree,
+    shape_requests,
+)
+from torchferry.capture.compat.modules import has_lazy_layer
 from torchferry.capture.decompositions import Decompositions, decomposed
 from torchferry.capture.dry_run import hidden_state
 from torchferry.capture.dry_run.eager_path import Watch, traced_as_in_eager
-from torchferry.capture.dry_run.runner import Rehearsal
+from torchferry.capture.dry_run.runner import DryRun
+from torchferry.capture.dry_run.size_checks import without_rejected_sizes
 from torchferry.capture.dry_run.snapshot import Snapshot
 from torchferry.capture.dynamic_shapes import check_example
-from torchferry.capture.small_sizes import without_rejected_sizes
-from torchferry.capture.user_code import Footprint
+from torchferry.capture.user_code import Footprint, blamed_line, line_text
+from torchferry.capture.workarounds import with_workarounds
 from torchferry.capture.wrapper import Traceable
 from torchferry.errors import Error, UnsupportedError, UsageError
 from torchferry.halves import as_tensor
@@ -52,28 +59,32 @@ def _cause(error: Exception) -> str:
     """A failure inside PyTorch, as a few lines that end at the user's own."""
     text = str(error).partition("The error above occurred")[0] or type(error).__name__
     lines = [line for line in text.splitlines() if line.strip()][:_LINES_OF_CAUSE]
-    if private.is_data_dependence(error):
+    if is_data_dependence(error):
         lines = ["its Python control flow depends on a tensor; use torch.where or torch.cond"]
-        if private.arose_in_an_operator(error):
+        if arose_in_an_operator(error):
             lines = [_UNKNOWN_SIZE]
     if "satisfy the generated guard" in text and "%" in text:
         lines.append("Dim.DYNAMIC(min=..., max=...) needs no proof: each call is checked instead")
     if "expected compiled_fn to be GraphModule" in text:
         lines = ["export cannot write to a buffer that has two names, as in a module used twice"]
-    frames = list(filter(private.is_users_frame, traceback.extract_tb(error.__traceback__)))
-    lines += [f"at {frame.filename}:{frame.lineno}: {frame.line}" for frame in frames[-1:]]
-    return "\n  ".join(lines)
+    return "\n  ".join(lines) + line_text(blamed_line(error))
+
+
+@contextlib.contextmanager
+def tracing() -> Iterator[None]:
+    """Around any tracer. Export would log half a graph when it fails."""
+    logger = logging.getLogger("torch")
+    with patched(Phase.TRACING), contextlib.ExitStack() as stack:
+        stack.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.CRITICAL)
+        yield
 
 
 @contextlib.contextmanager
 def explained(name: str) -> Iterator[None]:
     """Inside, a failure to trace becomes a short refusal."""
     try:
-        with (
-            private.tracing(),
-            warnings.catch_warnings(),
-            contextlib.redirect_stderr(io.StringIO()),
-        ):
+        with tracing(), warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
             warnings.simplefilter("ignore", FutureWarning)
             warnings.filterwarnings("ignore", "The tensor attribute")  # see hidden_state
             yield
@@ -122,15 +133,15 @@ def _capture_program(
     with explained(name):
         eager, simplified = program.module(), decomposed(program, decompositions)
     arguments = _as_exported(program, eager, call)
-    return label(name, simplified, eager, arguments, {}, private.guard_sources(program))
+    return from_program(name, simplified, eager, arguments, {}, guard_sources(program))
 
 
-def _rehearsal(name: str, eager: Traceable, call: Method, footprint: Footprint) -> Rehearsal:
+def _dry_run(name: str, eager: Traceable, call: Method, footprint: Footprint) -> DryRun:
     try:
         inspect.signature(eager.forward).bind(*call.args, **call.kwargs or {})
     except TypeError as error:
         raise UsageError(f"the examples do not fit {name}: {error}") from None
-    if any(hasattr(part, "_initialize_hook") for part in eager.modules()):
+    if has_lazy_layer(eager):
         raise UsageError("the model has a lazy layer; call the model once before compiling")
     leaves, spec = pytree.tree_flatten((call.args, call.kwargs or {}))
 
@@ -141,7 +152,7 @@ def _rehearsal(name: str, eager: Traceable, call: Method, footprint: Footprint) 
         return eager(*args, **kwargs)
 
     try:
-        return Rehearsal(eager, run, [x for x in leaves if isinstance(x, torch.Tensor)], footprint)
+        return DryRun(eager, run, [x for x in leaves if isinstance(x, torch.Tensor)], footprint)
     except UnsupportedError:
         raise
     except Exception as error:
@@ -149,58 +160,57 @@ def _rehearsal(name: str, eager: Traceable, call: Method, footprint: Footprint) 
         raise UsageError(f"the model fails in eager on the examples:\n  {cause}") from error
 
 
-def _traced(
+def exported(
     name: str,
     eager: Traceable,
     call: Method,
-    rehearsal: Rehearsal,
-    attributes: Sequence[hidden_state.Attribute],
+    dry_run: DryRun,
     decompositions: Decompositions,
+    attributes: Sequence[hidden_state.Attribute] = (),
+    title: str | None = None,
 ) -> Captured:
-    """The `attributes` are plain tensors that become state."""
+    """The `attributes` are plain tensors that become state. A refusal calls the method `title`."""
     args, kwargs, dynamic_shapes = call.args, call.kwargs or {}, call.dynamic_shapes
-    requests: dict[int, Any] = {}
-
-    def note(example: Any, request: Any) -> None:
-        requests[id(example)] = request
-        check_example(example, request)
+    with explained(title := title or name):
+        pairs = shape_requests(eager, args, kwargs, dynamic_shapes) if dynamic_shapes else []
+        for example, request in pairs:
+            check_example(example, request)
+    requests = {id(example): request for example, request in pairs}
 
     def export(watch: Watch) -> Captured:
-        snapshot = Snapshot(eager, footprint=rehearsal.footprint)
-        with explained(name), torch.no_grad(), snapshot, as_buffers(attributes):
-            if dynamic_shapes:
-                private.for_each_shape_request(eager, args, kwargs, dynamic_shapes, note)
+        snapshot = Snapshot(eager, footprint=dry_run.footprint)
+        with explained(title), torch.no_grad(), snapshot, as_buffers(attributes):
             eager.run = functools.partial(with_assignments_written, eager, watch)
-            with private.sequences_defined_by(decompositions), mending():
+            with patched(Phase.DECOMPOSING, decompositions), with_workarounds():
                 program = torch.export.export(
                     eager, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False
                 )
-        with explained(name):
+        with explained(title):
             simplified = decomposed(program, decompositions)
-        return label(name, simplified, eager, (args, kwargs), requests, [])
+        return from_program(name, simplified, eager, (args, kwargs), requests, [])
 
     state = [*hidden_state.registered(eager), *(getattr(*one) for one in attributes)]
-    traced = traced_as_in_eager(rehearsal, export, state)
-    traced = replace(traced, footprint=rehearsal.footprint, shortcuts=rehearsal.shortcuts)
-    return without_rejected_sizes(traced)
+    return traced_as_in_eager(dry_run, export, state)
 
 
 def _capture_callables(
     calls: Mapping[str, tuple[Traceable, Method]], decompositions: Decompositions, adds_state: bool
 ) -> list[Captured]:
     footprint: Footprint = {}
-    rehearsals = [_rehearsal(name, *call, footprint) for name, call in calls.items()]
-    attributes = hidden_state.attributes_to_keep(rehearsals) if adds_state else []
-    methods = [
-        _traced(name, *call, rehearsal, attributes, decompositions)
-        for (name, call), rehearsal in zip(calls.items(), rehearsals, strict=True)
-    ]
+    dry_runs = [_dry_run(name, *call, footprint) for name, call in calls.items()]
+    hidden = hidden_state.HiddenState(dry_runs)
+    attributes = hidden.attributes_to_keep() if adds_state else []
+    methods = []
+    for (name, call), run in zip(calls.items(), dry_runs, strict=True):
+        method = exported(name, *call, run, decompositions, attributes)
+        method = replace(method, footprint=footprint, shortcuts=run.shortcuts)
+        methods.append(without_rejected_sizes(method))
     state = [tensor for method in methods for tensor in method.written]
-    hidden_state.refuse_hidden_state(rehearsals, state)
+    hidden.refuse_all_but(state)
     hidden_state.refuse_views_of_state([method.aten for method in methods])
     return [
-        replace(method, caches=hidden_state.changed_paths(rehearsal, state))
-        for method, rehearsal in zip(methods, rehearsals, strict=True)
+        replace(method, caches=hidden_state.changed_paths(run, state))
+        for method, run in zip(methods, dry_runs, strict=True)
     ]
 
 

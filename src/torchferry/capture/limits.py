@@ -1,4 +1,4 @@
-"""Turns away graphs that are too large, and models that were left in training mode."""
+"""Refuses graphs that are too large."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,11 +6,10 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from torchferry.aten import AtenMethod, operator_calls
+from torchferry.aten import operator_calls
 from torchferry.errors import UnsupportedError
 
 MOST_OPERATORS = 100_000
-_COPY = torch.ops.aten.copy.default
 
 
 def _refuse_past_limit(count: int) -> None:
@@ -40,15 +39,3 @@ class CountingOperators(TorchFunctionMode):
 
 def check_size(program: torch.nn.Module) -> None:
     _refuse_past_limit(sum(1 for _ in operator_calls(program)))
-
-
-def check_not_training(method: AtenMethod) -> None:
-    """Such a batch norm would compile, and give each input an answer that depends on its batch."""
-    for path, update in method.updates.items():
-        source = update.all_input_nodes[-1] if update.target is _COPY else update
-        sources = "".join(str(node.target) for node in source.all_input_nodes)
-        if "batch_norm" in sources:
-            raise UnsupportedError(
-                f"the model is in training mode: each call would change {path};\n"
-                "call model.eval() before you compile, export or trace it"
-            )

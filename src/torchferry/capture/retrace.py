@@ -25,14 +25,9 @@ def for_retracing(program: ExportedProgram, call: Call, dynamic_shapes: Any) -> 
     program.example_inputs = call  # without any, the module would assert nothing
     module = program.module()
     traced = dict(zip(map(id, pytree.tree_leaves(call)), _inputs(program), strict=True))
-
-    def check(example: Any, request: Any) -> None:
-        dims = request if isinstance(request, dict) else dict(enumerate(request or ()))
-        for axis, dim in dims.items():
-            if export.is_request_for_dynamic(dim):
-                _check_within(dim, axis, *_range(program, traced[id(example)].shape[axis]))
-
-    export.for_each_shape_request(module, *call, dynamic_shapes, check)
+    for example, request in export.shape_requests(module, *call, dynamic_shapes):
+        for axis, dim in export.requested_dims(request).items():
+            _check_within(dim, axis, *_range(program, traced[id(example)].shape[axis]))
     return module
 
 

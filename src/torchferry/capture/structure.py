@@ -53,6 +53,19 @@ class Slot:
     """The flat tensor has a last axis of 2, for the real and imaginary parts."""
 
 
+def named_tensors(arguments: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+    """The tensors within a call's bound arguments, by their names as inputs."""
+    pairs = zip(leaf_names(arguments), pytree.tree_leaves(arguments), strict=True)
+    tensors = [(wish, leaf) for wish, leaf in pairs if isinstance(leaf, torch.Tensor)]
+    names = unique_names((wish for wish, _ in tensors), "input")
+    return dict(zip(names, (leaf for _, leaf in tensors), strict=True))
+
+
+def with_slots(tree: Any, tensors: Iterable[torch.Tensor]) -> Any:
+    slots = {id(tensor): Slot(index) for index, tensor in enumerate(tensors)}
+    return pytree.tree_map_only(torch.Tensor, lambda leaf: slots[id(leaf)], tree)
+
+
 @dataclass(frozen=True)
 class Structure:
     signature: inspect.Signature

@@ -1,22 +1,35 @@
 """Tells the user's code from the frameworks under it, and says which names it uses.
 
 The frameworks keep no state of a model in their globals, and where they ask whether they are being
-traced, both paths compute the same. Any other package counts as the user's.
+traced, both paths compute the same. Any other package counts as the user's. A message may also
+point at a line of transformers, since that is where the model is written.
 """
 
+import contextlib
 import dis
 import functools
 import linecache
+import os
 import sys
 import sysconfig
+import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
 _FRAMEWORKS = {"torch", "torchferry", "numpy", "sympy", "pyro", "opt_einsum", "transformers"}
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+_NEVER_BLAMED = (
+    contextlib.__file__,
+    *(
+        os.path.join(folder, "")
+        for package in filter(None, map(find_spec, ("torch", "torchferry", "pyro")))
+        for folder in package.submodule_search_locations or ()
+    ),
+)
 _ONLY_PASSING_ON = (
     "torch._tensor",
     "torch.overrides",
@@ -24,6 +37,7 @@ _ONLY_PASSING_ON = (
     "numpy.",
 )
 
+Line = tuple[str, int]
 Footprint = dict[CodeType, dict[str, Any]]
 """The user's functions that have run, each with its globals."""
 
@@ -51,6 +65,27 @@ def is_users(frame: FrameType) -> bool:
     return not is_graph and is_users_scope(frame.f_globals)
 
 
+def is_users_place(file: str, function: str) -> bool:
+    """Whether a message may point there."""
+    if file == "<string>":  # `python -c`, but also generated methods and guards
+        return function[:1].isalpha()
+    if file.startswith("<"):  # a prompt, a notebook or generated code
+        return file == "<stdin>" or bool(linecache.getlines(file))
+    return not file.startswith(_NEVER_BLAMED)
+
+
+def blamed_line(error: BaseException) -> Line | None:
+    """The innermost one of its traceback that a message may point at."""
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [(x.filename, x.lineno or 0) for x in frames if is_users_place(x.filename, x.name)]
+    return lines[-1] if lines else None
+
+
+def line_text(line: Line | None) -> str:
+    """To end a message with."""
+    return f"\n  at {line[0]}:{line[1]}: {linecache.getline(*line).strip()}" if line else ""
+
+
 @dataclass(frozen=True)
 class Site:
     """One instruction of the user's."""
@@ -60,8 +95,7 @@ class Site:
     line: int
 
     def __str__(self) -> str:
-        file = self.code.co_filename
-        return f"at {file}:{self.line}: {linecache.getline(file, self.line).strip()}".rstrip(": ")
+        return line_text((self.code.co_filename, self.line)).lstrip().rstrip(": ")
 
 
 def calling_site() -> Site | None:

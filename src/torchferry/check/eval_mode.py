@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import fx
 
+from torchferry.aten import AtenMethod
 from torchferry.capture.captured import Captured
 from torchferry.capture.dry_run.snapshot import Snapshot
-from torchferry.capture.limits import check_not_training
 from torchferry.capture.wrapper import Traceable
 from torchferry.check.precision import precision_of
 from torchferry.check.rng_replay import drawing, random_calls
@@ -53,8 +53,20 @@ def _refusal(node: fx.Node, subject: str, otherwise: str) -> UnsupportedError:
     )
 
 
+def _check_batch_norms(method: AtenMethod) -> None:
+    """Such a batch norm would compile, and give each input an answer that depends on its batch."""
+    for path, update in method.updates.items():
+        is_copy = update.target is torch.ops.aten.copy.default
+        source = update.all_input_nodes[-1] if is_copy else update
+        sources = "".join(str(node.target) for node in source.all_input_nodes)
+        if "batch_norm" in sources:
+            raise UnsupportedError(
+                f"the model is in training mode: each call would change {path};\n{_ADVICE}"
+            )
+
+
 def check_eval_mode(method: Captured) -> None:
-    check_not_training(method.aten)
+    _check_batch_norms(method.aten)
     calls = random_calls(method.aten)
     suspects = [n for n in calls if any(word in str(n.target) for word in _LIKE_DROPOUT)]
     if calls and isinstance(method.eager, Traceable) and _draws_for_training(method):

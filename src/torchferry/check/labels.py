@@ -8,6 +8,7 @@ import torch
 from torch import fx
 
 from torchferry.aten import AtenMethod
+from torchferry.capture.compat.export import schema_of
 from torchferry.errors import UsageError
 from torchferry.halves import operator_name
 
@@ -48,8 +49,7 @@ def as_labels(labels: Iterable[str]) -> list[str]:
 
 def _axis_length(chooser: fx.Node) -> object:
     scores, name = chooser.all_input_nodes[0].meta["val"], operator_name(chooser)
-    target: torch._ops.OpOverload = chooser.target  # type: ignore[assignment]
-    names = (argument.name for argument in target._schema.arguments)
+    names = (argument.name for argument in schema_of(chooser.target).arguments)
     given = dict(zip(names, chooser.args, strict=False)) | dict(chooser.kwargs)
     axis = given.get("dim", _CHOOSERS[name])
     return scores.shape[axis] if axis is not None and scores.dim() else scores.numel()

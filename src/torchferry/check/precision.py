@@ -8,9 +8,9 @@ from torch import fx
 
 from torchferry.aten import AtenMethod
 from torchferry.capture.captured import Captured
+from torchferry.capture.compat import Phase, patched
 from torchferry.capture.compat.export import (
     RewritingArguments,
-    recurrent_layers_take_any_type,
     without_dynamo,
 )
 from torchferry.capture.dry_run.snapshot import Snapshot
@@ -26,7 +26,7 @@ MOST_ROUNDING = 0.25
 @contextmanager
 def precision_of(method: AtenMethod) -> Iterator[None]:
     if method.widens_halves:
-        with without_dynamo(), RewritingArguments(widened), recurrent_layers_take_any_type():
+        with without_dynamo(), RewritingArguments(widened), patched(Phase.CHECKING_HALVES):
             yield
     else:
         yield

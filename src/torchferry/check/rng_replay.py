@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from torchferry.aten import AtenMethod, operator_calls
-from torchferry.capture.compat.export import InterceptingOperators, without_dynamo
+from torchferry.capture.compat.export import InterceptingOperators, schema_of, without_dynamo
 from torchferry.check import rng_reference as reference
 
 _UNLIKELY_SEED = 0x5EED_0F_70_4C_FE
@@ -140,7 +140,7 @@ def _name(operator: object) -> str:
 
 
 def _named(operator: Any, args: Any, kwargs: Any) -> dict[str, Any]:
-    declared = operator._schema.arguments
+    declared = schema_of(operator).arguments
     defaults = {argument.name: argument.default_value for argument in declared}
     return defaults | dict(zip(defaults, args, strict=False)) | dict(kwargs)
 

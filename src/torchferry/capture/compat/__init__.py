@@ -1,5 +1,6 @@
-"""Every private PyTorch API that capture uses, and every patch of PyTorch."""
+"""Every private PyTorch API that torchferry uses, and every patch of PyTorch or Pyro."""
 
-from torchferry.capture.compat.lock import torch_lock
+from torchferry.capture.compat.patch import Phase, torch_lock
+from torchferry.capture.compat.table import patched
 
-__all__ = ["torch_lock"]
+__all__ = ["Phase", "patched", "torch_lock"]

@@ -10,15 +10,16 @@ from typing import Any
 import sympy
 import torch
 from torch import fx
-from torch._decomp import _core_aten_decompositions_post_autograd
 from torch._dispatch.python import enable_python_dispatcher
 from torch._export.utils import _compiling_state_context
 from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
 from torch.fx.passes.runtime_assert import insert_deferred_runtime_asserts
 
-from torchferry.capture.compat.export import is_users_frame
-from torchferry.capture.decompositions import Decompositions, overridden
+from torchferry.capture.compat.export import guards_in
+from torchferry.capture.compat.make_fx import core_decompositions, forward_step
+from torchferry.capture.decompositions import Decompositions
+from torchferry.capture.user_code import is_users_place
 from torchferry.errors import UnsupportedError
 
 
@@ -70,27 +71,21 @@ class _Origins:
             if code.co_name == "_call_impl" and id(frame.f_locals["self"]) in self._layers:
                 layer = self._layers[id(frame.f_locals["self"])]
                 found.setdefault("nn_module_stack", {layer: (layer, "")})
-            elif "stack_trace" not in found and not _is_ours(frame):
+            elif "stack_trace" not in found and is_users_place(code.co_filename, code.co_name):
                 place = traceback.FrameSummary(code.co_filename, line, code.co_name)
-                if is_users_frame(place):
-                    found["stack_trace"] = "".join(traceback.format_list([place]))
+                found["stack_trace"] = "".join(traceback.format_list([place]))
         return found
 
     def create_node(self, *args: Any, **kwargs: Any) -> fx.Node:
         node: fx.Node = self._create(*args, **kwargs)
-        running: Any = torch._C._current_autograd_node()
-        if running is not None:
-            latest = max((n for n in self._by_sequence if n <= running._sequence_nr()), default=-1)
+        step, is_backward = forward_step()
+        if is_backward:
+            latest = max((n for n in self._by_sequence if n <= step), default=-1)
             node.meta |= self._by_sequence.get(latest, {})
         else:
             node.meta |= (origin := self._here())
-            self._by_sequence.setdefault(torch._C._autograd._get_sequence_nr() - 1, origin)
+            self._by_sequence.setdefault(step, origin)
         return node
-
-
-def _is_ours(frame: Any) -> bool:
-    """A quick way to pass over most frames."""
-    return str(frame.f_globals.get("__name__")).partition(".")[0] in ("torch", "torchferry")
 
 
 def differentiated(
@@ -113,7 +108,7 @@ def differentiated(
         tracer.create_node = _Origins(tracer, layers).create_node
         return dispatch_functionalize(function, FunctionalTensorMode())(*tensors)
 
-    table = overridden(dict(_core_aten_decompositions_post_autograd()), decompositions)
+    table = core_decompositions(decompositions)
     # oneDNN's fused recurrent layers have no decomposition.
     unfused = torch.backends.mkldnn.flags(False, allow_tf32=None)  # setting that one would warn
     with mode, enable_python_dispatcher(), torch.enable_grad(), unfused:
@@ -129,8 +124,7 @@ def _fake(mode: Any, tensor: torch.Tensor) -> torch.Tensor:
 
 
 def guards_beside(stand_in: torch.Tensor) -> list[sympy.Basic]:
-    environment = stand_in.fake_mode.shape_env  # type: ignore[attr-defined]
-    return [environment.replace(guard.expr) for guard in environment.guards]
+    return guards_in(stand_in.fake_mode.shape_env)  # type: ignore[attr-defined]
 
 
 def settled(stand_in: torch.Tensor, symbol: sympy.Symbol) -> sympy.Expr:

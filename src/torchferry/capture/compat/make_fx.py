@@ -1,8 +1,7 @@
-"""The private PyTorch APIs behind tracing with gradients."""
+"""The private PyTorch APIs behind tracing with make_fx."""
 
 import contextlib
-import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import sympy
@@ -13,12 +12,13 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
 from torch.autograd.grad_mode import _force_original_view_tracking
 from torch.fx.experimental import proxy_tensor, symbolic_shapes
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
-from torchferry.capture.decompositions import Decompositions
+from torchferry.capture.compat.export import guards_in
+from torchferry.capture.decompositions import Decompositions, overridden
 
-__all__ = ["TorchDispatchMode", "ValueRanges", "bound_sympy"]
+__all__ = ["ValueRanges", "bound_sympy"]
 
 Size = int | torch.SymInt
 
@@ -42,7 +42,7 @@ class Symbols:
             return torch.empty(list(shape), dtype=dtype)
 
     def guards(self) -> list[sympy.Basic]:
-        return [self._environment.replace(guard.expr) for guard in self._environment.guards]
+        return guards_in(self._environment)
 
     def float_equations(self) -> list[sympy.Basic]:
         found = (guard.expr for guard in self._environment.guards)
@@ -55,15 +55,8 @@ class Symbols:
         return [self._environment.replace(one.expr) for some in lists for one in some]
 
 
-def _decompositions(decompositions: Decompositions) -> dict[Any, Callable[..., Any]]:
-    table = dict(_decomp._core_aten_decompositions_post_autograd())
-    for name, definition in decompositions.items():
-        with contextlib.suppress(AttributeError):  # it belongs to a package that is not loaded
-            overload = operator.attrgetter(name)(torch.ops)
-            table.pop(overload, None)
-            if definition is not None:
-                table[overload] = definition
-    return table
+def core_decompositions(decompositions: Decompositions) -> Any:
+    return overridden(dict(_decomp._core_aten_decompositions_post_autograd()), decompositions)
 
 
 def trace(
@@ -80,14 +73,10 @@ def trace(
         with FunctionalTensorMode(), _force_original_view_tracking(True):
             function(mode.tracer, list(map(FunctionalTensor.to_functional, tensors)))
 
-    table = _decompositions(decompositions)
+    table = core_decompositions(decompositions)
     return proxy_tensor.make_fx(functional, table, "symbolic", _allow_non_fake_inputs=True)(
         list(inputs), list(sizes)
     )
-
-
-def is_traced(tensor: torch.Tensor) -> bool:
-    return isinstance(tensor, FunctionalTensor)
 
 
 def lifted(constant: torch.Tensor) -> torch.Tensor:
@@ -110,12 +99,6 @@ def without_function_modes() -> contextlib.AbstractContextManager[None]:
 def unwatched() -> contextlib.AbstractContextManager[Any]:
     """Steps out of whatever intercepts operators."""
     return _disable_current_modes()
-
-
-@contextlib.contextmanager
-def unrecorded() -> Iterator[None]:
-    with unwatched(), without_function_modes():
-        yield
 
 
 def viewed(tensor: torch.Tensor) -> torch.Tensor:

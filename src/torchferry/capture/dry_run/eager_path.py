@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 import torch
 from torch.overrides import TorchFunctionMode
 
-from torchferry.capture.compat import export
-from torchferry.capture.disguise import Disguise
+from torchferry.capture.compat import Phase, export, patched
 from torchferry.capture.dry_run.hidden_state import other_readings
-from torchferry.capture.dry_run.runner import READS, Rehearsal
+from torchferry.capture.dry_run.introspection import TracerHider
+from torchferry.capture.dry_run.runner import READS, DryRun
 from torchferry.capture.example_inputs import is_mask, with_padding
 from torchferry.capture.user_code import Site, calling_site, is_users, site_of
 from torchferry.errors import UnsupportedError
@@ -23,9 +23,9 @@ _ADVICE = "use torch.where or torch.cond"
 
 
 class _Watching(TorchFunctionMode):
-    def __init__(self, disguise: Disguise | None = None) -> None:
+    def __init__(self, hider: TracerHider | None = None) -> None:
         super().__init__()
-        self._disguise = disguise
+        self._hider = hider
         self.reads: set[Site | None] = set()
         self.errors: list[Exception] = []
 
@@ -45,13 +45,13 @@ class _Watching(TorchFunctionMode):
 
     @contextlib.contextmanager
     def around(self) -> Iterator[None]:
-        disguise = self._disguise.worn() if self._disguise else contextlib.nullcontext()
-        with export.noting_data_dependence(self.errors), disguise, self:
+        hider = self._hider.hiding() if self._hider else contextlib.nullcontext()
+        with patched(Phase.WATCHING_ERRORS, self.errors), hider, self:
             yield
 
 
-def _refuse_caught_errors(rehearsal: Rehearsal, watching: _Watching) -> None:
-    lines = {(site.code, site.line) for site in rehearsal.first.failures if site}
+def _refuse_caught_errors(dry_run: DryRun, watching: _Watching) -> None:
+    lines = {(site.code, site.line) for site in dry_run.first.failures if site}
     for error in watching.errors:
         is_caught = error.__traceback__ and is_users(error.__traceback__.tb_frame)
         site = site_of(error) if is_caught else None
@@ -63,32 +63,33 @@ def _refuse_caught_errors(rehearsal: Rehearsal, watching: _Watching) -> None:
 
 
 @contextlib.contextmanager
-def refusing_caught_errors(rehearsal: Rehearsal) -> Iterator[None]:
+def refusing_caught_errors(dry_run: DryRun) -> Iterator[None]:
     """Just around the user's function, for a tracer that does not announce itself."""
     watching = _Watching()
     with watching.around():
         yield
-    _refuse_caught_errors(rehearsal, watching)
+    _refuse_caught_errors(dry_run, watching)
 
 
 def _refuse_untraced_reads(
-    rehearsal: Rehearsal, watching: _Watching, state: Sequence[torch.Tensor]
+    dry_run: DryRun, watching: _Watching, state: Sequence[torch.Tensor]
 ) -> None:
     """Eager may validate or log what tracing passed over, but not compute with it. The exception
     is a shortcut for a mask that hides nothing, since an input can be made that takes it."""
     lines = {(site.code, site.line) for site in watching.reads if site}
-    reads = rehearsal.first.reads
+    reads = dry_run.first.reads
     untraced = {site: reads[site] for site in reads if (site.code, site.line) not in lines}
     if not untraced:
         return
-    paths = {rehearsal.outcome(state).result: rehearsal.inputs}
-    for inputs in _with_other_masks(rehearsal.inputs):
+    usual = dry_run.outcome(state)
+    paths = {usual.result: dry_run.inputs}
+    for inputs in _with_other_masks(dry_run.inputs):
         with contextlib.suppress(Exception):  # the model may reject such a mask
-            paths.setdefault(rehearsal.outcome(state, inputs=inputs).result, inputs)
-    for forced, other in other_readings(rehearsal, state, untraced):
+            paths.setdefault(dry_run.outcome(state, inputs=inputs).result, inputs)
+    for forced, other in other_readings(dry_run, state, usual, untraced):
         if other.result not in paths:
             raise _depends_on_values(next(iter(forced)))
-    rehearsal.shortcuts = list(paths.values())[1:]
+    dry_run.shortcuts = list(paths.values())[1:]
 
 
 def _with_other_masks(inputs: Sequence[torch.Tensor]) -> Iterator[list[torch.Tensor]]:
@@ -106,22 +107,22 @@ def _depends_on_values(site: Site) -> UnsupportedError:
 
 
 def traced_as_in_eager(
-    rehearsal: Rehearsal, trace: Callable[[Watch], _Trace], state: Sequence[torch.Tensor] = ()
+    dry_run: DryRun, trace: Callable[[Watch], _Trace], state: Sequence[torch.Tensor] = ()
 ) -> _Trace:
     """The user's code is not told that it is being traced, unless only that lets it be."""
-    disguise = Disguise(rehearsal.footprint)
-    watching = _Watching(disguise)
+    hider = TracerHider(dry_run.footprint)
+    watching = _Watching(hider)
     try:
         traced = trace(watching.around)
     except UnsupportedError as refusal:
         cause = refusal.__cause__ or refusal
-        if not (disguise.was_needed or export.arose_in_dynamo(cause)):
+        if not (hider.was_needed or export.arose_in_dynamo(cause)):
             raise
         watching = _Watching()
         traced = trace(watching.around)
         site = site_of(cause) if export.is_data_dependence(cause) else None
-        if site and not any(site.code is read.code for read in rehearsal.first.reads):
+        if site and not any(site.code is read.code for read in dry_run.first.reads):
             raise _depends_on_values(site) from refusal  # through a size that comes from data
-    _refuse_caught_errors(rehearsal, watching)
-    _refuse_untraced_reads(rehearsal, watching, state)
+    _refuse_caught_errors(dry_run, watching)
+    _refuse_untraced_reads(dry_run, watching, state)
     return traced

@@ -7,14 +7,14 @@ cache of constants and for an attribute that is only written, and for nothing th
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
 from torchferry.aten import AtenMethod
 from torchferry.capture.dry_run.locations import GENERATORS, as_written
-from torchferry.capture.dry_run.runner import Forced, Outcome, Rehearsal, draws_refusal
+from torchferry.capture.dry_run.runner import DryRun, Forced, Outcome, draws_refusal
 from torchferry.capture.user_code import Site
 from torchferry.errors import UnsupportedError
 
@@ -30,7 +30,7 @@ Attribute = tuple[torch.nn.Module, str]
 
 
 def other_readings(
-    rehearsal: Rehearsal, state: Sequence[Tensor], sites: dict[Site, bool]
+    dry_run: DryRun, state: Sequence[Tensor], usual: Outcome, sites: dict[Site, bool]
 ) -> Iterator[tuple[Forced, Outcome]]:
     """The calls in which Python reads something else at one of the sites, and at any that only
     this leads to. A call that raises is left out: that read validates the input."""
@@ -41,13 +41,13 @@ def other_readings(
         }
         return [{**forced, site: one} for site, some in numbers.items() for one in some]
 
-    pending, known = choices({}, sites), set(rehearsal.outcome(state).reads)
+    pending, known = choices({}, sites), set(usual.reads)
     for count, forced in enumerate(pending):
         site = next(iter(forced))
         if count == MOST_OTHER_READINGS:
             raise UnsupportedError(f"Python reads tensors' values in too many places, as {site}")
         try:
-            outcome = rehearsal.outcome(state, forced=forced)
+            outcome = dry_run.outcome(state, forced=forced)
         except UnsupportedError:
             raise
         except (Exception, SystemExit):
@@ -62,24 +62,24 @@ def _differing(one: Outcome, other: Outcome) -> list[str]:
 
 
 def _histories(
-    changing: Sequence[Rehearsal], state: Sequence[Tensor]
-) -> Iterator[tuple[Sequence[Rehearsal], Forced]]:
-    """A number has no lineage, so one that follows what Python reads is made to differ."""
+    changing: Sequence[DryRun], state: Sequence[Tensor], outcomes: Mapping[DryRun, Outcome]
+) -> Iterator[tuple[Sequence[DryRun], Forced]]:
+    """Only tensors are numbered, so a number that follows what Python reads is made to differ."""
     yield from (([method], {}) for method in changing)
     if len(changing) > 1:
         yield changing, {}
     for method in changing:
-        usual = method.outcome(state)
-        for forced, other in other_readings(method, state, usual.reads):
+        usual = outcomes[method]
+        for forced, other in other_readings(method, state, usual, usual.reads):
             if other.left != usual.left:
                 yield [method], forced
 
 
-def _remembered(methods: Sequence[Rehearsal], state: Sequence[Tensor]) -> list[str]:
+def _remembered(methods: Sequence[DryRun], state: Sequence[Tensor]) -> list[str]:
     """The paths through which one call reaches another."""
     changing = [one for one in methods if changed_paths(one, state)]
     outcomes = {method: method.outcome(state) for method in methods if changing}
-    for history, forced in _histories(changing, state):
+    for history, forced in _histories(changing, state, outcomes):
         for method, alone in outcomes.items():
             try:
                 later = method.outcome(state, history, forced)
@@ -95,7 +95,7 @@ def _remembered(methods: Sequence[Rehearsal], state: Sequence[Tensor]) -> list[s
     return []
 
 
-def _refuse_clocks(method: Rehearsal) -> None:
+def _refuse_clocks(method: DryRun) -> None:
     has_clock = any(_CLOCKS.intersection(code.co_names) for code in method.footprint)
     if has_clock and method.outcome().result != method.first.result:
         raise UnsupportedError(
@@ -104,17 +104,53 @@ def _refuse_clocks(method: Rehearsal) -> None:
         )
 
 
-def refuse_hidden_state(methods: Sequence[Rehearsal], state: Sequence[Tensor]) -> None:
-    paths = list(dict.fromkeys(_remembered(methods, state)))
-    changes = (change for method in methods for change in method.first.changes)
-    if generators := [c.path for c in changes if isinstance(c.new, GENERATORS) and c.path in paths]:
-        raise UnsupportedError(draws_refusal(_listed(generators[:1])))
-    if paths:
-        raise UnsupportedError(
-            f"a call changes {_listed(paths)}, which later calls may depend on, but {STATE_ONLY}"
-        )
-    for method in methods:
-        _refuse_clocks(method)
+class HiddenState:
+    """Of the methods of one model."""
+
+    def __init__(self, methods: Sequence[DryRun]) -> None:
+        self._methods = methods
+        self._found: dict[frozenset[int], list[str]] = {}
+        """By the ids of the tensors that were taken for state. Each search runs the model often."""
+
+    def _paths(self, state: Sequence[Tensor]) -> list[str]:
+        if (key := frozenset(map(id, state))) not in self._found:
+            self._found[key] = list(dict.fromkeys(_remembered(self._methods, state)))
+        return self._found[key]
+
+    def refuse_all_but(self, state: Sequence[Tensor]) -> None:
+        paths = self._paths(state)
+        for change in (change for method in self._methods for change in method.first.changes):
+            if isinstance(change.new, GENERATORS) and change.path in paths:
+                raise UnsupportedError(draws_refusal(as_written(change.path)))
+        if paths:
+            raise UnsupportedError(
+                f"a call changes {_listed(paths)}, which later calls may depend on, "
+                f"but {STATE_ONLY}"
+            )
+        for method in self._methods:
+            _refuse_clocks(method)
+
+    def attributes_to_keep(self) -> list[Attribute]:
+        """The plain tensor attributes that have to be state. Refuses whatever else would."""
+        module = self._methods[0].module
+        state = registered(module)
+        remembers = bool(self._paths(state))
+        changes = [change for method in self._methods for change in method.first.changes]
+        # Export cannot write to a constant, so a scratch tensor is state too.
+        changed = {id(x.old) for x in changes if remembers or x.old is x.new}
+        changed -= set(map(id, state))
+        changed -= {id(one.old) for one in changes if not _is_alike(one.old, one.new)}
+        found = [
+            (part, name, value)
+            for part in module.modules()
+            for name, value in vars(part).items()
+            if id(value) in changed and not any(_overlap(one, value) for one in state)
+        ]
+        holders = Counter(id(value) for _, _, value in found)
+        attributes = [(part, name) for part, name, value in found if holders[id(value)] == 1]
+        if remembers:
+            self.refuse_all_but(state + [getattr(*one) for one in attributes])
+        return attributes
 
 
 def refuse_views_of_state(methods: Sequence[AtenMethod]) -> None:
@@ -148,7 +184,7 @@ def _listed(paths: Sequence[str]) -> str:
     return ", ".join(names[:_MOST_NAMES]) + " and more" * (len(names) > _MOST_NAMES)
 
 
-def changed_paths(method: Rehearsal, state: Sequence[Tensor]) -> list[str]:
+def changed_paths(method: DryRun, state: Sequence[Tensor]) -> list[str]:
     """Besides the state: caches, and attributes that are only written."""
     kept = set(map(id, state))
     return [as_written(one.path) for one in method.first.changes if id(one.old) not in kept]
@@ -156,28 +192,6 @@ def changed_paths(method: Rehearsal, state: Sequence[Tensor]) -> list[str]:
 
 def registered(module: torch.nn.Module) -> list[Tensor]:
     return [*module.parameters(), *module.buffers()]
-
-
-def attributes_to_keep(methods: Sequence[Rehearsal]) -> list[Attribute]:
-    """The plain tensor attributes that have to be state. Refuses whatever else would."""
-    module = methods[0].module
-    state = registered(module)
-    remembers = bool(_remembered(methods, state))
-    changes = [change for method in methods for change in method.first.changes]
-    # Export cannot write to a constant, so a scratch tensor is state too.
-    changed = {id(x.old) for x in changes if remembers or x.old is x.new} - set(map(id, state))
-    changed -= {id(one.old) for one in changes if not _is_alike(one.old, one.new)}
-    found = [
-        (part, name, value)
-        for part in module.modules()
-        for name, value in vars(part).items()
-        if id(value) in changed and not any(_overlap(one, value) for one in state)
-    ]
-    holders = Counter(id(value) for _, _, value in found)
-    attributes = [(part, name) for part, name, value in found if holders[id(value)] == 1]
-    if remembers:
-        refuse_hidden_state(methods, state + [getattr(*one) for one in attributes])
-    return attributes
 
 
 def _is_alike(old: object, new: object) -> bool:

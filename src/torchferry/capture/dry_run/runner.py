@@ -14,7 +14,7 @@ from torchferry.capture import limits
 from torchferry.capture.compat.export import InterceptingOperators, without_dynamo
 from torchferry.capture.dry_run.locations import Change, as_written
 from torchferry.capture.dry_run.snapshot import Snapshot
-from torchferry.capture.dry_run.value_numbering import Lineage
+from torchferry.capture.dry_run.value_numbering import ValueNumbering
 from torchferry.capture.user_code import Footprint, Site, calling_site
 from torchferry.errors import UnsupportedError
 
@@ -29,9 +29,9 @@ this number."""
 class _Reading(TorchFunctionMode):
     """Notes where the user's code reads values that vary, and where its operators fail."""
 
-    def __init__(self, lineage: Lineage, forced: Forced) -> None:
+    def __init__(self, numbering: ValueNumbering, forced: Forced) -> None:
         super().__init__()
-        self._lineage, self._forced = lineage, forced
+        self._numbering, self._forced = numbering, forced
         self.reads: dict[Site, bool] = {}
         """With whether each is a test."""
         self.failures: set[Site | None] = set()
@@ -41,7 +41,7 @@ class _Reading(TorchFunctionMode):
     ) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
         site = calling_site() if name in READS else None
-        if site and any(isinstance(x, Tensor) and self._lineage.varies(x) for x in args):
+        if site and any(isinstance(x, Tensor) and self._numbering.varies(x) for x in args):
             self.reads[site] = name in _TESTS
             if site in self._forced and name in _TESTS:
                 return not func(*args, **kwargs)
@@ -68,7 +68,7 @@ class Outcome:
     """Where operators raised errors that the model caught."""
 
 
-class Rehearsal:
+class DryRun:
     """Every run starts from the model as it is, and leaves it so."""
 
     def __init__(
@@ -89,7 +89,7 @@ class Rehearsal:
         """With nothing taken for state."""
 
     def _count_operators(self) -> None:
-        """Without lineage, an endless loop reaches the limit several times sooner."""
+        """Without value numbering, an endless loop reaches the limit several times sooner."""
         with Snapshot(self.module, self._lent, self.footprint) as snapshot, _quietly():
             if snapshot.saves_parameters:
                 with limits.CountingOperators(), snapshot.following():
@@ -98,7 +98,7 @@ class Rehearsal:
     def outcome(
         self,
         state: Sequence[Tensor] = (),
-        after: Sequence["Rehearsal"] = (),
+        after: Sequence["DryRun"] = (),
         forced: Forced | None = None,
         inputs: Sequence[Tensor] | None = None,
     ) -> Outcome:
@@ -106,10 +106,10 @@ class Rehearsal:
         to the state is undone. If there are any, it is their reads that are `forced`."""
         kept = set(map(id, state))
         with Snapshot(self.module, self._lent, self.footprint) as snapshot, _quietly():
-            lineage = Lineage(self.module.parameters(), snapshot.before_write)
+            numbering = ValueNumbering(self.module.parameters(), snapshot.before_write)
             for number, earlier in enumerate(after):
                 label = f"earlier {number}"
-                earlier._run(label, earlier.inputs, state, snapshot, lineage, forced or {})
+                earlier._run(label, earlier.inputs, state, snapshot, numbering, forced or {})
                 for change in snapshot.changes():
                     if id(change.old) in kept:
                         change.undo()
@@ -118,14 +118,14 @@ class Rehearsal:
                 inputs or self.inputs,
                 state,
                 snapshot,
-                lineage,
+                numbering,
                 {} if after else forced or {},
             )
             _refuse_what_cannot_repeat(snapshot)
             changes = snapshot.changes()
-            left = {c.path: lineage.described(c.new) for c in changes if id(c.old) not in kept}
-            updates = [lineage.described(c.new) for c in changes if id(c.old) in kept]
-            described = lineage.described(result), tuple(updates)
+            left = {c.path: numbering.described(c.new) for c in changes if id(c.old) not in kept}
+            updates = [numbering.described(c.new) for c in changes if id(c.old) in kept]
+            described = numbering.described(result), tuple(updates)
         return Outcome(described, left, changes, reading.reads, reading.failures)
 
     def _run(
@@ -134,15 +134,15 @@ class Rehearsal:
         given: Sequence[Tensor],
         state: Sequence[Tensor],
         snapshot: Snapshot,
-        lineage: Lineage,
+        numbering: ValueNumbering,
         forced: Forced,
     ) -> tuple[Any, _Reading]:
         inputs = [tensor.clone() for tensor in given]
-        lineage.begin(label, [*inputs, *state])
+        numbering.begin(label, [*inputs, *state])
         with (
-            InterceptingOperators(lineage.run),
+            InterceptingOperators(numbering.run),
             limits.CountingOperators(),
-            _Reading(lineage, forced) as reading,
+            _Reading(numbering, forced) as reading,
             snapshot.following(),
         ):
             return self._call(inputs), reading

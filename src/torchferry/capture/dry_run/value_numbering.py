@@ -38,7 +38,7 @@ def _is_whole(tensor: torch.Tensor) -> bool:
 
 
 def _leaves(arguments: Iterable[Any]) -> list[Any]:
-    """An operator's lists do not nest, and pytree would take most of a rehearsal's time."""
+    """An operator's lists do not nest, and pytree would take most of a dry run's time."""
     return [x for one in arguments for x in (one if isinstance(one, list | tuple) else (one,))]
 
 
@@ -46,7 +46,7 @@ def _tensors(arguments: Iterable[Any]) -> list[torch.Tensor]:
     return [leaf for leaf in _leaves(arguments) if isinstance(leaf, torch.Tensor)]
 
 
-class Lineage:
+class ValueNumbering:
     """Numbers belong to storages, so that a write shows in every view."""
 
     def __init__(

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from torchferry.capture.compat.export import has_kernel, pytree
+from torchferry.capture.compat.export import has_kernel, pytree, schema_of
 from torchferry.importers.pt2.allow_lists import (
     NeedsTrust,
     check_attribute_path,
@@ -93,8 +93,9 @@ def _check_operator(target: str) -> None:
 
 def _only_computes(namespace: str, name: str, overload: str) -> bool:
     packet = getattr(getattr(torch.ops, namespace), name, None)
-    schema = getattr(getattr(packet, overload, None), "_schema", None)
-    if schema is None:
+    try:
+        schema = schema_of(getattr(packet, overload))
+    except AttributeError:
         return False
     # TorchScript's built-in functions share the namespace, but have no kernels.
     qualified = schema.name + (f".{schema.overload_name}" if schema.overload_name else "")

@@ -10,6 +10,13 @@ from typing import Any
 import torch
 
 from torchferry.capture.compat.export import RewritingArguments, pytree, write_count
+from torchferry.capture.compat.script import (
+    class_of,
+    cpp_module,
+    inlined_graph,
+    methods_of,
+    run_graph,
+)
 from torchferry.capture.structure import unique_names
 from torchferry.errors import UnsupportedError
 from torchferry.halves import widened
@@ -26,9 +33,7 @@ from torchferry.importers.torchscript.values import Boxed
 
 State = dict[str, torch.Tensor]
 Steps = list[tuple[str, Any]]
-# The stubs of these two leave out much of TorchScript.
-_core: Any = torch._C
-_jit: Any = torch.jit
+_torch: Any = torch  # whose stubs leave out much of TorchScript
 
 
 def brief(error: BaseException) -> str:
@@ -53,12 +58,8 @@ class Loaded:
         self._constants: list[tuple[Instance, Any]] = []
         self._infer, self._was_training = infer, False
 
-        module = getattr(script, "_c", None)
-        self._callables = (
-            {name: module._get_method(name) for name in module._method_names()}
-            if module is not None
-            else {"forward": script}
-        )
+        module = cpp_module(script)
+        self._callables = {"forward": script} if module is None else methods_of(module)
         if "evalforward" in self._callables:  # some releases of R's torch choose outside the file
             self._callables.setdefault("forward", self._callables["evalforward"])
         self._graphs: list[Any] = []  # a node lives only as long as its graph
@@ -89,7 +90,7 @@ class Loaded:
         try:
             with (
                 torch.set_grad_enabled(self._with_grad),
-                _jit.optimized_execution(False),
+                _torch.jit.optimized_execution(False),
                 RewritingArguments(widened) if widens else nullcontext(),
             ):
                 result = self._callables[method](*args)
@@ -108,10 +109,8 @@ class Loaded:
         return {name: tensor.detach().clone() for name, tensor in changed.items()}
 
     def _function(self, method: Any, has_self: bool) -> Function:
-        graph = method.inlined_graph
+        graph = inlined_graph(method)
         self._graphs.append(graph)
-        _core._jit_pass_inline_fork_wait(graph)
-        _core._jit_pass_inline(graph)
         arguments = method.schema.arguments[has_self:]
         names = [argument.name for argument in arguments]
         if not all(name.isidentifier() and not keyword.iskeyword(name) for name in names):
@@ -154,7 +153,7 @@ class Loaded:
             detail = node.pyname()
         overload = schema.partition("(")[0].partition(".")[2] or "default"
         blocks = tuple(map(self._block, node.blocks()))
-        parameters = _core.parse_schema(schema).arguments if "!" in schema else ()
+        parameters = _torch.parse_schema(schema).arguments if "!" in schema else ()
         writes = tuple(
             n for n, p in enumerate(parameters) if p.alias_info and p.alias_info.is_write
         )
@@ -181,13 +180,13 @@ class Loaded:
         return value
 
     def _module(self, module: Any, path: str) -> Instance:
-        if not isinstance(module, _core.ScriptModule):
-            raise UnsupportedError(f"the C++ class {module._type()} cannot be compiled")
+        if not isinstance(module, _torch.ScriptModule):
+            raise UnsupportedError(f"the C++ class {class_of(module)} cannot be compiled")
         if module not in self._instances:
             attributes = self._instances.setdefault(module, Instance()).attributes
-            parameters = _core.ParameterDict(module)
-            for name, kind in self._wanted[str(module._type())].items():
-                if _is_object(kind) and not _core.ModuleDict(module).contains(name):
+            parameters = _torch.ParameterDict(module)
+            for name, kind in self._wanted[str(class_of(module))].items():
+                if _is_object(kind) and not _torch.ModuleDict(module).contains(name):
                     fields = self._object(module, [(name, kind)], kind, f"{path}_{name}")
                     attributes[name] = Instance(fields)
                     continue
@@ -229,16 +228,16 @@ def _is_object(kind: Any) -> bool:
 def _follow(start: Any, steps: Steps) -> Any:
     """Reads through objects, from a module or a constant. Python cannot hold an object whose
     class came from a file, so a small graph does the reading."""
-    graph: Any = _core.Graph()
-    if isinstance(start, _core.Node):
+    graph: Any = _torch.Graph()
+    if isinstance(start, _torch.Node):
         value, args = graph.appendNode(graph.createClone(start, lambda value: value)).output(), []
     else:
-        value, args = graph.addInput().setType(start._type()), [start]
+        value, args = graph.addInput().setType(class_of(start)), [start]
     for name, kind in steps:
         node = graph.appendNode(graph.create("prim::GetAttr", [value])).s_("name", name)
         value = node.output().setType(kind)
     graph.registerOutput(value)
-    return _core._jit_interpret_graph(graph, tuple(args))
+    return run_graph(graph, *args)
 
 
 def _numbers(values: Any) -> tuple[int, ...]:

@@ -1,6 +1,5 @@
 """TorchScript as an nn.Module that torch.export can trace."""
 
-import copy
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -10,6 +9,8 @@ from typing import Any
 import torch
 
 from torchferry.capture.compat.export import is_rewriting_arguments, pytree, real_tensors
+from torchferry.capture.compat.modules import with_children_mapped
+from torchferry.capture.compat.script import copy_of, cpp_module, methods_of, traced_inputs
 from torchferry.capture.export import Method
 from torchferry.errors import UsageError
 from torchferry.importers.source import Source, suggest_name
@@ -38,15 +39,14 @@ def from_memory(model: Any) -> Source:
     if isinstance(model, torch.jit.ScriptFunction):
         archive.check_code("the function", str(model.inlined_graph))
         return _source(Loaded(model, {}, infer=False), "model")
-    methods = map(model._c._get_method, model._c._method_names())
+    methods = methods_of(cpp_module(model)).values()
     code = "".join(str(method.inlined_graph) for method in methods)
     archive.check_code("the module", code)
-    examples = {name: tuple(args) for name, args in model._c._retrieve_traced_inputs().items()}
     if "prepacked::" in code:
         own, _ = archive.load(model.save_to_buffer(), "the module", is_flat=False, trust=True)
     else:
-        own = torch.jit._recursive.wrap_cpp_module(copy.deepcopy(model._c))
-    script = Loaded(own, examples, infer=False)
+        own = copy_of(model)
+    script = Loaded(own, traced_inputs(model), infer=False)
     if script.program.was_training:
         raise UsageError("the script module is in training mode; call model.eval() first")
     return _source(script, "model")
@@ -62,8 +62,7 @@ def with_scripts_adapted(model: Any) -> Any:
             if is_script(part):
                 done[id(part)] = from_memory(part).model
             elif isinstance(part, torch.nn.Module) and any(map(is_script, part.modules())):
-                done[id(part)] = own = copy.copy(part)
-                own._modules = {name: adapted(child) for name, child in part._modules.items()}
+                done[id(part)] = with_children_mapped(part, adapted)
         return done[id(part)]
 
     return adapted(model)

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from torchferry.capture.compat.export import has_kernel, pytree, real_tensors
+from torchferry.capture.compat.export import has_kernel, pytree, real_tensors, schema_of
 from torchferry.errors import UnsupportedError
 from torchferry.importers.torchscript import builtins
 from torchferry.importers.torchscript.program import Node
@@ -48,10 +48,10 @@ def apply(node: Node, args: list[Any]) -> Any:
         return builtins.as_typed(*unboxed(args))
     if kind in builtins.TENSOR_MAKERS:
         return builtins.TENSOR_MAKERS[kind](*unboxed(args))
-    if any("Tensor" in str(parameter.type) for parameter in overload._schema.arguments):
+    if any("Tensor" in str(parameter.type) for parameter in schema_of(overload).arguments):
         return _call(overload, args)
     if not any(isinstance(x, (torch.Tensor, *SYMBOLIC)) for x in pytree.tree_leaves(args)):
-        if not overload._schema.is_mutable:
+        if not schema_of(overload).is_mutable:
             return overload(*args)
     elif kind in builtins.ARITHMETIC and overload.name() != "aten::pow.int_to_int":
         return builtins.ARITHMETIC[kind](*args)
@@ -77,7 +77,7 @@ def _overload(node: Node) -> Any:
 
 def _call(overload: Any, args: list[Any]) -> Any:
     positional, keywords = [], {}
-    for parameter, value in zip(overload._schema.arguments, args, strict=True):
+    for parameter, value in zip(schema_of(overload).arguments, args, strict=True):
         if "Tensor" in str(parameter.type):
             if isinstance(value, Boxed) and parameter.alias_info:
                 value.tensor = as_tensor(value)
@@ -146,5 +146,5 @@ def _size_arithmetic(overload: Any, args: list[Any]) -> Boxed | None:
 
 
 def _target_type(overload: Any, args: list[Any]) -> torch.dtype | None:
-    names = (parameter.name for parameter in overload._schema.arguments)
+    names = (parameter.name for parameter in schema_of(overload).arguments)
     return DTYPES.get(dict(zip(names, args, strict=True)).get("dtype", -1))

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from torchferry.capture.compat.export import run_script_graph
+from torchferry.capture.compat.script import run_graph
 from torchferry.errors import UnsupportedError
 
 _ONLY_CARRY = frozenset(
@@ -30,7 +30,7 @@ def printed(value: Any) -> str:
     if isinstance(value, list):
         return formatted(f"[{', '.join(['{}'] * len(value))}]", *value)
     if isinstance(value, float):
-        return str(run_script_graph(_floats().printed.graph, value))
+        return str(run_graph(_floats().printed.graph, value))
     return str(value) if value is None or isinstance(value, int) else Incomplete("?")
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from torchferry.capture.compat.export import RewritingArguments, set_attention
+from torchferry.capture.compat.export import RewritingArguments
+from torchferry.capture.compat.modules import set_attention
 from torchferry.errors import UnsupportedError
 from torchferry.halves import is_half, widened
 from torchferry.programs.llm.capture import attention

@@ -12,10 +12,11 @@ from torchferry.capture.captured import Captured
 from torchferry.capture.compat.export import pytree
 from torchferry.capture.compat.make_fx import Size
 from torchferry.capture.structure import Slot, Structure, unique_names
+from torchferry.capture.user_code import line_text
 from torchferry.errors import UnsupportedError
 from torchferry.programs.pyro.capture.graphs import is_random
 from torchferry.programs.pyro.capture.program import Program
-from torchferry.programs.pyro.capture.recording import Recording, line_text
+from torchferry.programs.pyro.capture.recording import Recording
 from torchferry.programs.pyro.capture.sites import Shape
 from torchferry.programs.pyro.capture.slicing import needed_nodes, place_of
 from torchferry.programs.pyro.capture.stage import Stage

@@ -1,16 +1,12 @@
 """Draws from the model: of every site, or of the others given the continuous latents."""
 
-import contextlib
-import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
-from unittest import mock
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor, fx
-from torch.distributions import Beta, LKJCholesky
 
 from torchferry.capture.captured import Captured
+from torchferry.capture.compat import Phase, patched
 from torchferry.capture.compat.export import size_expression
 from torchferry.capture.compat.make_fx import example_of
 from torchferry.capture.decompositions import Decompositions
@@ -33,21 +29,6 @@ from torchferry.programs.pyro.capture.stage import Stage
 from torchferry.programs.pyro.capture.validity import Validity, require_finite_inputs
 
 _Given = Callable[[str, Shape], Tensor | None]
-
-
-@contextlib.contextmanager
-def _drawing_lkj_by_its_density() -> Iterator[None]:
-    """PyTorch's onion method has wrong radii from the third row on, so that its draws have
-    stronger correlations than its `log_prob` says."""
-    plain: Any = LKJCholesky.sample
-
-    def sample(lkj: Any, *args: Any, **kwargs: Any) -> Any:
-        lkj, rows = copy.copy(lkj), torch.arange(lkj.dim).clamp(min=1)
-        lkj._beta = Beta(rows / 2, lkj.concentration[..., None] + (lkj.dim - 1 - rows) / 2)
-        return plain(lkj, *args, **kwargs)
-
-    with mock.patch.object(LKJCholesky, "sample", sample):
-        yield
 
 
 class _Drawing(Handler):
@@ -108,7 +89,7 @@ class _Method:
             for holder in holders:
                 stage.precision.substitute(holder, value)
         drawing = _Drawing(stage, given, learned, self._conditioned)
-        with drawing.handling(), _drawing_lkj_by_its_density():
+        with drawing.handling(), patched(Phase.PYRO_DRAWING):
             self._program.call(self._program.model, stage, data)
         return drawing.results
 

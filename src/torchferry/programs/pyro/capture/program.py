@@ -2,33 +2,30 @@
 
 import contextlib
 import inspect
-import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import pyro
 import torch
 from torch import Tensor
 from torch.distributions import Distribution
-from torch.distributions.utils import lazy_property
 
-from torchferry.capture.compat import export
-from torchferry.capture.compat.export import pytree
+from torchferry.capture.compat import Phase, patched
+from torchferry.capture.compat.export import pytree, shape_requests
 from torchferry.capture.compat.make_fx import unwatched
 from torchferry.capture.decompositions import Decompositions
 from torchferry.capture.dry_run.eager_path import refusing_caught_errors
-from torchferry.capture.dry_run.hidden_state import refuse_hidden_state
-from torchferry.capture.dry_run.runner import Rehearsal
+from torchferry.capture.dry_run.hidden_state import HiddenState
+from torchferry.capture.dry_run.runner import DryRun
 from torchferry.capture.dry_run.snapshot import Snapshot
-from torchferry.capture.export import Method, own_copy
-from torchferry.capture.structure import Slot, leaf_names, unique_names
-from torchferry.capture.user_code import Footprint
+from torchferry.capture.export import Method, own_copy, tracing
+from torchferry.capture.structure import Slot, leaf_names, named_tensors, unique_names, with_slots
+from torchferry.capture.user_code import Footprint, blamed_line, line_text
 from torchferry.capture.wrapper import Traceable
 from torchferry.errors import Error, UnsupportedError, UsageError, in_brief
-from torchferry.programs.pyro.capture.recording import Recording, is_users_file, line_text
+from torchferry.programs.pyro.capture.recording import Recording
 from torchferry.programs.pyro.capture.sites import Handler, Outlining
 from torchferry.programs.pyro.capture.stage import Stage
 
@@ -37,37 +34,8 @@ Function = Callable[..., Any]
 
 def cause_of(error: Exception) -> str:
     """A failure inside PyTorch or Pyro, as a few lines that end at the user's own."""
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if is_users_file(f.filename)]
-    line = (frames[-1].filename, frames[-1].lineno or 0) if frames else None
     sites = "".join(f"{note}: " for note in getattr(error, "__notes__", ())[:1])
-    return sites + in_brief(error, 3) + line_text(line)
-
-
-@contextlib.contextmanager
-def _forgetting_lazy_properties() -> Iterator[None]:
-    """A distribution that outlives the run would keep a traced tensor, or one of another type."""
-    plain: Any = lazy_property.__get__
-    filled: list[tuple[object, str]] = []
-
-    def fill(lazy: Any, owner: object, kind: Any = None) -> Any:
-        if owner is not None:
-            filled.append((owner, lazy.wrapped.__name__))
-        return plain(lazy, owner, kind)
-
-    try:
-        with mock.patch.object(lazy_property, "__get__", fill):
-            yield
-    finally:
-        for owner, name in filled:
-            vars(owner).pop(name, None)
-
-
-@contextlib.contextmanager
-def _not_validating() -> Iterator[None]:
-    """Even a distribution that was made earlier, or asks for it: validation branches on values."""
-    never = property(lambda _: False, lambda _, __: None)
-    with pyro.validation_enabled(False), mock.patch.object(Distribution, "_validate_args", never):
-        yield
+    return sites + in_brief(error, 3) + line_text(blamed_line(error))
 
 
 def _hides_data(leaf: Any) -> bool:
@@ -100,21 +68,15 @@ class Program:
             arguments = dict(self.signature.bind(*args, **kwargs).arguments)
         except TypeError as error:
             raise UsageError(f"the examples do not fit the model: {error}") from None
-        pairs = list(zip(leaf_names(arguments), pytree.tree_leaves(arguments), strict=True))
-        for wish, leaf in pairs:
+        for wish, leaf in zip(leaf_names(arguments), pytree.tree_leaves(arguments), strict=True):
             if _hides_data(leaf):
                 (name,) = unique_names([wish], "input")
                 raise UnsupportedError(
                     f"the argument {name} is a {type(leaf).__name__}, whose arrays cannot be "
                     "inputs; pass tensors or a dict of them, or fix it with functools.partial"
                 )
-        tensors = [(wish, leaf) for wish, leaf in pairs if isinstance(leaf, Tensor)]
-        names = unique_names((wish for wish, _ in tensors), "input")
-        self.examples = dict(zip(names, (leaf for _, leaf in tensors), strict=True))
-        slots = {id(leaf): Slot(index) for index, leaf in enumerate(self.examples.values())}
-        self.arguments, self._call = pytree.tree_map_only(
-            Tensor, lambda leaf: slots[id(leaf)], (arguments, (args, kwargs))
-        )
+        self.examples = named_tensors(arguments)
+        self.arguments, self._call = with_slots((arguments, (args, kwargs)), self.examples.values())
         self._requests = self._shape_requests(traceable, args, kwargs, shapes) if shapes else {}
 
     def _example(self, leaf: Any) -> Any:
@@ -124,11 +86,8 @@ class Program:
         )
 
     def _shape_requests(self, model: Any, args: Any, kwargs: Any, shapes: Any) -> dict[str, Any]:
-        requests: dict[int, Any] = {}
         try:
-            export.for_each_shape_request(
-                model, args, kwargs, shapes, lambda x, request: requests.update({id(x): request})
-            )
+            requests = {id(x): one for x, one in shape_requests(model, args, kwargs, shapes)}
         except Exception as error:
             raise UsageError(f"dynamic_shapes does not fit the examples: {error}") from error
         return {name: requests.get(id(example)) for name, example in self.examples.items()}
@@ -136,11 +95,11 @@ class Program:
     def call(self, function: Function, stage: Stage, data: Sequence[Tensor]) -> None:
         args, kwargs = pytree.tree_map_only(Slot, lambda slot: data[slot.index], self._call)
         is_traced = isinstance(stage, Recording)
-        watch = refusing_caught_errors(self._rehearsal) if is_traced else contextlib.nullcontext()
+        watch = refusing_caught_errors(self._dry_run) if is_traced else contextlib.nullcontext()
         with stage.precision, watch:
             function(*args, **kwargs)
 
-    def _rehearsed(self, function: Function, handler: Callable[[Stage], Handler]) -> Rehearsal:
+    def _dry_run_of(self, function: Function, handler: Callable[[Stage], Handler]) -> DryRun:
         def sites(data: list[Tensor]) -> object:
             stage = Stage(self.dtype)
             with torch.enable_grad(), stage.active(), (seen := handler(stage)).handling():
@@ -148,19 +107,19 @@ class Program:
             fields = ("fn", "value", "mask", "scale")
             return {name: [site[one] for one in fields] for name, site in seen.sites.items()}
 
-        return Rehearsal(self._watched, sites, list(self.examples.values()), self.footprint)
+        return DryRun(self._watched, sites, list(self.examples.values()), self.footprint)
 
-    def _refuse_hidden_state(self) -> Rehearsal:
+    def _refuse_hidden_state(self) -> DryRun:
         """From the user's objects as they were given, since the run that prepares would leave them
         with what they cache from the examples. An automatic guide keeps only its start."""
         norms = (one for one in self._watched.modules() if hasattr(one, "track_running_stats"))
         unread = [buffer for norm in norms if norm.training for buffer in norm.buffers()]
         with self.isolated(is_prepared=False):
-            model = self._rehearsed(self.model, Outlining)
-            refuse_hidden_state([model], unread)
-            guide = self.guide and self._rehearsed(self.guide, Handler)
+            model = self._dry_run_of(self.model, Outlining)
+            HiddenState([model]).refuse_all_but(unread)
+            guide = self.guide and self._dry_run_of(self.guide, Handler)
             if guide and not any("prototype_trace" in c.path for c in guide.first.changes):
-                refuse_hidden_state([guide], unread)
+                HiddenState([guide]).refuse_all_but(unread)
         return model
 
     @contextlib.contextmanager
@@ -183,16 +142,17 @@ class Program:
                 torch.default_generator.manual_seed(0)
             stack.enter_context(torch.enable_grad())
             stack.enter_context(warnings.catch_warnings(action="ignore"))
-            stack.enter_context(_not_validating())
+            stack.enter_context(pyro.validation_enabled(False))
             stack.enter_context(pyro.get_param_store().scope(store))
             stack.enter_context(pyro.poutine.block())
-            stack.enter_context(_forgetting_lazy_properties())
+            afterwards = stack.enter_context(contextlib.ExitStack())
+            stack.enter_context(patched(Phase.PYRO_RUN, afterwards))
             with snapshot.following() if prepares else contextlib.nullcontext():
                 yield
             if prepares:
                 self._prepared = Snapshot(self._watched, footprint=self.footprint)
         if prepares:
-            self._rehearsal = self._refuse_hidden_state()
+            self._dry_run = self._refuse_hidden_state()
 
     def record(
         self,
@@ -202,7 +162,7 @@ class Program:
     ) -> Recording:
         recording = Recording(self.dtype, self.examples, self._requests)
         try:
-            with self.isolated(), export.tracing():
+            with self.isolated(), tracing():
                 recording.record(lambda data: run(recording, data), decompositions)
         except Error:
             raise

@@ -1,72 +1,34 @@
 """Runs a model on traced tensors, and knows where each node of its graph comes from."""
 
-import builtins
 import contextlib
-import linecache
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from types import FrameType
 from typing import Any
-from unittest import mock
 
-import pyro
 import torch
 from torch import Tensor, fx
 
-from torchferry.capture.compat import make_fx
+from torchferry.capture.compat import Phase, make_fx, patched
+from torchferry.capture.compat.export import is_traced, real_tensors
 from torchferry.capture.decompositions import Decompositions
+from torchferry.capture.user_code import Line, is_users_place, line_text
 from torchferry.errors import UnsupportedError, UsageError
 from torchferry.programs.pyro.capture.graphs import ancestors, evaluated, is_random
 from torchferry.programs.pyro.capture.sizes import Sizes
 from torchferry.programs.pyro.capture.stage import Stage, aten
 
-_LIBRARIES = (
-    *(
-        str(Path(str(package.__file__).removesuffix("__init__.py"))) + "/"
-        for package in (torch, pyro)
-    ),
-    f"{Path(__file__).parents[3]}/",
-    contextlib.__file__,
-    "<",
-)
 _INDEXING = (aten.index.Tensor, aten.index_put.default, aten.index_put_.default)
-
-Line = tuple[str, int]
-
-
-def is_users_file(path: str) -> bool:
-    return path in ("<stdin>", "<string>") or not path.startswith(_LIBRARIES)
-
-
-def line_text(line: Line | None) -> str:
-    return f"\n  at {line[0]}:{line[1]}: {linecache.getline(*line).strip()}" if line else ""
 
 
 def _users_line() -> Line | None:
     """The innermost one, within the model."""
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_code is not make_fx.trace.__code__:
-        if is_users_file(frame.f_code.co_filename):
+        if is_users_place(frame.f_code.co_filename, frame.f_code.co_name):
             return frame.f_code.co_filename, frame.f_lineno
         frame = frame.f_back
     return None
-
-
-@contextlib.contextmanager
-def _sizes_as_numbers() -> Iterator[None]:
-    """Python's `len` would fix a dynamic size, and distributions would not take one."""
-    plain = builtins.len
-
-    def length(item: Any) -> Any:
-        return item.shape[0] if make_fx.is_traced(item) and item.dim() else plain(item)
-
-    numbers = (*torch.types._Number, torch.SymInt, torch.SymFloat)
-    with (
-        mock.patch.object(builtins, "len", length),
-        mock.patch.object(torch.distributions.utils, "_Number", numbers),
-    ):
-        yield
 
 
 def _full_like(like: Tensor, fill: Any, *, dtype: torch.dtype | None = None, **_: Any) -> Tensor:
@@ -78,7 +40,7 @@ def _new_empty_strided(like: Tensor, shape: Any, strides: Any, **options: Any) -
     return torch.empty_strided(shape, strides, dtype=options.get("dtype") or like.dtype)
 
 
-_DEPARTURES: Decompositions = {
+_DECOMPOSITIONS: Decompositions = {
     "aten.full_like.default": _full_like,
     "aten.new_empty_strided.default": _new_empty_strided,
 }
@@ -114,13 +76,13 @@ class Recording(Stage):
         def traced(tracer: Any, tensors: list[Tensor]) -> None:
             self._tracer = tracer
             self.data = dict(zip(self.sizes.stand_ins, map(self.node, tensors), strict=False))
-            with _sizes_as_numbers(), self.active():
+            with patched(Phase.PYRO_TRACING), self.active():
                 run(tensors[:-1])
             self._refuse_fixed_size(None)
 
         # A model may have no data, and tracing finds its sizes' symbols through a tensor.
         inputs = [*self.sizes.stand_ins.values(), self.sizes.symbols.tensor([], self.dtype)]
-        make_fx.trace(traced, inputs, self.sizes.roots, {**decompositions, **_DEPARTURES})
+        make_fx.trace(traced, inputs, self.sizes.roots, {**decompositions, **_DECOMPOSITIONS})
 
     @property
     def graph(self) -> fx.Graph:
@@ -131,7 +93,7 @@ class Recording(Stage):
         return getattr(self._tracer.root, str(node.target))
 
     def node(self, tensor: Tensor) -> fx.Node:
-        if not make_fx.is_traced(tensor):
+        if not is_traced(tensor):
             with self.precision:
                 tensor = tensor.clone()
         return make_fx.node_of(tensor, self._tracer)
@@ -170,7 +132,7 @@ class Recording(Stage):
             aten._assert_async.msg(holds, message)
             self.assertions.append(next(iter(reversed(self.graph.nodes))))
             return
-        with make_fx.unrecorded():
+        with real_tensors():
             if not known.all():
                 raise UsageError(message + line_text(_users_line()))
 
@@ -188,9 +150,9 @@ class Recording(Stage):
             node.meta["is_needed"] = True
 
     def _adopt(self, tensor: Tensor, dtype: torch.dtype) -> Tensor:
-        if make_fx.is_traced(tensor):
+        if is_traced(tensor):
             return super()._adopt(tensor, dtype)
-        with make_fx.unrecorded():
+        with real_tensors():
             constant = tensor.detach().to(dtype, copy=True)
         return make_fx.lifted(constant)
 
@@ -199,14 +161,14 @@ class Recording(Stage):
         node = self.node(tensor)
         if self.sources(node):
             return None
-        with make_fx.unrecorded():
+        with real_tensors():
             return evaluated(node, self.constant)
 
     def _read(self, tensor: Tensor, reader: Callable[[Tensor], Any]) -> Any:
         known = self._value(tensor)
         if known is None:
             raise UnsupportedError(self._why_unknown(self.node(tensor)) + line_text(_users_line()))
-        with make_fx.unrecorded():
+        with real_tensors():
             return reader(known)
 
     def _subscripted(self, tensor: Tensor, index: Any) -> Tensor:
@@ -244,7 +206,7 @@ class Recording(Stage):
             if known is None:
                 yield subscript
                 continue
-            with make_fx.unrecorded():
+            with real_tensors():
                 positions = [along.clone() for along in known.nonzero(as_tuple=True)]
             yield from map(make_fx.lifted, positions)
 
@@ -263,7 +225,7 @@ class Recording(Stage):
             return self._read(args[0], Tensor.item)
         last = next(iter(reversed(self.graph.nodes)))
         if func in _INDEXING:
-            for index in filter(make_fx.is_traced, args[1]):
+            for index in filter(is_traced, args[1]):
                 if index.dtype.is_signed:
                     self.subscripts[self.node(index)] = index
             args = (args[0], list(self._positions(args[1])), *args[2:])

@@ -4,20 +4,18 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
-from unittest import mock
 
 import torch
 from pyro.distributions import Delta, MaskedDistribution, Unit
 from pyro.distributions.util import scale_and_mask
 from pyro.poutine import Trace
 from pyro.poutine.enum_messenger import EnumMessenger
-from pyro.poutine.indep_messenger import CondIndepStackFrame, IndepMessenger
 from pyro.poutine.messenger import Messenger
-from pyro.poutine.subsample_messenger import SubsampleMessenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 from torch.distributions import biject_to
 
+from torchferry.capture.compat import Phase, patched
 from torchferry.capture.compat.export import size_expression
 from torchferry.capture.compat.make_fx import Size, example_of
 from torchferry.errors import UnsupportedError, UsageError
@@ -77,27 +75,6 @@ def refusal(site: Site, problem: str) -> UnsupportedError:
     return UnsupportedError(f"site {site['name']!r} ({type(fn).__name__}) {problem}")
 
 
-@contextlib.contextmanager
-def _whole_plates() -> Iterator[None]:
-    """Without subsampling a plate scales by n / n. A dynamic n would leave that to run time, and
-    for its sake Pyro rejects an empty plate."""
-    plain_init = IndepMessenger.__init__
-
-    def init(plate: IndepMessenger, name: str, size: int, *args: Any, **kwargs: Any) -> None:
-        plain_init(plate, name, 1, *args, **kwargs)
-        plate.size = size
-
-    def process(plate: SubsampleMessenger, site: Site) -> None:
-        frame = CondIndepStackFrame(plate.name, plate.dim, plate.size, plate.counter, plate.size)
-        site["cond_indep_stack"] = (frame, *site["cond_indep_stack"])
-
-    with (
-        mock.patch.object(IndepMessenger, "__init__", init),
-        mock.patch.object(SubsampleMessenger, "_process_message", process),
-    ):
-        yield
-
-
 class Handler(Messenger):
     """Refuses what no method can hold, and puts the site's name on whatever else goes wrong."""
 
@@ -116,7 +93,7 @@ class Handler(Messenger):
 
     @contextlib.contextmanager
     def handling(self) -> Iterator[None]:
-        with _whole_plates(), self:
+        with patched(Phase.PYRO_HANDLER), self:
             yield
 
     @contextlib.contextmanager

@@ -7,7 +7,7 @@ import sympy
 import torch
 
 from torchferry.aten import DynamicSize
-from torchferry.capture.compat.export import is_request_for_dynamic, size_expression
+from torchferry.capture.compat.export import requested_dims, size_expression
 from torchferry.capture.compat.make_fx import Size, Symbols, ValueRanges, example_of
 from torchferry.capture.dynamic_shapes import MOST_SIZE, dynamic_sizes
 from torchferry.errors import UsageError
@@ -20,7 +20,7 @@ def _dims(example: torch.Tensor, name: str, request: Any) -> dict[int, Any]:
     for axis in dims:
         if not (isinstance(axis, int) and -example.dim() <= axis < example.dim()):
             raise UsageError(f"dynamic_shapes: {name} has no dimension {axis!r}")
-    return {axis % example.dim(): dim for axis, dim in dims.items() if is_request_for_dynamic(dim)}
+    return {axis % example.dim(): dim for axis, dim in requested_dims(dims).items()}
 
 
 def solved(extents: Iterable[tuple[sympy.Expr, int]]) -> dict[sympy.Symbol, sympy.Expr]:

@@ -7,19 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchferry.capture.compat.make_fx import TorchDispatchMode
+from torchferry.capture.compat.export import InterceptingAten
 from torchferry.programs.pyro.capture.precision import Precision
 
 aten = torch.ops.aten
-
-
-class _Intercepting(TorchDispatchMode):
-    def __init__(self, call: Callable[[Any, Any, Any], Any]) -> None:
-        TorchDispatchMode.__init__(self)
-        self._call = call
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self._call(func, args, kwargs or {})
 
 
 class Stage:
@@ -34,7 +25,7 @@ class Stage:
         """Of the sites so far."""
 
     def active(self) -> contextlib.AbstractContextManager[Any]:
-        return _Intercepting(self._operator)
+        return InterceptingAten(self._operator)
 
     def is_data(self, tensor: Tensor) -> bool:
         """Whether no latent, parameter or random number goes into it."""

@@ -6,7 +6,6 @@ import operator
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from typing import Any
-from unittest import mock
 
 import torch
 from pyro.infer.mcmc.util import TraceEinsumEvaluator
@@ -15,6 +14,7 @@ from pyro.ops.rings import LogRing
 from pyro.poutine import Trace
 from torch import Tensor
 
+from torchferry.capture.compat import Phase, patched
 from torchferry.programs.pyro.capture import log_einsum
 from torchferry.programs.pyro.capture.sites import Site, refusal
 
@@ -114,5 +114,5 @@ def pyros_sum(trace: Trace, plate_depth: int) -> Tensor:
     for site in trace.nodes.values():
         site["log_prob_sum"] = site["log_prob"].sum()
     evaluator = TraceEinsumEvaluator(trace, _is_enumerated(trace), plate_depth)
-    with mock.patch.object(LogRing, "_backend", log_einsum.__name__):
+    with patched(Phase.PYRO_CHECK, log_einsum.__name__):
         return total([torch.as_tensor(evaluator.log_prob(trace))])

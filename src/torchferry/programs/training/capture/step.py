@@ -16,19 +16,19 @@ from torchferry.capture import limits
 from torchferry.capture.captured import Captured
 from torchferry.capture.compat import autograd
 from torchferry.capture.compat.export import pytree, size_expression
-from torchferry.capture.compat.shape_fixes import mending
 from torchferry.capture.decompositions import Decompositions
 from torchferry.capture.dry_run.eager_path import Watch, traced_as_in_eager
 from torchferry.capture.dry_run.hidden_state import (
+    HiddenState,
     changed_paths,
     memory_span,
-    refuse_hidden_state,
     registered,
 )
-from torchferry.capture.dry_run.runner import Rehearsal
+from torchferry.capture.dry_run.runner import DryRun
 from torchferry.capture.dry_run.snapshot import Snapshot
 from torchferry.capture.export import Method, capture, explained
 from torchferry.capture.guards import binding_guards
+from torchferry.capture.workarounds import with_workarounds
 from torchferry.errors import UnsupportedError, UsageError
 from torchferry.halves import computes_in_half
 from torchferry.programs.training.capture.trainee import RATES, STEPS, State, Trainee, slot_path
@@ -80,7 +80,7 @@ def _step(trainee: Trainee, watch: Watch, state: State, inputs: Any, targets: An
     lent = {name: state[name] for name in trainee.tensors} | trained
     by_id = {key: lent[name] for key, name in trainee.names.items()}
     with trainee.mode(True), trainee.replacing(lent):
-        with _StandingIn(by_id), mending(), autograd.as_if_exporting(), watch():
+        with _StandingIn(by_id), with_workarounds(), autograd.as_if_exporting(), watch():
             loss = trainee.loss(inputs, targets)
         if not loss.requires_grad:
             raise UsageError("the loss depends on no parameter that the optimiser trains")
@@ -241,7 +241,7 @@ def capture_step(trainee: Trainee, call: Method, decompositions: Decompositions)
         return eager(*outline.structure.call_with(tensors)[0])
 
     try:
-        rehearsal = Rehearsal(eager, run, outline.examples, {}, state)
+        dry_run = DryRun(eager, run, outline.examples, {}, state)
     except (UsageError, UnsupportedError):
         raise
     except Exception as error:
@@ -249,19 +249,19 @@ def capture_step(trainee: Trainee, call: Method, decompositions: Decompositions)
             f"the model or the loss fails in eager on the examples: {error}"
         ) from error
     state += registered(eager)
-    refuse_hidden_state([rehearsal], state)
+    HiddenState([dry_run]).refuse_all_but(state)
     (loss,) = outline.aten.outputs.values()
     outline = replace(
         outline,
         aten=replace(outline.aten, name="step", outputs={"loss": loss}),
         eager=eager,
-        footprint=rehearsal.footprint,
-        caches=changed_paths(rehearsal, state),
+        footprint=dry_run.footprint,
+        caches=changed_paths(dry_run, state),
     )
     paths = list(trainee.tensors | trainee.state)
 
     def trace(watch: Watch) -> Captured:
         return _traced(trainee, outline, partial(_step, trainee, watch), paths, decompositions)
 
-    traced = traced_as_in_eager(rehearsal, trace, state)
-    return replace(traced, shortcuts=rehearsal.shortcuts)
+    traced = traced_as_in_eager(dry_run, trace, state)
+    return replace(traced, shortcuts=dry_run.shortcuts)

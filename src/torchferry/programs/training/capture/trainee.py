@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from torchferry.capture.compat import autograd
+from torchferry.capture.compat.modules import tensor_slots
 from torchferry.capture.dry_run.snapshot import Snapshot
 from torchferry.errors import UnsupportedError, UsageError
 from torchferry.programs.training.capture.optimizers import Rule, Slots, groups_of
@@ -136,9 +137,7 @@ class Trainee:
         """Inside, the modules have these tensors. What they assign is left in `tensors`."""
         places: list[tuple[Any, str, Tensor]] = [
             (table, key, old)
-            for part in self.modules.modules()
-            for table in (part._parameters, part._buffers)
-            for key, old in table.items()
+            for table, key, old in tensor_slots(self.modules)
             if old is not None and self.names.get(id(old)) in tensors
         ]
         given = dict(tensors)

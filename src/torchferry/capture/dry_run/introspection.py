@@ -7,22 +7,22 @@ from typing import Any
 
 import torch
 
-from torchferry.capture.compat import export
+from torchferry.capture.compat import Phase, export, patched
 from torchferry.capture.user_code import Footprint, is_users
 
 _NUMBERS: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 
 
-class Disguise:
+class TracerHider:
     def __init__(self, footprint: Footprint) -> None:
         self._scopes = footprint.values()
         self.was_needed = False
 
     @contextlib.contextmanager
-    def worn(self) -> Iterator[None]:
+    def hiding(self) -> Iterator[None]:
         built_ins = {"isinstance": self._isinstance, "type": self._type()}
         with contextlib.ExitStack() as stack:
-            stack.enter_context(export.compiling_flags_as(self._flag()))
+            stack.enter_context(patched(Phase.HIDING_TRACER, self._flag()))
             for scope in self._scopes:
                 for name in built_ins.keys() - scope.keys():
                     scope[name] = built_ins[name]
@@ -30,14 +30,14 @@ class Disguise:
             yield
 
     def _flag(self) -> int:
-        disguise = self
+        hider = self
 
         class Flag(int):
             """True to the frameworks, and false to the user's code."""
 
             def __bool__(self) -> bool:
                 is_asking = is_users(sys._getframe(1))
-                disguise.was_needed |= is_asking
+                hider.was_needed |= is_asking
                 return not is_asking
 
         return Flag(1)
@@ -50,13 +50,13 @@ class Disguise:
         return in_eager
 
     def _type(self) -> type:
-        disguise = self
+        hider = self
 
         class Asking(type):
             def __call__(cls, *args: Any) -> Any:
                 if len(args) != 1:
                     return type(*args)
-                disguise.was_needed |= (kind := _type_in_eager(*args)) is not type(*args)
+                hider.was_needed |= (kind := _type_in_eager(*args)) is not type(*args)
                 return kind
 
             def __instancecheck__(cls, item: Any) -> bool:
