@@ -33,7 +33,12 @@ def current(patches):
 
 def made_up(owner, **fields):
     row = Patch(
-        Phase.TRACING, lambda: owner, "add", "subtract", lambda _: lambda a, b: a - b, takes("a", "b")
+        Phase.TRACING,
+        lambda: owner,
+        "add",
+        "subtract",
+        lambda _: lambda a, b: a - b,
+        takes("a", "b"),
     )
     return replace(row, **fields)
 
@@ -57,8 +62,8 @@ def test_a_phase_changes_something_and_puts_all_back_after_a_failure(phase, monk
 def test_a_new_patch_is_one_row(monkeypatch):
     owner = SimpleNamespace(add=lambda a, b: a + b)
     monkeypatch.setattr(table, "PATCHES", (*table.PATCHES, made_up(owner)))
-    lib = torchferry.compile(lambda x: owner.add(x, x), (torch.ones(2),), check=False)
-    assert lib(torch.ones(2)).tolist() == [0, 0]
+    with pytest.raises(torchferry.MismatchError):  # tracing subtracts, and eager adds
+        torchferry.compile(lambda x: owner.add(x, x), (torch.ones(2),))
     assert owner.add(1, 1) == 2
 
 
@@ -85,7 +90,9 @@ def test_a_refusal_for_pyro_names_its_version(monkeypatch):
 
     rows = [replace(patch, owner="pyro.gone:Class") for patch in table.PATCHES]
     monkeypatch.setattr(table, "PATCHES", rows)
-    refused = pytest.raises(torchferry.UnsupportedError, match=re.escape(f"pyro {pyro.__version__}"))
+    refused = pytest.raises(
+        torchferry.UnsupportedError, match=re.escape(f"pyro {pyro.__version__}")
+    )
     with refused, patched(Phase.PYRO_HANDLER):
         pass
 
