@@ -29,7 +29,7 @@ class Names:
         return library_stem(self.model)
 
     @property
-    def _static_xcframework(self) -> str:
+    def static(self) -> str:
         return f"{self.module}_static"
 
     @property
