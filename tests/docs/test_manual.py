@@ -1,6 +1,8 @@
 """The examples in the README and the manual run as written."""
 
+import os
 import subprocess
+import sys
 from pathlib import Path
 
 import torch
@@ -56,3 +58,15 @@ def test_back_ends(capsys):
     assert "xnnpack takes " in printed
     assert "xnnpack ran " in printed
     assert printed.endswith("cpu None\n")
+
+
+def test_from_a_model_to_a_running_app(tmp_path):
+    page = "docs/start.md"
+    (tmp_path / "model.py").write_text(example(page, "python", "def make"))
+    (tmp_path / "app.py").write_text(example(page, "python", "import colours"))
+    script = example(page, "sh", "printf") + example(page, "sh", "venv")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    printed = subprocess.check_output(
+        ["sh", "-ec", script], cwd=tmp_path, env={**os.environ, "PATH": path}, text=True
+    )
+    assert printed.endswith("red\nblue\n")

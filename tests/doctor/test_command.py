@@ -1,21 +1,13 @@
 """The command, its JSON and exit statuses, and the list of rules."""
 
 import json
-import pkgutil
-import re
 import subprocess
 import sys
 import zipfile
-from importlib import import_module
 
 import pytest
 
-from tests.support import ROOT
-from torchferry import doctor
 from torchferry.cli.app import run_command
-from torchferry.doctor.findings import RULE_NAMES
-
-DOCS = ROOT / "docs/guides"
 
 
 def wheel_of(folder, name):
@@ -24,15 +16,6 @@ def wheel_of(folder, name):
         archive.writestr(name, "")
         archive.writestr("pure-1.dist-info/WHEEL", "Tag: py3-none-any\n")
     return str(path)
-
-
-def test_the_docs_list_every_rule_and_no_other():
-    """A rule's row starts with its name, in a table whose first heading is "Rule"."""
-    for module in pkgutil.walk_packages(doctor.__path__, "torchferry.doctor."):
-        import_module(module.name)
-    text = "\n".join(page.read_text("utf-8") for page in DOCS.glob("doctor*.md"))
-    tables = "".join(re.findall(r"^\| Rule \|.*\n(?:\|.*\n)+", text, re.MULTILINE))
-    assert sorted(re.findall(r"^\| `([^`]+)` \|", tables, re.MULTILINE)) == sorted(RULE_NAMES)
 
 
 def test_a_clean_result_promises_nothing_and_needs_no_torch(tmp_path):

@@ -16,7 +16,8 @@ from torchferry.doctor.platform_view import PlatformView
 from torchferry.doctor.platforms import Platform
 from torchferry.doctor.wheels import Tag
 
-_DAMAGED, _OVER_LIMIT = Rule("damaged-file"), Rule("over-limit")
+_DAMAGED = Rule("damaged-file", "A malformed file, or a Git LFS pointer.")
+_OVER_LIMIT = Rule("over-limit", "A file past a size limit.")
 
 
 def audit(path: Path, options: Options) -> Report:

@@ -1,7 +1,11 @@
-"""Turns a small function into a rule that is run on every package."""
+"""Turns a small function into a rule that is run on every package.
+
+Its docstring is the rule's summary in the manual.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import wraps
 from typing import TypeVar
 
 from torchferry.doctor.binaries import Binary
@@ -31,7 +35,7 @@ def package_rule(name: str) -> Callable[[PackageCheck], PackageCheck]:
     """The function is called once for a package. A lone file is a package of one member."""
 
     def register(check: PackageCheck) -> PackageCheck:
-        _register(name, lambda inventory, _: check(inventory))
+        _register(name, check, lambda inventory, _: check(inventory))
         return check
 
     return register
@@ -41,7 +45,7 @@ def platform_rule(name: str) -> Callable[[PlatformCheck], PlatformCheck]:
     """The function is called for each platform that the package is examined for."""
 
     def register(check: PlatformCheck) -> PlatformCheck:
-        _register(name, lambda _, views: (found for view in views for found in check(view)))
+        _register(name, check, lambda _, views: (found for view in views for found in check(view)))
         return check
 
     return register
@@ -54,6 +58,7 @@ def library_rule(
 
     def register(check: LibraryCheck[Facts]) -> LibraryCheck[Facts]:
         @platform_rule(name)
+        @wraps(check)
         def each_binary(view: PlatformView) -> Iterator[Problem]:
             for binary in view.binaries:
                 facts = binary.facts
@@ -77,9 +82,11 @@ def listed(names: Iterable[str], most: int = 4) -> str:
 
 
 def _register(
-    name: str, check: Callable[[Inventory, Sequence[PlatformView]], Iterable[Problem]]
+    name: str,
+    function: object,
+    check: Callable[[Inventory, Sequence[PlatformView]], Iterable[Problem]],
 ) -> None:
-    rule = Rule(name)
+    rule = Rule(name, function.__doc__ or "")
 
     def run(inventory: Inventory, views: Sequence[PlatformView]) -> Iterator[Finding]:
         package = inventory.package

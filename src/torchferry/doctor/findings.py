@@ -16,20 +16,21 @@ class Finding:
     fix: str
 
 
-RULE_NAMES: set[str] = set()
+RULES: dict[str, "Rule"] = {}
 """Of the modules imported so far."""
 
 
 @dataclass(frozen=True)
 class Rule:
-    """Scripts match on the name, so it never changes. The docs have a row for each."""
+    """Scripts match on the name, so it never changes. The manual lists the summaries."""
 
     name: str
+    summary: str
 
     def __post_init__(self) -> None:
-        if self.name in RULE_NAMES:
+        if self.name in RULES:
             raise ValueError(f"two rules are named {self.name}")
-        RULE_NAMES.add(self.name)
+        RULES[self.name] = self
 
     def finding(self, severity: Severity, file: str, message: str, fix: str) -> Finding:
         return Finding(self.name, severity, file, message, fix)

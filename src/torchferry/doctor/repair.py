@@ -30,7 +30,8 @@ from torchferry.formats.image import Image, Malformed
 from torchferry.targets import TARGETS, Target
 from torchferry.toolchain import macho_edit, macho_fat
 
-_FIXED, _NOT_FIXED = Rule("fixed"), Rule("not-fixed")
+_FIXED = Rule("fixed", "What `--fix` changed.")
+_NOT_FIXED = Rule("not-fixed", "Why `--fix` left a library alone.")
 _FRAMEWORK_DEPTH = 4
 """Its own code lies no deeper than Versions/A/Libraries/NAME. R's and Python's packages do."""
 Changes = Mapping[str, Mapping[str, str]]

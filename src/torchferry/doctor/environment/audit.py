@@ -12,8 +12,9 @@ from torchferry.doctor.environment import compiler
 from torchferry.doctor.environment.interpreter import Interpreter, describe
 from torchferry.doctor.findings import Finding, Report, Rule
 
-_LIBPYTHON, _ROSETTA = Rule("missing-libpython"), Rule("intel-on-apple-silicon")
-_UNTRIED = Rule("compiler-not-tried")
+_LIBPYTHON = Rule("missing-libpython", "A library that Python names but lacks.")
+_ROSETTA = Rule("intel-on-apple-silicon", "A Python that runs under Rosetta.")
+_UNTRIED = Rule("compiler-not-tried", "That Windows' compiler was not checked.")
 
 
 def audit_environment(program: str | None = None) -> Report:

@@ -13,9 +13,10 @@ from torchferry.doctor.environment.interpreter import MOST_SECONDS, Interpreter,
 from torchferry.doctor.findings import Finding, Rule
 from torchferry.errors import UsageError
 
-_NO_COMPILER, _COMPILER_FLAG = Rule("no-compiler"), Rule("compiler-flag")
-_LINKER_FLAG = Rule("linker-flag")
-HEADERS = Rule("python-headers")
+_NO_COMPILER = Rule("no-compiler", "A missing or broken compiler or linker.")
+_COMPILER_FLAG = Rule("compiler-flag", "Flags that the compiler refuses.")
+_LINKER_FLAG = Rule("linker-flag", "Flags that the linker refuses.")
+HEADERS = Rule("python-headers", "A missing or broken `Python.h`.")
 _PLAIN = "int torchferry_probe(void);\nint torchferry_probe(void) { return 0; }\n"
 _USUAL_COMPILERS = ("cc", "gcc", "clang")
 Flag = tuple[str, ...]

@@ -25,10 +25,13 @@ from torchferry.errors import UsageError
 MOST_PROJECTS = 1000
 _USUAL_MINORS = range(9, 15)
 _LAST_MINOR = 30
-_NO_WHEEL, _PLACEHOLDER = Rule("no-wheel"), Rule("placeholder-release")
-_YANKED, _NEWER_SOURCE = Rule("yanked-release"), Rule("newer-source")
-_UNKNOWN, _INDEX_ERROR = Rule("unknown-project"), Rule("index-error")
-_SKIPPED = Rule("requirement-skipped")
+_NO_WHEEL = Rule("no-wheel", "A requirement with no wheel for the target.")
+_PLACEHOLDER = Rule("placeholder-release", "A tiny pure wheel that holds no real code.")
+_YANKED = Rule("yanked-release", "A pin to a yanked wheel.")
+_NEWER_SOURCE = Rule("newer-source", "A later source release, which pip would build instead.")
+_UNKNOWN = Rule("unknown-project", "A name that no index has.")
+_INDEX_ERROR = Rule("index-error", "An index that fails or times out.")
+_SKIPPED = Rule("requirement-skipped", "A requirement that names a path or an address.")
 
 
 def survey(

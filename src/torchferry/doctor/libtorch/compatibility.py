@@ -11,9 +11,11 @@ from torchferry.formats.script_code import Call
 from torchferry.formats.torchscript import Script
 
 WAY_OUT = "compile the model with `torchferry build`, which needs no LibTorch"
-_OPERATOR, _ARGUMENTS = Rule("libtorch-operator"), Rule("libtorch-arguments")
-_BYTECODE, _FORMAT = Rule("libtorch-bytecode"), Rule("libtorch-file-format")
-_CUSTOM = Rule("custom-operator")
+_OPERATOR = Rule("libtorch-operator", "An operator that the LibTorch release lacks.")
+_ARGUMENTS = Rule("libtorch-arguments", "A call with arguments that the release rejects.")
+_BYTECODE = Rule("libtorch-bytecode", "A bytecode version that the release cannot read.")
+_FORMAT = Rule("libtorch-file-format", "A file format too new for the release.")
+_CUSTOM = Rule("custom-operator", "An operator from another library, such as torchvision.")
 _UNLISTED = frozenset({"prim::Print", "prim::tolist", "prim::isinstance"})
 """Every release has them, but not each holds their schemas as text."""
 _UNLISTED_NAMESPACES = ("profiler", "sparse", "metal", "vulkan", "mkl", "onednn")

@@ -31,6 +31,7 @@ _FROM_XCODE = re.compile(r"libswift.*\.dylib|.*\.debug\.dylib|__preview\.dylib")
 
 @library_rule("code-signature", MachOFacts)
 def code_signature(facts: MachOFacts, binary: Binary, view: PlatformView) -> Iterator[Problem]:
+    """Apple arm64 code that is unsigned, or was changed after signing."""
     platform, is_in_app = view.platform, view.inventory.is_in_app(binary.path)
     is_device = platform.system == "ios"
     if is_device and not is_in_app:  # the app's build will sign it
@@ -50,6 +51,7 @@ def code_signature(facts: MachOFacts, binary: Binary, view: PlatformView) -> Ite
 
 @library_rule("load-commands", MachOFacts)
 def load_commands(facts: MachOFacts, binary: Binary, view: PlatformView) -> Iterator[Problem]:
+    """No UUID, or a dependency or search path named twice."""
     sdk = facts.sdk or ()
     if not any(facts.uuid or b""):
         message = "It has no UUID, without which dyld refuses a library of a recent SDK."
@@ -66,6 +68,7 @@ def load_commands(facts: MachOFacts, binary: Binary, view: PlatformView) -> Iter
 
 @library_rule("encryption-info", MachOFacts)
 def encryption_info(facts: MachOFacts, binary: Binary, view: PlatformView) -> Iterator[Problem]:
+    """iOS device code with no `LC_ENCRYPTION_INFO_64`."""
     is_linked = facts.is_shared_library or facts.is_program  # Apple's linker gives a bundle none
     if view.platform.system == "ios" and is_linked and facts.encryption is None:
         message = "It has no LC_ENCRYPTION_INFO_64, which the App Store requires."
@@ -75,6 +78,7 @@ def encryption_info(facts: MachOFacts, binary: Binary, view: PlatformView) -> It
 
 @platform_rule("loose-library")
 def loose_library(view: PlatformView) -> Iterator[Problem]:
+    """A library outside a framework in an iOS app."""
     inventory = view.inventory
     if view.platform.system != "ios":
         return
@@ -97,6 +101,7 @@ def loose_library(view: PlatformView) -> Iterator[Problem]:
 
 @library_rule("privacy-manifest", MachOFacts)
 def privacy_manifest(facts: MachOFacts, binary: Binary, view: PlatformView) -> Iterator[Problem]:
+    """A required-reason API, such as `stat`, that no privacy manifest declares."""
     if view.platform.system != "ios" or binary.name.startswith("libswift"):
         return
     bundle = bundles.enclosing(binary.path, ".framework", *bundles.APPS)
@@ -139,6 +144,7 @@ def _declared(view: PlatformView, paths: list[str]) -> set[str]:
 
 @platform_rule("bundle-layout")
 def bundle_layout(view: PlatformView) -> Iterator[Problem]:
+    """A bundle with parts missing, or a static framework embedded in an app."""
     inventory, package = view.inventory, view.inventory.package
     if view.platform.format != "macho":
         return

@@ -25,6 +25,7 @@ def _broken(view: PlatformView) -> Iterator[tuple[Load, Binary, Link]]:
 
 @platform_rule("absolute-dependency")
 def absolute_dependency(view: PlatformView) -> Iterator[Problem]:
+    """A path on the build machine, such as Homebrew's."""
     for load, binary, link in _broken(view):
         if search.is_absolute(link.name):
             message = f"It asks for {link.name}, which is not part of the system"
@@ -38,6 +39,7 @@ def absolute_dependency(view: PlatformView) -> Iterator[Problem]:
 
 @platform_rule("unreachable-dependency")
 def unreachable_dependency(view: PlatformView) -> Iterator[Problem]:
+    """A bundled dependency where the loader does not look."""
     inventory = view.inventory
     found = {link.binary for _, _, link in view.links() if link.status == "bundled"}
     for load, binary, link in _broken(view):
@@ -60,6 +62,7 @@ def unreachable_dependency(view: PlatformView) -> Iterator[Problem]:
 
 @platform_rule("missing-dependency")
 def missing_dependency(view: PlatformView) -> Iterator[Problem]:
+    """A dependency that neither the package nor the system has."""
     expected: dict[tuple[str, str], set[str]] = defaultdict(set)
     for load, binary, link in _broken(view):
         if (
@@ -142,6 +145,7 @@ def _when_fixed(view: PlatformView, binary: Binary) -> str:
 
 @platform_rule("visual-c-runtime")
 def visual_c_runtime(view: PlatformView) -> Iterator[Problem]:
+    """A need for `msvcp140.dll` or a related DLL, which Windows lacks."""
     names = {link.name.lower() for _, _, link in _broken(view) if link.status == "missing"}
     given = (
         {"vcruntime140.dll", "vcruntime140_1.dll"} if view.inventory.wheel else set()
@@ -153,6 +157,7 @@ def visual_c_runtime(view: PlatformView) -> Iterator[Problem]:
 
 @platform_rule("not-a-library")
 def not_a_library(view: PlatformView) -> Iterator[Problem]:
+    """A Mach-O bundle or program that is linked as a library."""
     for _, binary, link in view.links() if view.platform.format == "macho" else ():
         if link.binary and not link.binary.facts.is_shared_library:
             message = f"{binary.name} links to it, and dyld links to no bundle or program."
@@ -161,6 +166,7 @@ def not_a_library(view: PlatformView) -> Iterator[Problem]:
 
 @platform_rule("missing-symbol")
 def missing_symbol(view: PlatformView) -> Iterator[Problem]:
+    """An import or symbol version that the bundled libraries lack."""
     seen = set()
     for load in view.loads:
         for binary, links in load.links.items():
@@ -197,6 +203,7 @@ def _described(lack: symbols.MissingSymbols, binary: Binary, view: PlatformView)
 
 @platform_rule("two-openmp-runtimes")
 def two_openmp_runtimes(view: PlatformView) -> Iterator[Problem]:
+    """More than one `libomp`, `libiomp5`, `libgomp` or `vcomp`."""
     runtimes = {load.root.path for load in view.loads if _OPENMP.fullmatch(load.root.name)}
     for _, _, link in view.links():
         if _OPENMP.fullmatch(search.file_name(link.name)):

@@ -24,6 +24,7 @@ def _page(view: PlatformView) -> int:
 
 @library_rule("page-alignment", LibraryFacts)
 def page_alignment(facts: LibraryFacts, binary: Binary, view: PlatformView) -> Iterator[Problem]:
+    """Segments not aligned for 16 KB pages, or 64 KB on Linux arm64."""
     page, os = _page(view), view.platform.os
     message = f"Its segments are not aligned for {page // 1024} KB pages"
     if facts.format == "macho" and any((s.address | s.offset) % page for s in facts.segments):
@@ -41,6 +42,7 @@ def page_alignment(facts: LibraryFacts, binary: Binary, view: PlatformView) -> I
 
 @library_rule("text-relocations", ElfFacts)
 def text_relocations(facts: ElfFacts, binary: Binary, view: PlatformView) -> Iterator[Problem]:
+    """Code that the loader would have to patch."""
     if facts.has_text_relocations:
         is_android = view.platform.os == "android"
         yield Problem(
@@ -52,6 +54,7 @@ def text_relocations(facts: ElfFacts, binary: Binary, view: PlatformView) -> Ite
 
 @library_rule("writable-code", LibraryFacts)
 def writable_code(facts: LibraryFacts, binary: Binary, view: PlatformView) -> Iterator[Problem]:
+    """A segment that is both writable and executable."""
     platform = view.platform
     is_refused = platform.system in ("android", "ios") or platform.name == "macos-arm64"
     for segment in facts.segments:
@@ -65,6 +68,7 @@ def writable_code(facts: LibraryFacts, binary: Binary, view: PlatformView) -> It
 
 @library_rule("executable-stack", ElfFacts)
 def executable_stack(facts: ElfFacts, binary: Binary, view: PlatformView) -> Iterator[Problem]:
+    """A request for an executable stack, which glibc 2.41 refuses."""
     if facts.has_executable_stack and not facts.is_program:
         yield Problem(
             "warning",
@@ -75,6 +79,7 @@ def executable_stack(facts: ElfFacts, binary: Binary, view: PlatformView) -> Ite
 
 @library_rule("android-linker", ElfFacts)
 def android_linker(facts: ElfFacts, binary: Binary, view: PlatformView) -> Iterator[Problem]:
+    """No section headers, or initial-exec thread-local storage."""
     if view.platform.os != "android" or facts.is_program:
         return
     if not facts.has_section_headers:
@@ -89,6 +94,7 @@ def android_linker(facts: ElfFacts, binary: Binary, view: PlatformView) -> Itera
 
 @library_rule("apk-layout", ElfFacts)
 def apk_layout(facts: ElfFacts, binary: Binary, view: PlatformView) -> Iterator[Problem]:
+    """A library not named `lib*.so`, or loaded in place but compressed or unaligned."""
     inventory, package = view.inventory, view.inventory.package
     if package.kind not in ("apk", "aar") or not inventory.bundles.slice_of(binary.path):
         return

@@ -9,6 +9,7 @@ from torchferry.doctor.inventory import Inventory
 
 @package_rule("unsafe-path")
 def unsafe_path(inventory: Inventory) -> Iterator[Problem]:
+    """An entry that would be unpacked outside its folder."""
     package = inventory.package
     for path in (*package.members, *package.links) if package.source else ():
         if re.match(r"/|\.\.(/|$)|[A-Za-z]:/", path):
@@ -18,6 +19,7 @@ def unsafe_path(inventory: Inventory) -> Iterator[Problem]:
 
 @package_rule("no-native-code")
 def no_native_code(inventory: Inventory) -> Iterator[Problem]:
+    """Nothing to examine."""
     package, binaries = inventory.package, inventory.binaries
     if binaries.members or binaries.faults or package.inner_packages:
         return
@@ -42,6 +44,7 @@ def _expected(inventory: Inventory) -> str:
 
 @package_rule("target-assumed")
 def target_assumed(inventory: Inventory) -> Iterator[Problem]:
+    """That neither the package nor `--target` named a platform."""
     if inventory.binaries.members and not inventory.asked and not inventory.declared:
         message = "It names no platform, so each binary was examined for the one it is built for."
         yield Problem("note", message, "Give --target to find those built for the wrong one.")

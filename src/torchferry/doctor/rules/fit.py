@@ -27,6 +27,7 @@ _ANDROID_THREAD_LOCALS_SINCE = (29,)
 
 @platform_rule("wrong-architecture")
 def wrong_architecture(view: PlatformView) -> Iterator[Problem]:
+    """A binary for another processor."""
     platform = view.platform
     for severity, binaries in _misfits(view):
         if arches := [b.facts.arch for b in binaries if platform.has_system_of(b.facts)]:
@@ -41,6 +42,7 @@ def wrong_architecture(view: PlatformView) -> Iterator[Problem]:
 
 @platform_rule("wrong-platform")
 def wrong_platform(view: PlatformView) -> Iterator[Problem]:
+    """A binary for another system, such as the simulator on a device or glibc on Android."""
     platform = view.platform
     for severity, binaries in _misfits(view):
         if not any(platform.has_system_of(binary.facts) for binary in binaries):
@@ -94,6 +96,7 @@ def _marks(path: str) -> frozenset[str]:
 
 @platform_rule("missing-slice")
 def missing_slice(view: PlatformView) -> Iterator[Problem]:
+    """An XCFramework, `.apk` or `.aar` with nothing for the target."""
     inventory, platform = view.inventory, view.platform
     holders: dict[str, set[Platform]] = defaultdict(set)
     for folder, served in inventory.bundles.slices.items():
@@ -121,6 +124,7 @@ def missing_slice(view: PlatformView) -> Iterator[Problem]:
 
 @library_rule("minimum-os", LibraryFacts)
 def minimum_os(facts: LibraryFacts, binary: Binary, view: PlatformView) -> Iterator[Problem]:
+    """A binary that needs a newer system than the app or the tag promises."""
     platform, floor = view.platform, view.minimum_os(binary.path)
     for version, reason, is_fatal in _needs(facts, platform):
         if not is_newer(version, platform.first_version):

@@ -33,6 +33,7 @@ def _is_container(view: PlatformView) -> bool:
 
 @platform_rule("missing-library")
 def missing_library(view: PlatformView) -> Iterator[Problem]:
+    """A `--library` or a Flutter native asset that the loader cannot find."""
     package = view.inventory.package
     if _is_container(view):
         return
@@ -126,6 +127,7 @@ def _named_in_dart(view: PlatformView, path: str) -> list[str]:
 
 @platform_rule("missing-export")
 def missing_export(view: PlatformView) -> Iterator[Problem]:
+    """A `--symbol` that is stripped, hidden or has a C++ name."""
     for symbol in () if _is_container(view) else view.inventory.options.symbols:
         if any(symbol in binary.exports for binary in view.binaries):
             continue

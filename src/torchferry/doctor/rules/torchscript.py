@@ -15,8 +15,9 @@ from torchferry.formats import model_files, torchscript
 from torchferry.formats.model_files import Kind
 from torchferry.formats.torchscript import Script
 
-_SUMMARY, _XNNPACK = Rule("torchscript"), Rule("xnnpack")
-_NOT_TORCHSCRIPT = Rule("not-torchscript")
+_SUMMARY = Rule("torchscript", "A model's kind, and the releases that it suits.")
+_XNNPACK = Rule("xnnpack", "Whether a model calls prepacked operators.")
+_NOT_TORCHSCRIPT = Rule("not-torchscript", "Another kind of file in a model's place.")
 _SUFFIXES = (".pt", ".ptl", ".pth", ".torchscript")
 _START = re.compile(
     rb"....PTMF|PK\x03\x04.{26}[^/]+/(\.?data[./]|code/|extra/|constants|version)", re.DOTALL

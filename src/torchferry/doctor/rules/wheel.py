@@ -14,6 +14,7 @@ _RETAG = "Build it again for that platform, or correct the tag with `wheel tags`
 
 @package_rule("wheel-metadata")
 def wheel_metadata(inventory: Inventory) -> Iterator[Problem]:
+    """A wheel with no tags in its name, or no `WHEEL` file."""
     if not inventory.wheel:
         return
     if not Tag.of_file(inventory.package.name):
@@ -25,6 +26,7 @@ def wheel_metadata(inventory: Inventory) -> Iterator[Problem]:
 
 @package_rule("wheel-tag")
 def wheel_tag(inventory: Inventory) -> Iterator[Problem]:
+    """A tag that pip refuses for the target, or that contradicts the wheel's code."""
     wheel = inventory.wheel
     if wheel and wheel.tag:
         yield from _against_the_request(inventory, wheel.tag)

@@ -50,7 +50,7 @@ class Simulation(StandIn):
         self._device = device or Device()
 
     def flops_per_second(self, is_emulated: bool) -> float:
-        """As measured for docs/internals/metal-simulator.md."""
+        """As measured for docs/benchmarks.md."""
         return 0.012e9 if is_emulated else 0.14e9
 
     def install(self, target: Target, system: Target, folder: Path) -> None:
