@@ -19,7 +19,7 @@ from torchferry.errors import BuildError, EmulatorError, MissingEmulatorError, U
 from torchferry.formats import read_library
 from torchferry.targets import Target, host, linux_for
 
-# Floating-point operations per second; docs/reference/targets.md says how they were measured.
+# Floating-point operations per second; docs/benchmarks.md says how they were measured.
 _EMULATED_RATE = 0.15e9
 _NATIVE_RATE = 50e9
 _START_SECONDS = 1.0
