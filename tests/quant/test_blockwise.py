@@ -24,7 +24,7 @@ DEPTH, COLUMNS, WORDS = 203, 77, 501
 
 def unpacked(columns, bits):
     """The weights that the packed bytes stand for, read as the layout is documented."""
-    blocks, scales = packing.pack(np.asarray(columns), bits)
+    blocks, scales = packing.pack(np.asarray(columns).T[None, None], bits)
     own = blocks.view(np.uint8).astype(np.float64)
     levels = blocks[..., : 64 * bits].reshape(*blocks.shape[:2], bits, 16, 4)
     steps = own[:, :, None, 64 * bits : 64 * bits + 16, None]
@@ -236,7 +236,7 @@ def test_half_weights_are_packed_as_they_are_and_infinite_ones_not_at_all():
     halves = torch.randn(40, 70).numpy().astype(ml_dtypes.bfloat16).T
     assert torch.equal(unpacked(halves, 4), unpacked(halves.astype(np.float32), 4))
     halves[69, 3] = np.inf
-    assert packing.pack(halves, 4) is None
+    assert packing.pack(halves.T[None, None], 4) is None
 
 
 class Tied(nn.Module):
@@ -258,22 +258,3 @@ def test_a_tied_table_that_is_split_is_still_stored_once():
     for ids in torch.tensor([[[0, 1359, 1360, 3000]], [[2719, 2720, 1361, 17]]]):
         for got, exact in zip(lib(ids), model(ids), strict=True):
             assert 0 < error(got, exact) < 0.02
-
-
-class Projections(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.grouped = nn.ModuleList(nn.Linear(64, width) for width in (96, 32, 32))
-        self.plain = nn.ModuleList(nn.Linear(64, width) for width in (48, 48, 48))
-
-    def forward(self, x, y):
-        return [layer(x) for layer in self.grouped] + [layer(y) for layer in self.plain]
-
-
-def test_keys_and_values_that_heads_share_get_eight_bits():
-    model = Projections().requires_grad_(False)
-    lib = torchferry.compile(model, (torch.randn(3, 64), torch.randn(3, 64)), quantize="int4")
-    inputs = torch.randn(3, 64), torch.randn(3, 64)
-    errors = list(map(error, lib(*inputs), model(*inputs)))
-    assert [one < 0.02 for one in errors] == [False, True, True, False, False, False]
-    assert max(errors) < 0.12

@@ -88,7 +88,7 @@ def test_a_number_that_is_not_finite_spoils_its_row_and_no_other(extremes, bad):
 def test_no_two_neighbouring_weights_can_saturate():
     weights = np.random.default_rng(0).standard_cauchy((2, 3 * 21, 40)).astype(np.float32)
     weights[0, :, :2] = np.finfo(np.float32).max, 127
-    words = packing.pack(weights, taps=3)
+    words = packing.pack(weights.reshape(2, 3, 21, 40)).weights
     pairs = words[:, :, 2:].copy().view(np.int8).reshape(-1, 2).astype(int)
     assert np.abs(pairs).max() == 127 and np.abs(pairs.sum(1)).max() == 128
 

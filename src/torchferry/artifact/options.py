@@ -12,6 +12,7 @@ import torch
 from torchferry.artifact.backend_choice import LibraryPath, checked_library
 from torchferry.backends import BACKENDS
 from torchferry.errors import UsageError
+from torchferry.quant import FORMATS
 
 Progress = Callable[[str], None]
 
@@ -50,7 +51,7 @@ class Options:
 
     def __post_init__(self) -> None:
         check_name("the model name", self.name)
-        check_choice("quantize", self.quantize, (None, "int8", "int8-blocks", "int4", "f16"))
+        check_choice("quantize", self.quantize, (None, *FORMATS))
         check_choice("weights", self.weights, (None, "embedded", "file"))
         check_choice("backend", self.backend, tuple(BACKENDS))
         path, limit = checked_library(self.backend, self.backend_library), self.max_buffer_bytes

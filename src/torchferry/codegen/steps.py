@@ -24,7 +24,7 @@ _GENERATORS: dict[type[nodes.Node], Callable[[Any, Sequence[Symbol]], Kernel]] =
     nodes.SetSize: serial.size_kernel,
     nodes.NewKey: serial.key_kernel,
     nodes.Routine: routines.routine_kernel,
-    nodes.QuantizeBlocks: tuned.quantize_kernel,
+    nodes.QuantizeInput: tuned.quantize_kernel,
     nodes.Chain: tuned.chain_kernel,
     nodes.Attention: tuned.attention_kernel,
     CachedAttention: kv_attention.cached_attention_kernel,

@@ -7,10 +7,11 @@ from torchferry.codegen.kernel import ENTRY, NAME, SIZES, TUNED, Kernel, loop_fu
 from torchferry.codegen.literals import c_number
 from torchferry.ir.dtype import DType
 from torchferry.ir.index import Index, Symbol, product
-from torchferry.ir.nodes import Attention, Chain, LayerNorm, Product, QuantizeBlocks, Softmax
+from torchferry.ir.nodes import Attention, Chain, LayerNorm, Product, QuantizeInput, Softmax
 from torchferry.ir.value import Value, View
 from torchferry.kernels import depthwise, winograd
 from torchferry.kernels.microkernels import indented
+from torchferry.quant import kernels_of
 
 Field = View | Index | int | str | None
 
@@ -128,14 +129,12 @@ def product_kernel(node: Product, symbols: Sequence[Symbol], is_reference: bool 
         arguments = f"{argument}, &TF_OF_ISA(tf_transforms), {winograd.block_tiles(node)}"
         return call.kernel("winograd", arguments, "tuned Winograd convolution")
     kind = "convolution" if node.window else "matmul"
-    if node.records:
-        arguments = f"{argument}, {call.text(View.of(node.records))}"
-        return call.kernel("int8_product", arguments, f"tuned int8 {kind}")
-    if blockwise := node.blockwise:
-        arguments = f"{argument}, {call.text(blockwise.scales)}, {blockwise.bits}"
-        return call.kernel(
-            "blockwise_product", arguments, f"tuned blockwise int{blockwise.bits} matmul"
-        )
+    if quantization := node.quantization:
+        kernels, workspace = kernels_of(quantization.format), quantization.workspace
+        views = filter(None, (quantization.scales, workspace and View.of(workspace)))
+        fields: list[Field] = [argument, *views, *kernels.constants.values()]
+        arguments = ", ".join(map(call.text, fields))
+        return call.kernel(kernels.product, arguments, f"tuned {kernels.label} {kind}")
     return call.kernel("product", argument, f"tuned {kind}")
 
 
@@ -176,7 +175,7 @@ def attention_kernel(node: Attention, symbols: Sequence[Symbol]) -> Kernel:
     return call.kernel("attention", call.structure("attention", fields), "tuned attention")
 
 
-def _rows_fields(node: Softmax | LayerNorm | QuantizeBlocks) -> dict[str, Field]:
+def _rows_fields(node: Softmax | LayerNorm | QuantizeInput) -> dict[str, Field]:
     return {
         "input": node.input,
         "out": View.of(node.output),
@@ -186,10 +185,11 @@ def _rows_fields(node: Softmax | LayerNorm | QuantizeBlocks) -> dict[str, Field]
     }
 
 
-def quantize_kernel(node: QuantizeBlocks, symbols: Sequence[Symbol]) -> Kernel:
-    call = Call(symbols)
-    arguments = f"{call.structure('rows', _rows_fields(node))}, {node.bits}"
-    return call.kernel("quantize_blocks", arguments, "tuned quantizing")
+def quantize_kernel(node: QuantizeInput, symbols: Sequence[Symbol]) -> Kernel:
+    call, kernels = Call(symbols), kernels_of(node.format)
+    assert kernels.input and kernels.input.function
+    fields = call.structure("rows", _rows_fields(node)), *kernels.constants.values()
+    return call.kernel(kernels.input.function, ", ".join(map(str, fields)), "tuned quantizing")
 
 
 def rows_kernel(node: Softmax | LayerNorm, symbols: Sequence[Symbol]) -> Kernel:

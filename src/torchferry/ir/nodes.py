@@ -281,11 +281,17 @@ class Epilogue:
 
 
 @dataclass(frozen=True)
-class Blockwise:
-    """A matmul's weights are quantized in blocks, and its input comes from `QuantizeBlocks`."""
+class Quantization:
+    """A product's weights are in a format that kernels of its own multiply by."""
 
-    bits: int
-    scales: View
+    format: str
+    """The name of its row in `quant.FORMATS`."""
+    scales: View | None = None
+    workspace: Value | None = None
+    """The memory that the product quantizes its input into."""
+
+    def rewritten(self, on_view: OnView) -> Self:
+        return replace(self, scales=_optional(on_view, self.scales))
 
 
 def _optional(on_view: OnView, view: View | None) -> View | None:
@@ -313,13 +319,12 @@ class Product(Node):
     epilogue: Epilogue = Epilogue()
     zeros: View | None = None
     """What a convolution reads in place of padding."""
-    records: Value | None = None
-    """With int8 weights, the working memory that the input is quantized into."""
-    blockwise: Blockwise | None = None
+    quantization: Quantization | None = None
 
     @property
     def outputs(self) -> tuple[Value, ...]:
-        return (self.output, self.records) if self.records else (self.output,)
+        workspace = self.quantization and self.quantization.workspace
+        return (self.output, workspace) if workspace else (self.output,)
 
     @property
     def taps(self) -> int:
@@ -360,8 +365,7 @@ class Product(Node):
             bias=_optional(on_view, self.bias),
             zeros=_optional(on_view, self.zeros),
             epilogue=epilogue,
-            blockwise=self.blockwise
-            and replace(self.blockwise, scales=on_view(self.blockwise.scales)),
+            quantization=self.quantization and self.quantization.rewritten(on_view),
         )
 
 
@@ -440,11 +444,11 @@ class Softmax(Node):
 
 
 @dataclass(frozen=True, kw_only=True)
-class QuantizeBlocks(Node):
-    """Rounds a matmul's input to bytes, for the products that have weights of so many bits."""
+class QuantizeInput(Node):
+    """Quantizes a matmul's input, for the products whose weights are in `format`."""
 
     input: View
-    bits: int
+    format: str
 
     def rewritten(self, on_expr: OnExpr, on_view: OnView) -> Self:
         return replace(self, input=on_view(self.input))

@@ -23,6 +23,10 @@ class Value:
     shape: Shape
     data: Array | None = field(default=None, repr=False)
     layout: str = "row-major"
+    is_embedding: bool = False
+    """A constant table that only embedding layers read."""
+    keeps_float: bool = False
+    """Such a table, or a KV cache, that is not to be quantized."""
 
     @staticmethod
     def constant(name: str, data: Array, layout: str = "row-major") -> Value:

@@ -58,6 +58,7 @@ class Builder:
         self._numbers: Iterator[int] = itertools.count()
         self._maps: dict[tuple[Shape, Expr], Value] = {}
         self._known: dict[Value, Array] = {}
+        self._embeddings: dict[str, Value] = {}
         self._is_in_region = False
 
     @property
@@ -74,7 +75,8 @@ class Builder:
     def cache(self, path: str, shape: Iterable[int]) -> Value:
         if self._is_in_region:
             raise Refusal("a cache cannot be written within a branch or a loop")
-        self.caches[path] = self.value(DType.float32, shape)
+        cache = self.value(DType.float32, shape)
+        self.caches[path] = replace(cache, keeps_float=self.origin.keeps_float)
         return self.caches[path]
 
     def nothing(self) -> Value:
@@ -144,6 +146,15 @@ class Builder:
             value = self.map(data.shape, lambda at: self.broadcast(stored, at, data.shape))
         self._known[value] = data
         return value
+
+    def embedding(self, table: Value) -> Value:
+        """The table in its role as an embedding's, which a weight format may quantize."""
+        if table.data is None or table.dtype != DType.float32:
+            return table
+        keeps_float = self.origin.keeps_float
+        name = f"{table.name}_{'exact_' * keeps_float}embedding"
+        marked = replace(table, name=name, is_embedding=True, keeps_float=keeps_float)
+        return self._embeddings.setdefault(name, marked)
 
     def known(self, value: Value) -> Array | None:
         """The elements of a value that is fixed at build time."""

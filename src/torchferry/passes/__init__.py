@@ -16,11 +16,12 @@ from torchferry.passes.hoist_invariants import hoist
 from torchferry.passes.packing import pack_activations, pack_constants
 from torchferry.passes.row_blocking import sweep_rows
 from torchferry.passes.tied_weights import share_tied_tables
-from torchferry.quant.blockwise.rewrite import BITS, quantize_in_blocks
+from torchferry.quant import FORMATS
+from torchferry.quant.format import WeightFormat
 from torchferry.quant.half.kv_cache import halve_caches
 from torchferry.quant.half.narrow import narrow_constants
 from torchferry.quant.half.widen import widen_constants
-from torchferry.quant.int8.rewrite import quantize_to_int8, round_to_float16
+from torchferry.quant.rewrite import quantize_weights
 
 Pass = Callable[[Graph], Graph]
 
@@ -33,23 +34,23 @@ class Tuning:
     chains: bool = True
 
 
-def _passes(narrow_types: Sequence[DType], quantize: str | None, tuning: Tuning) -> list[Pass]:
-    if quantize == "f16":
-        narrow_types = (*narrow_types, DType.float16)
+def _passes(
+    narrow_types: Sequence[DType], format: WeightFormat | None, tuning: Tuning
+) -> list[Pass]:
+    if format:
+        narrow_types = (*narrow_types, *format.narrow_types)
     return [
         prune,
         crop,
         pack_activations,
         inline,
         prune,
-        partial(fuse_epilogues, scales_weights=bool(quantize) or not narrow_types),
-        *[quantize_to_int8] * (quantize == "int8"),
-        *([partial(quantize_in_blocks, bits=BITS[quantize])] if quantize in BITS else []),
+        partial(fuse_epilogues, scales_weights=bool(format) or not narrow_types),
+        *([partial(quantize_weights, format=format)] if format else []),
         widen_constants,
         *[choose_winograd] * tuning.winograd,
         share_tied_tables,
         pack_constants,
-        *[round_to_float16] * (quantize == "f16"),
         *[chain_depthwise] * tuning.chains,
         partial(narrow_constants, types=narrow_types),
         hoist,
@@ -73,6 +74,7 @@ def _optimized(graph: Graph, passes: Sequence[Pass]) -> Graph:
 def optimize(
     program: Program, quantize: str | None = None, tuning: Tuning | None = None
 ) -> Program:
-    program = halve_caches(program) if quantize else program
-    passes = _passes(program.narrow_types, quantize, tuning or Tuning())
+    format = FORMATS[quantize] if quantize else None
+    program = halve_caches(program) if format and format.halves_kv_cache else program
+    passes = _passes(program.narrow_types, format, tuning or Tuning())
     return replace(program, methods=tuple(_optimized(graph, passes) for graph in program.methods))

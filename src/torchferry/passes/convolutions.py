@@ -25,7 +25,7 @@ def choose_winograd(graph: Graph) -> Graph:
 
 
 def _is_plain(node: Product) -> bool:
-    is_special = node.is_depthwise or node.is_winograd or node.records
+    is_special = node.is_depthwise or node.is_winograd or node.quantization
     return bool(node.window) and not is_special and node.weights.shape[0] == 1
 
 

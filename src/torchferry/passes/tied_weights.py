@@ -9,7 +9,7 @@ from torchferry.ir.nodes import Node, Product
 from torchferry.ir.scalar import Expr, Load, Lookup, load
 from torchferry.ir.value import Array, Value
 from torchferry.kernels.tiling import PANEL, PANEL_LAYOUT, pack_panels
-from torchferry.quant.half.narrow import LEAST_COUNT
+from torchferry.quant.format import LEAST_COUNT
 
 
 def _is_row_lookup(part: object) -> bool:

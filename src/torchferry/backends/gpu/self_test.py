@@ -7,7 +7,7 @@ from torchferry.backends.gpu.partition import Task, caches_of
 from torchferry.backends.gpu.self_test_sizes import Sizes, sizes_to_try, valid_sizes
 from torchferry.ir.dtype import HALVES, DType
 from torchferry.ir.kv_attention import STRIP, CachedAttention
-from torchferry.ir.nodes import Attention, Node, Product, QuantizeBlocks
+from torchferry.ir.nodes import Attention, Node, Product, QuantizeInput
 from torchferry.ir.value import Value
 from torchferry.plan.arena import ALIGNMENT, aligned
 from torchferry.plan.plan import MethodPlan, Place, Plan
@@ -44,7 +44,7 @@ class Trial:
 
 
 def _tolerance(node: Node) -> float:
-    if isinstance(node, Product) and (node.records or node.blockwise):
+    if isinstance(node, Product) and node.quantization:
         return _QUANTIZED
     is_half = any(value.dtype in HALVES for value in (node.output, *caches_of(node)))
     return _HALF if is_half else _EXACT
@@ -91,11 +91,11 @@ def _blank_weights(node: Node) -> int:
 def _chains(tasks: Sequence[Task]) -> list[dict[int, Node]]:
     """The steps to try together, best first. Quantized input can only come from quantizing."""
     nodes = {at: task.step.node for at, task in enumerate(tasks) if task.step.node}
-    quantizers = {n.output: at for at, n in nodes.items() if isinstance(n, QuantizeBlocks)}
+    quantizers = {n.output: at for at, n in nodes.items() if isinstance(n, QuantizeInput)}
     chains = [
         {step: nodes[step] for step in (*(quantizers[v] for v in n.reads() if v in quantizers), at)}
         for at, n in nodes.items()
-        if not isinstance(n, QuantizeBlocks)
+        if not isinstance(n, QuantizeInput)
     ]
     tried = (chain for chain in chains if any(tasks[step].shaders for step in chain))
     return sorted(tried, key=lambda chain: _blank_weights(chain[max(chain)]))

@@ -48,8 +48,7 @@ def offload_products(
         for step in steps[name]:
             node, row = step.node, "{0, 0, 0}"
             if isinstance(node, Product):
-                is_quantized = node.records or node.blockwise
-                if why := "its weights are quantized" if is_quantized else objection(node):
+                if why := "its weights are quantized" if node.quantization else objection(node):
                     step = replace(step, declined=why)
                 else:
                     step = replace(step, offloaded=function(node))

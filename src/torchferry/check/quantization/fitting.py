@@ -10,12 +10,12 @@ from torchferry.aten import AtenMethod
 from torchferry.bindings.python.fallback import warn_caller
 from torchferry.check.quant_error import Loss
 from torchferry.check.quantization.judging import Judge, worst
-from torchferry.check.quantization.layer_errors import Layer, measure_layers
+from torchferry.check.quantization.layer_errors import LayerError, measure_layers
 
 _MOST_NAMED = 8
 
 
-def _described(layer: Layer) -> str:
+def _described(layer: LayerError) -> str:
     cause = "it would overflow" if math.isinf(layer.error) else f"own error {layer.suspicion:.1%}"
     return f"{layer.name} ({cause})"
 
@@ -28,7 +28,7 @@ def quantized(
     layers = [
         one for one in measure_layers(judge.methods, judge.samples, judge.format) if one.error
     ]
-    tried: list[list[Layer]] = []
+    tried: list[list[LayerError]] = []
     for threshold in judge.limits.layers:
         kept = [
             one

@@ -9,19 +9,30 @@ from torch import fx
 from torchferry.aten import AtenMethod
 from torchferry.check import quant_error
 from torchferry.check.quant_error import Loss
-from torchferry.check.quantization.limits import (
-    LIMITS,
-    MOST_ERROR_OF_PROBABILITIES,
-    MOST_OF_A_RANKING_WRONG,
-    MOST_SHARE_WRONG,
-)
 from torchferry.check.quantization.near_ties import Choices, Nudged
 from torchferry.check.tolerance import Sample
 from torchferry.errors import MismatchError
 from torchferry.ir.value import Array
+from torchferry.quant import FORMATS
+from torchferry.quant.format import Limits
+
+MOST_SHARE_WRONG = 0.1
+"""Of an integer or boolean output, apart from near ties."""
+MOST_OF_A_RANKING_WRONG = 0.3
+"""Its n-th place counts 1/n, so the last two of a top five may be wrong, and the first may not."""
+MOST_ERROR_OF_PROBABILITIES = 0.5
+"""Of those that a choice picks. Softmax magnifies ordinary rounding, which excuses this much."""
 
 Outputs = Iterable[Sequence[Array]]
 _MOST_PAIRS = 1 << 24
+
+
+def _described(limits: Limits) -> str:
+    return (
+        f"a relative error of {limits.output:.0%} in floats ({limits.part:.0%} in any part), and "
+        f"{MOST_SHARE_WRONG:.0%} wrong integers or booleans "
+        f"({MOST_OF_A_RANKING_WRONG:.0%} of a ranking), apart from near ties"
+    )
 
 
 def _axis_of_items(node: fx.Node, is_picked: bool) -> int | None:
@@ -100,13 +111,18 @@ class Judge:
         self, methods: Mapping[str, AtenMethod], samples: Sequence[Sample], quantize: str
     ) -> None:
         self.methods, self.samples, self.quantize = methods, samples, quantize
-        self.format, self.limits = quantize, LIMITS[quantize]
+        self.format = quantize
+        """Its name in `FORMATS`. Messages have the user's word for it, `quantize`."""
         self.kept_in_float: list[str] = []
         """Each layer that is not quantized, with the reason."""
         self.deciding_layers: set[str] = set()
         """The last ones before the choices that have been found wrong."""
         state = {path for method in methods.values() for path in method.updates}
         self._choices = {name: Choices(method, state) for name, method in methods.items()}
+
+    @property
+    def limits(self) -> Limits:
+        return FORMATS[self.format].limits
 
     def losses(self, samples: Sequence[Sample], outputs: Outputs) -> list[Loss]:
         """For each output of each call."""
@@ -121,7 +137,7 @@ class Judge:
             lines = "".join(f"\n  {one}" for one in faults)
             raise MismatchError(
                 f"{context}, quantizing costs too much:{lines}\n"
-                f"{self.quantize} may cost {self.limits}.\n{advice}".rstrip()
+                f"{self.quantize} may cost {_described(self.limits)}.\n{advice}".rstrip()
             )
 
     def compare(self, here: Sequence[Loss], there: Sequence[Loss], context: str) -> None:

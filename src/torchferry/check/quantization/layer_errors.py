@@ -5,19 +5,17 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, fx
 
 from torchferry.aten import AtenMethod
 from torchferry.check.quantization.replaying import CACHE, OPERANDS, LayerCall, Replay
 from torchferry.check.rng_replay import drawing_for
 from torchferry.check.tolerance import Sample
-from torchferry.quant.blockwise import packing as blocks
-from torchferry.quant.blockwise.rewrite import BITS, TABLE_BITS
-from torchferry.quant.half.narrow import LEAST_COUNT
-from torchferry.quant.int8 import packing as int8
-from torchferry.quant.int8.rewrite import LEAST_DEPTH
+from torchferry.quant import FORMATS
+from torchferry.quant.format import Kind, Layer, WeightFormat
+from torchferry.quant.round_trip import round_trip
 
 MOST_CHANNELS = 128
 """Of a wider layer, so many output channels are measured."""
@@ -34,7 +32,7 @@ Pair = tuple[Tensor, Tensor]
 
 
 @dataclass(frozen=True)
-class Layer:
+class LayerError:
     name: str
     error: float
     """Infinite if its numbers do not fit the format."""
@@ -43,42 +41,32 @@ class Layer:
     calls: frozenset[fx.Node]
 
 
-def _rounded_rows(x: Tensor) -> Tensor:
-    lowest, highest = x.amin(-1, True).clamp(max=0), x.amax(-1, True).clamp(min=0)
-    step = (highest / 255 - lowest / 255).clamp(min=torch.finfo().tiny)
-    return (x / step).round() * step
+def _near_input(rows: Tensor, format: WeightFormat, taps: int = 1) -> Tensor:
+    """Takes [..., row, depth]."""
+    if not (format.kernels and format.kernels.input):
+        return rows
+    with np.errstate(all="ignore"):
+        return torch.from_numpy(format.kernels.input.round_trip(rows.numpy(force=True), taps))
 
 
-def _rounded_blocks(x: Tensor, bits: int) -> Tensor:
-    parts = F.pad(x, (0, -x.shape[-1] % blocks.DEPTH)).unflatten(-1, (-1, blocks.DEPTH))
-    reach = parts.abs().amax(-1, True)
-    if bits == 8:
-        reach = reach.maximum((parts[..., ::2] + parts[..., 1::2]).abs().amax(-1, True))
-    step = (reach / 127).clamp(min=torch.finfo().tiny)
-    return torch.mul((parts / step).round(), step).flatten(-2)[..., : x.shape[-1]]
+def _near_weights(weights: Tensor, format: WeightFormat) -> Tensor:
+    """Takes finite ones, as [group, tap, depth, column]. They are infinite if they do not fit."""
+    near = round_trip(format, weights.numpy(force=True))
+    return weights + math.inf if near is None else torch.from_numpy(near)
 
 
-def _dequantized(columns: Tensor, quantize: str) -> Tensor:
-    """Takes [..., depth]."""
-    if quantize == "f16":
-        return columns.half().float()
-    flat = columns.flatten(0, -2).numpy()
-    near = (
-        int8.dequantized(flat) if quantize == "int8" else blocks.dequantized(flat, BITS[quantize])
-    )
-    return torch.from_numpy(near).reshape(columns.shape)
+def _largest_channel(weights: Tensor, axis: int) -> Tensor:
+    """That of the largest weight, which is the first to overflow."""
+    others = [other for other in range(weights.dim()) if other != axis]
+    return weights.amax(others).maximum(-weights.amin(others)).argmax()
 
 
 def _some_channels(weights: Tensor, axis: int) -> Tensor:
-    """With the channel of the largest weight, which is the first to overflow."""
     count = weights.shape[axis]
     if count <= MOST_CHANNELS:
         return weights.detach().float()
-    others = [other for other in range(weights.dim()) if other != axis]
-    largest = weights.amax(others).maximum(-weights.amin(others)).argmax()
-    chosen = (
-        torch.linspace(0, count - 1, MOST_CHANNELS).long().index_fill(0, torch.tensor(0), largest)
-    )
+    chosen = torch.linspace(0, count - 1, MOST_CHANNELS).long()
+    chosen[0] = _largest_channel(weights, axis)
     return weights.index_select(axis, chosen).float()
 
 
@@ -99,55 +87,52 @@ def _matrices(call: LayerCall) -> tuple[Tensor, Tensor]:
     return x.reshape(1, -1, x.shape[-1]), columns.reshape(1, -1, x.shape[-1])
 
 
-def _matmul(call: LayerCall, quantize: str) -> Pair | None:
+def _matmul(call: LayerCall, format: WeightFormat) -> Pair | None:
     x, columns = _matrices(call)
     is_batched = len(columns) > 1 and columns.stride(0) != 0
-    if quantize != "f16" and (x.shape[-1] < LEAST_DEPTH or (is_batched and quantize in BITS)):
+    weights = (columns if is_batched else columns[:1]).mT[:, None]
+    if not format.takes(Layer(Kind.BATCHED if is_batched else Kind.LINEAR, *weights.shape)):
         return None
-    x, columns = x.float(), _some_channels(columns if is_batched else columns[:1], 1)
-    if not columns.isfinite().all():
-        return None
-    near = x
-    if quantize != "f16":
-        near = _rounded_rows(x) if quantize == "int8" else _rounded_blocks(x, BITS[quantize])
-    return (x @ columns.mT).flatten(0, 1), (near @ _dequantized(columns, quantize).mT).flatten(0, 1)
-
-
-def _convolution(call: LayerCall, quantize: str) -> Pair | None:
-    x, weights, _, *geometry, groups = call.args
-    if quantize in BITS or (quantize == "int8" and weights.shape[1] < LEAST_DEPTH):
-        return None
-    x, weights = x.float(), _some_channels(weights, 0) if groups == 1 else weights.float()
+    x, weights = x.float(), _some_channels(weights, 3)
     if not weights.isfinite().all():
         return None
-    near = x
-    if quantize == "int8":
-        parts = x.reshape(len(x), groups, weights.shape[1], -1)
-        is_pointwise = weights[0, 0].numel() == 1
-        near = _rounded_rows(parts.mT).mT if is_pointwise else _rounded_rows(parts.flatten(2))
-    by_tap = weights.movedim(1, -1)
-    rounded = _dequantized(by_tap.flatten(1), quantize).reshape(by_tap.shape).movedim(-1, 1)
+    near = _near_input(x, format) @ _near_weights(weights, format)[:, 0]
+    return (x @ weights[:, 0]).flatten(0, 1), near.flatten(0, 1)
+
+
+def _convolution(call: LayerCall, format: WeightFormat) -> Pair | None:
+    x, filters, _, *geometry, groups = call.args
+
+    def by_group(filters: Tensor) -> Tensor:
+        return filters.flatten(2).unflatten(0, (groups, -1)).permute(0, 3, 2, 1)
+
+    layer = Layer(Kind.CONVOLUTION, *by_group(filters).shape)
+    if not format.takes(layer):
+        return None
+    x, filters = x.float(), _some_channels(filters, 0) if groups == 1 else filters.float()
+    if not filters.isfinite().all():
+        return None
+    pixels = x.reshape(len(x), groups, layer.depth, -1).mT
+    near_x = _near_input(pixels, format, layer.taps).mT.reshape(x.shape)
+    near = _near_weights(by_group(filters), format).permute(0, 3, 2, 1).reshape(filters.shape)
     exact, quantized = (
-        torch.ops.aten.convolution(images.reshape(x.shape), own, None, *geometry, groups)
+        torch.ops.aten.convolution(images, own, None, *geometry, groups)
         .movedim(1, -1)
         .flatten(0, -2)
-        for images, own in ((x, weights), (near, rounded))
+        for images, own in ((x, filters), (near_x, near))
     )
     return exact, quantized
 
 
-def _table(call: LayerCall, quantize: str) -> Pair | None:
-    rows = (
-        call.result.flatten(0, -2).float() if call.result.dim() > 1 else call.result[None].float()
-    )
-    if quantize == "f16":
-        extremes = torch.stack(call.weights.aminmax())
-        overflows = extremes.isfinite().all() and not extremes.half().isfinite().all()
-        return rows, rows + math.inf if overflows else rows.half().float()
-    is_quantized = quantize in BITS and call.weights.numel() >= LEAST_COUNT
-    if not (is_quantized and rows.shape[1] >= LEAST_DEPTH and rows.isfinite().all()):
+def _table(call: LayerCall, format: WeightFormat) -> Pair | None:
+    """The rows that were looked up. The table's largest goes along, in case it does not fit."""
+    table, format = call.weights, format.finest
+    if not format.takes(Layer(Kind.EMBEDDING, 1, 1, *table.T.shape)):
         return None
-    return rows, torch.from_numpy(blocks.dequantized(rows.numpy(), TABLE_BITS))
+    largest = table[_largest_channel(table, 0)].nan_to_num(0, 0, 0)
+    rows = call.result.reshape(-1, len(largest))
+    rows = torch.cat([rows[rows.isfinite().all(1)], largest[None]]).float()
+    return rows[:-1], _near_weights(rows.T[None, None], format)[0, 0].T[:-1]
 
 
 def _median_ratio(sizes: Tensor, errors: Tensor) -> float:
@@ -175,8 +160,8 @@ class _Tally:
         self._sums, self._squares = self._sums + both.sum(1), self._squares + both.square().sum(1)
 
     def errors(self) -> tuple[float, float]:
-        """As in `Layer`. Each is the relative error of the whole, or of the median channel. A wrong
-        row or a huge offset must not hide, but those measures run twice as high in sound layers."""
+        """As in `LayerError`. Each is the relative error of the whole, or of the median channel. A
+        wrong row or a huge offset must not hide, but those run twice as high in sound layers."""
         if self.overflows:
             return math.inf, math.inf
         if not self._lengths or not self._squares[0].any():
@@ -194,22 +179,20 @@ class _Tally:
         return max(errors), max(*errors, _median_ratio(*self._in_full.sqrt()))
 
 
-def _simulated(call: LayerCall, quantize: str) -> Pair | None:
+def _simulated(call: LayerCall, format: WeightFormat) -> Pair | None:
     """None for a layer that is never quantized."""
     weights, result = call.weights, call.result[0] if call.operator == "recur" else call.result
     if weights.dtype == torch.float64 or not (weights.numel() and result.numel()):
         return None
-    if quantize == "f16" and weights.numel() < LEAST_COUNT:
-        return None
     if call.operator == "embedding":
-        return _table(call, quantize)
+        return _table(call, format)
     is_direct = call.operator == "convolution" and not call.args[6]
-    return (_convolution if is_direct else _matmul)(call, quantize)
+    return (_convolution if is_direct else _matmul)(call, format)
 
 
 def measure_layers(
     methods: Mapping[str, AtenMethod], samples: Sequence[Sample], quantize: str
-) -> list[Layer]:
+) -> list[LayerError]:
     """The worst first. Operators that share their weights are one layer, as bad as the worst."""
     tallies: defaultdict[str, defaultdict[fx.Node, _Tally]] = defaultdict(
         lambda: defaultdict(_Tally)
@@ -219,7 +202,7 @@ def measure_layers(
         tally = tallies[call.name][call.node]
         if call.name == CACHE:
             tally.overflows |= any(bool(x.abs().max() > MOST_IN_HALF_CACHE) for x in call.args[1:3])
-        elif pair := _simulated(call, quantize):
+        elif pair := _simulated(call, FORMATS[quantize]):
             tally.add(*pair)
         return call.result
 
@@ -230,5 +213,5 @@ def measure_layers(
     layers = []
     for name, own in tallies.items():
         errors, suspicions = zip(*(tally.errors() for tally in own.values()), strict=True)
-        layers.append(Layer(name, max(errors), max(suspicions), frozenset(own)))
+        layers.append(LayerError(name, max(errors), max(suspicions), frozenset(own)))
     return sorted(layers, key=lambda layer: -layer.error)

@@ -38,7 +38,7 @@ def _shares_channels(weights: Array) -> bool:
 def suits(node: Product) -> bool:
     """Weights of few distinct values count or mask, and then exact results may matter."""
     window, weights = node.window, node.weights.value.data
-    if not window or weights is None or node.is_depthwise or node.records:
+    if not window or weights is None or node.is_depthwise or node.quantization:
         return False
     groups, _, columns = weights.shape
     return (

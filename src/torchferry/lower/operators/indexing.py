@@ -41,6 +41,8 @@ def embedding(b: Builder, table: Value, indices: Value, *_training_only: object)
     check_indices(b, indices, rows)
 
     def rows_of(part: Value, first: int) -> Value:
+        part = b.embedding(part)
+
         def element(at: Shape) -> Expr:
             row = load(indices, at[:-1])
             return load(part, (lookup(row - first if first else row, part.shape[0]), at[-1]))

@@ -122,7 +122,7 @@ def embedding_bag(
     b.check(offsets.shape, holds, "expected a first offset of 0, got \1", offset)
     bags = _Bags(b, indices, offsets, padding)
     item, column = axes_of((indices.count, width))
-    term = load(table, (lookup(load(indices, [item]), rows), column))
+    term = load(b.embedding(table), (lookup(load(indices, [item]), rows), column))
     if weights is not None:
         b.require_equal(weights.count, indices.count)
         term *= load(flat(b, weights), [item])

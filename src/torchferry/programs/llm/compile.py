@@ -25,6 +25,7 @@ from torchferry.programs.llm.check import CALL_LENGTHS, LlmChecker
 from torchferry.programs.llm.session import LlmSession
 from torchferry.programs.llm.tokenizer import check as check_tokenizer
 from torchferry.programs.llm.tokenizer import extension as compile_tokenizer
+from torchferry.quant import llm_formats
 from torchferry.runtime import rng
 from torchferry.runtime.extension import Extension
 
@@ -100,7 +101,7 @@ def compile_llm(
         backend_library=backend_library,
         progress=progress,
     )
-    check_choice("quantize", quantize, (None, "f16", "int8", "int4"))
+    check_choice("quantize", quantize, (None, *llm_formats()))
     _check_count("context", 2 if context is None else context, 2)
     _check_count("chunk", chunk, 2)
     say = options.say

@@ -9,6 +9,7 @@ from torchferry.check.quant_error import Loss
 from torchferry.check.quantization.judging import Judge, Outputs
 from torchferry.check.tolerance import Sample
 from torchferry.ir.value import Array
+from torchferry.quant import llm_formats
 
 
 def _centred(rows: Iterable[Array]) -> Array:
@@ -21,7 +22,7 @@ class LogitsJudge(Judge):
         self, methods: Mapping[str, AtenMethod], samples: Sequence[Sample], quantize: str
     ) -> None:
         super().__init__(methods, samples, quantize)
-        self.format = "int8-blocks" if quantize == "int8" else quantize
+        self.format = llm_formats()[quantize].name
 
     def losses(self, samples: Sequence[Sample], outputs: Outputs) -> list[Loss]:
         """One for all calls. Logits are taken less their mean, which no probability depends on."""

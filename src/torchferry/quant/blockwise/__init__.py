@@ -1,14 +1,14 @@
-"""Products of 8-bit or 4-bit weights with inputs that are quantized in blocks.
-
-Only a library that has one gets these files.
-"""
+"""8-bit or 4-bit weights, and inputs, with a scale for each block, as language models need."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from torchferry import kernels
 from torchferry.kernels import reference
 from torchferry.kernels.isa import AVX2, NEON, NEON32, PORTABLE, Isa
+from torchferry.quant.blockwise import packing
+from torchferry.quant.format import EIGHT_BIT_LIMITS, InputFormat, Kernels, Limits, WeightFormat
 from torchferry.quant.int8.dots import VNNI, neon_with
 from torchferry.runtime.modules import CModule, c_files
 
@@ -57,3 +57,41 @@ MODULE = CModule(
 REFERENCE = CModule(
     "reference_blockwise", [_FOLDER / "reference_blockwise.c"], needs=[INTERFACE, reference.MODULE]
 )
+
+
+def _format(
+    name: str, bits: int, limits: Limits, for_sensitive_layers: WeightFormat | None = None
+) -> WeightFormat:
+    input = InputFormat(
+        round_trip=lambda rows, _taps: packing.input_round_trip(rows, bits),
+        words=packing.input_words,
+        function="quantize_blocks",
+        block=packing.DEPTH,
+    )
+    kernels = Kernels(
+        family="blockwise",
+        variants=MULTIPLIERS,
+        tuned=MODULE,
+        reference=REFERENCE,
+        folder=_FOLDER,
+        label=f"blockwise int{bits}",
+        product="blockwise_product",
+        constants={"bits": bits},
+        input=input,
+    )
+    return WeightFormat(
+        name=name,
+        llm_name=f"int{bits}",
+        bytes_per_weight=1.5,  # embeddings have 8 bits in both
+        limits=limits,
+        pack=partial(packing.pack, bits=bits),
+        dequantize=partial(packing.dequantize, bits=bits),
+        layout=f"int{bits}-blocks",
+        kernels=kernels,
+        for_sensitive_layers=for_sensitive_layers,
+    )
+
+
+_FOUR_BIT_LIMITS = Limits(0.4, part=0.9, layers=(0.25, 0.14, 0.1), usual=0.07, slack=1e-2)
+INT8_BLOCKS = _format("int8-blocks", 8, EIGHT_BIT_LIMITS)
+INT4 = _format("int4", 4, _FOUR_BIT_LIMITS, INT8_BLOCKS)

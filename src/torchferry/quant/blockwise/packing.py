@@ -7,12 +7,15 @@ The bytes are [panel, block, byte]. A block holds its levels as [word, column, 4
 steps. At 4 bits, words 4 to 7 are the high halves of words 0 to 3, and the zero points come last.
 """
 
-from typing import Any, NamedTuple
-
 import numpy as np
 from numpy.typing import NDArray
 
+from torchferry.ir.dtype import DType
+from torchferry.ir.index import Index, Shape, as_shape
+from torchferry.ir.nodes import Product
+from torchferry.ir.scalar import Expr, apply, load, position
 from torchferry.kernels.tiling import PANEL
+from torchferry.quant.format import Numbers, Packed, Place, Stored
 
 DEPTH = 32
 INPUT_WORDS = DEPTH // 4 + 2
@@ -25,12 +28,7 @@ Floats = NDArray[np.floating]
 Bytes = NDArray[np.uint8]
 
 
-class Packed(NamedTuple):
-    blocks: NDArray[np.int8]
-    scales: Floats
-
-
-def block_count(depth: int) -> int:
+def _block_count(depth: int) -> int:
     return -(-depth // DEPTH)
 
 
@@ -72,9 +70,11 @@ def _quantized(weights: Floats, bits: int) -> tuple[Bytes, list[Floats], Floats]
     return levels[: DEPTH // 2] | levels[DEPTH // 2 :] << 4, [steps, sixteenths], scales[:, 0]
 
 
-def pack(columns: NDArray[np.generic], bits: int) -> Packed | None:
-    """Takes [column, depth] of any float type, a few panels at a time. None unless it is finite."""
-    panels, blocks = -(-len(columns) // PANEL), block_count(columns.shape[1])
+def pack(matrices: Numbers, bits: int) -> Packed | None:
+    """A few panels at a time, so that a large layer is never all in float32."""
+    ((matrix,),) = matrices
+    columns = matrix.T
+    panels, blocks = -(-len(columns) // PANEL), _block_count(columns.shape[1])
     packed = np.empty((panels, blocks, PANEL * (4 * bits + 8 // bits)), np.uint8)
     scales = np.empty(panels * PANEL, np.float32)
     run = max(_CACHED_WEIGHTS // (PANEL * blocks * DEPTH), 1)
@@ -98,15 +98,36 @@ def pack(columns: NDArray[np.generic], bits: int) -> Packed | None:
     return Packed(packed.view(np.int8), scales)
 
 
-def dequantized(columns: Floats, bits: int) -> Floats:
-    """What packing makes of the finite weights [column, depth]."""
-    packed = pack(columns, bits)
-    assert packed is not None
-    words = packed.blocks.reshape(*packed.blocks.shape[:2], -1, PANEL)
-    tails = words[:, :, 4 * bits :, :, None].view(np.uint8)
-    levels: NDArray[Any] = words[:, :, : 4 * bits].reshape(*words.shape[:2], bits, PANEL, 4)
-    if bits == 4:
-        levels = np.concatenate([levels & 15, levels >> 4 & 15], 2) - tails[:, :, 1:] / 16
-    whole = (levels * tails[:, :, :1].astype(np.float32)).transpose(0, 3, 1, 2, 4)
-    weights = whole.reshape(len(packed.scales), -1) * packed.scales[:, None]
-    return np.asarray(weights[: len(columns), : columns.shape[1]], np.float32)
+def dequantize(stored: Stored, place: Place, bits: int) -> Expr:
+    assert stored.scales
+    at, column = place.depth, place.column
+    lane, tail = column % PANEL, 4 * bits * PANEL
+
+    def byte(offset: Index) -> Expr:
+        return load(stored.weights, (column // PANEL, at // DEPTH, offset)).to(DType.int32)
+
+    level = byte((at % (4 * bits) // 4 * PANEL + lane) * 4 + at % 4)
+    step, scale = apply("and", byte(lane + tail), 255), load(stored.scales, (column,))
+    if bits == 8:
+        return (level * step).to(DType.float32) * scale
+    shift = position(at % DEPTH // (DEPTH // 2) * 4).to(DType.int32)
+    level = apply("and", apply("tf_shift_right", level, shift), 15)
+    zero_point = apply("and", byte(lane + tail + PANEL), 255)
+    return ((level * 16 - zero_point) * step).to(DType.float32) / 16 * scale
+
+
+def input_words(node: Product) -> Shape:
+    return as_shape((1, node.shape[1], _block_count(node.weights.shape[1].most) * INPUT_WORDS))
+
+
+def input_round_trip(rows: Numbers, bits: int) -> Numbers:
+    """Against 8-bit weights, the scale also keeps the sum of two neighbours within a byte."""
+    *outer, depth = rows.shape
+    padded = np.pad(rows, [(0, 0)] * len(outer) + [(0, -depth % DEPTH)])
+    blocks = padded.reshape(*outer, -1, DEPTH)
+    reach = np.abs(blocks).max(-1, keepdims=True)
+    if bits == 8:
+        pairs = blocks[..., ::2] + blocks[..., 1::2]
+        reach = np.maximum(reach, np.abs(pairs).max(-1, keepdims=True))
+    scale = np.maximum(reach / 127, _TINY)
+    return np.asarray(np.rint(blocks / scale) * scale).reshape(padded.shape)[..., :depth]

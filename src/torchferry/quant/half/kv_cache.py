@@ -1,4 +1,4 @@
-"""Halves the caches of a language model whose weights are quantized."""
+"""Halves the KV caches of a language model whose weights are quantized."""
 
 from dataclasses import replace
 
@@ -32,8 +32,7 @@ def _overflow_check(logits: Value) -> Check:
 
 
 def _with_half_caches(graph: Graph) -> Graph:
-    origins = (origin for node in graph.nodes for origin in node.origins)
-    if any(origin.keeps_float and "attend" in origin.operator for origin in origins):
+    if any(value.keeps_float for value in graph.state.values()):
         return graph
     nodes, halved = list(graph.nodes), {}
     for at, node in enumerate(nodes):

@@ -12,9 +12,7 @@ from torchferry.ir.index import axes_of
 from torchferry.ir.nodes import Map, Node
 from torchferry.ir.scalar import Expr, Load, load
 from torchferry.ir.value import Array, Value, View
-
-LEAST_COUNT = 1024
-"""Widening a smaller constant would cost more code than it saves."""
+from torchferry.quant.format import LEAST_COUNT
 
 
 def narrowed(data: Array, types: Sequence[DType]) -> Array | None:

@@ -17,7 +17,7 @@ _GENERATORS: dict[type[nodes.Node], Callable[[Any, Sequence[Symbol]], Iterator[S
     nodes.Softmax: rows.rows_shaders,
     nodes.LayerNorm: rows.rows_shaders,
     nodes.Product: products.product_shaders,
-    nodes.QuantizeBlocks: products.quantize_shaders,
+    nodes.QuantizeInput: products.quantize_shaders,
     nodes.Attention: attention.attention_shaders,
     CachedAttention: attention.cached_attention_shaders,
 }

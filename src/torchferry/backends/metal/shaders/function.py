@@ -21,6 +21,7 @@ from torchferry.kernels.tiling import PANEL
 MOST_OPERANDS = 30
 """Metal has 31 buffer slots, and the sizes are in the first."""
 _FOLDER = resources.files("torchferry.backends.metal") / "msl"
+# A name that is an absolute path, as a weight format's is, takes the folder's place.
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FunctionLoader(lambda name: (_FOLDER / f"{name}.metal.jinja").read_text("utf-8")),
     undefined=jinja2.StrictUndefined,

@@ -1,14 +1,18 @@
-"""Shaders for matmul and convolution. They read the weights as they are packed for the CPU."""
+"""Shaders for matmul and convolution. They read the weights as they are packed for the CPU.
+
+A weight format keeps its parts in its own folder: product.metal.jinja, and input.metal.jinja if it
+quantizes the input.
+"""
 
 from collections.abc import Iterator, Sequence
 
-from torchferry.backends.gpu.shader import Shader, parts, threads_for
+from torchferry.backends.gpu.shader import Declined, Shader, parts, threads_for
 from torchferry.backends.metal.shaders.function import Function
 from torchferry.ir.index import Index, Symbol, maximum, minimum, product
-from torchferry.ir.nodes import Product, QuantizeBlocks
+from torchferry.ir.nodes import Product, QuantizeInput
+from torchferry.ir.value import Value
 from torchferry.kernels.tiling import PANEL
-from torchferry.quant.blockwise import packing as blocks
-from torchferry.quant.int8.packing import depth_words
+from torchferry.quant import kernels_of
 
 TILE = 32
 """The rows, columns and depth of a tile: also the CPU's band of rows, and a block of weights."""
@@ -18,7 +22,20 @@ MOST_VECTOR_ROWS = 4
 MOST_SLICES = 16
 SLICE_DEPTH = 64
 RANGE_TERMS = 32
-"""For each thread that finds the range of an int8 product's input."""
+"""For each thread that finds the range of a quantized product's input."""
+
+
+def _template_of(format: str, name: str) -> str:
+    path = kernels_of(format).folder / name
+    if not path.with_suffix(".metal.jinja").exists():
+        raise Declined(f"there is no shader for weights in {format}")
+    return str(path)
+
+
+def _kind(node: Product) -> str:
+    label = f"{kernels_of(node.quantization.format).label} " if node.quantization else ""
+    what = "convolution" if node.window else "matmul"
+    return f"{label}{'depthwise ' * node.is_depthwise}{what} shader"
 
 
 def _declare_input(function: Function, node: Product) -> None:
@@ -39,15 +56,11 @@ def _declared(node: Product, symbols: Sequence[Symbol]) -> Function:
     function, epilogue = Function(symbols, node.output), node.epilogue
     _declare_input(function, node)
     panel_stride = product(node.weights.shape[2:])
-    if node.blockwise:
-        function.types[node.weights.value] = "uint"
-        function.pointers(scales=node.blockwise.scales)
-        function.integers(blocks=node.weights.shape[1], block_words=node.weights.shape[2] // 4)
-    elif not node.is_depthwise:
+    if not node.is_depthwise:
         function.integers(panels=node.weights.shape[1], panel_stride=panel_stride)
-    if node.records:
-        function.pointers(ranges=node.records)
-        function.integers(tap_words=depth_words(node.depth.most))
+    if quantization := node.quantization:
+        function.types[node.weights.value] = "uint"
+        function.pointers(scales=quantization.scales, workspace=quantization.workspace)
     function.pointers(
         weights=node.weights, bias=node.bias, residual=epilogue.residual, out=node.output
     )
@@ -57,39 +70,39 @@ def _declared(node: Product, symbols: Sequence[Symbol]) -> Function:
 
 
 def _shader(
-    node: Product, symbols: Sequence[Symbol], template: str, groups: Sequence[Index], threads: int
+    node: Product, symbols: Sequence[Symbol], base: str, groups: Sequence[Index], threads: int
 ) -> Shader:
     function, finish = _declared(node, symbols), node.epilogue.finish
-    what = f"{'depthwise ' * node.is_depthwise}{'convolution' if node.window else 'matmul'}"
-    if node.blockwise:
-        what = f"blockwise int{node.blockwise.bits} {what}"
-    outputs = {"depthwise": threads, "vector": PANEL, "tiled": TILE * TILE}[template]
+    format = node.quantization and node.quantization.format
+    outputs = {"depthwise": threads, "vector": PANEL, "tiled": TILE * TILE}[base]
     return function.shader(
-        template,
-        f"{'int8 ' * bool(node.records)}{what} shader",
+        _template_of(format, "product") if format else base,
+        _kind(node),
         groups,
         threads,
         Index.of(1 if node.is_depthwise else node.depth) * node.taps * outputs,
         node=node,
         finish=finish and function.statements(lambda w: f"result = {w.expr(finish)};"),
+        base=base,
         TILE=TILE,
-        INPUT_WORDS=blocks.INPUT_WORDS,
+        **(kernels_of(format).constants if format else {}),
     )
 
 
-def _range_shader(node: Product, symbols: Sequence[Symbol]) -> Shader:
+def _range_shader(
+    node: Product, format: str, workspace: Value, symbols: Sequence[Symbol]
+) -> Shader:
     """As on the CPU, each row has a range, unless taps mix several rows: then each image has."""
-    assert node.records
-    function, (groups, units, _) = Function(symbols, node.records), node.matrices
+    function, (groups, units, _) = Function(symbols, workspace), node.matrices
     length = node.depth
     if node.taps > 1:
         units, length = node.input.shape[0], product(node.input.shape[1:3]) * node.depth
     _declare_input(function, node)
-    function.pointers(ranges=node.records)
+    function.pointers(workspace=workspace)
     function.integers(units=units, unit_size=length)
-    kind = f"int8 {'convolution' if node.window else 'matmul'} shader"
     threads = threads_for(length.most // RANGE_TERMS)
-    return function.shader("ranges", kind, [units, 1, groups], threads, length, node=node)
+    template = _template_of(format, "input")
+    return function.shader(template, _kind(node), [units, 1, groups], threads, length, node=node)
 
 
 def _fewest(rows: Index, symbols: Sequence[Symbol]) -> int:
@@ -103,8 +116,8 @@ def product_shaders(node: Product, symbols: Sequence[Symbol]) -> Iterator[Shader
         threads = threads_for(node.output.count.most)
         yield _shader(node, symbols, "depthwise", [parts(node.output.count, threads)], threads)
         return
-    if node.records:
-        yield _range_shader(node, symbols)
+    if (quantization := node.quantization) and quantization.workspace:
+        yield _range_shader(node, quantization.format, quantization.workspace, symbols)
     is_tall = Index.of(1)
     if _fewest(rows, symbols) <= MOST_VECTOR_ROWS:
         is_tall = minimum(maximum(rows - MOST_VECTOR_ROWS, 0), 1)
@@ -116,20 +129,21 @@ def product_shaders(node: Product, symbols: Sequence[Symbol]) -> Iterator[Shader
         yield _shader(node, symbols, "tiled", grid, TILE_THREADS)
 
 
-def quantize_shaders(node: QuantizeBlocks, symbols: Sequence[Symbol]) -> Iterator[Shader]:
+def quantize_shaders(node: QuantizeInput, symbols: Sequence[Symbol]) -> Iterator[Shader]:
     function, (rows, depth) = Function(symbols, node.output), node.input.shape[-2:]
-    count = parts(depth, blocks.DEPTH)
+    kernels = kernels_of(node.format)
+    block = (kernels.input and kernels.input.block) or depth.most
+    count = parts(depth, block)
     function.pointers(input=node.input, out=node.output)
     function.integers(rows=rows, depth=depth, blocks=count, row_stride=node.input.strides[-2])
     band = minimum(rows, TILE) * count
     threads = threads_for(band.most, TILE_THREADS)
     yield function.shader(
-        "quantize",
+        _template_of(node.format, "input"),
         "quantizing shader",
         [parts(band, threads), parts(rows, TILE)],
         threads,
-        threads * blocks.DEPTH,
-        bits=node.bits,
+        threads * block,
         TILE=TILE,
-        INPUT_WORDS=blocks.INPUT_WORDS,
+        **kernels.constants,
     )
