@@ -59,7 +59,7 @@ class Artifact:
         example_shapes = {one.aten.name: [x.shape for x in one.examples] for one in methods}
         if draws(program) and not any(rng.SEED in one.procedures for one in extensions):
             extensions.append(rng.extension())
-        self.interfaces = [one.interface for one in extensions]
+        self.interfaces = [one.specialized() for one in extensions]
         self._folder, self._lock = OwnedFolder(), threading.Lock()
         self._built: dict[str, Path] = {}
         name = options.name

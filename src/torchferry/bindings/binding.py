@@ -8,7 +8,13 @@ from pathlib import Path
 
 from torchferry.bindings.render import Filters, Templates
 from torchferry.runtime import abi
-from torchferry.runtime.schema import Interface
+from torchferry.runtime.schema import Argument, Interface, Procedure
+
+
+def options(procedure: Procedure, *without: str) -> list[Argument]:
+    """A filter. A hand-written part names the options that it treats itself, and gets the rest."""
+    left_out = [procedure.input(name) for name in without]
+    return [one for one in procedure.inputs if one.is_option and one not in left_out]
 
 
 @dataclass(frozen=True)
@@ -16,7 +22,7 @@ class Code:
     files: dict[str, str]
     """Texts by path, for a package to place."""
     sections: dict[str, str]
-    """Of the README, by key."""
+    """Of the README, by key. The section of the example's part comes first."""
     example: str
     """The first part's that has one, or else the core's."""
 
@@ -38,7 +44,7 @@ class Binding:
 
     @cached_property
     def templates(self) -> Templates:
-        return Templates([self.folder], self.filters)
+        return Templates([self.folder], {"options": options, **self.filters})
 
     def parts(self, interfaces: Sequence[Interface]) -> list[str]:
         """The keys of those that have a hand-written part here, unless another hides it."""
@@ -46,26 +52,29 @@ class Binding:
         return [one.key for one in interfaces if one.key not in hidden and any(self._part(one.key))]
 
     def code(self, interfaces: Sequence[Interface], **values: object) -> Code:
-        """Besides `values`, templates see `abi`, `parts`, and by name `interfaces` and
-        `procedures`. The library's description says which of the procedures it has."""
+        """Besides `values`, templates see `abi`, `parts`, by name `interfaces` and `procedures`,
+        and those that are `offered` as methods. The description says which others it has."""
         parts = self.parts(interfaces)
         values |= {
             "abi": abi.read(),
             "parts": parts,
             "interfaces": {one.key: one for one in interfaces},
             "procedures": {each.name: each for one in interfaces for each in one.procedures},
+            "offered": [each for one in interfaces for each in one.procedures if each.method],
         }
-        files, sections, examples = {}, {}, []
+        files, sections, examples = {}, {}, {}
         for key in (*parts, *self.core):
             for name, path in self._part(key):
                 text = self._text(path, values)
                 if name.endswith(".md"):
                     sections[key] = text
                 elif name.startswith("example."):
-                    examples.append(text)
+                    examples[key] = text
                 else:
                     files[name] = text
-        return Code(files, sections, examples[0] if examples else "")
+        lead = next(iter(examples), "")
+        sections = dict(sorted(sections.items(), key=lambda item: item[0] != lead))
+        return Code(files, sections, examples.get(lead, ""))
 
     def _part(self, key: str) -> Iterator[tuple[str, Path]]:
         """Its files, each with the name that it ships by."""
