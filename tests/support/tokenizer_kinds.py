@@ -18,7 +18,7 @@ from torchferry.artifact.options import Options
 from torchferry.capture.export import Method, capture
 from torchferry.lower import DECOMPOSITIONS
 from torchferry.programs.llm import tokenizer as text
-from torchferry.programs.llm.tokenizer.checking import Compiled
+from torchferry.programs.llm.tokenizer.compare import Compiled
 
 MARK = "\u2581"
 FRAGMENTS = [

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from torchferry.capture.compat.export import pytree
+from torchferry.capture.compat import pytree
 from torchferry.capture.compat.modules import buffer_table, tensor_slots
 from torchferry.errors import UnsupportedError
 

@@ -11,8 +11,8 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
 from torchferry.aten import AtenMethod
-from torchferry.capture.compat import export
-from torchferry.capture.compat.export import pytree
+from torchferry.capture.compat import pytree
+from torchferry.capture.compat.symbolic import traced_guards
 from torchferry.capture.dynamic_shapes import dynamic_sizes
 from torchferry.capture.guards import binding_guards, parse_guard
 from torchferry.capture.structure import (
@@ -130,7 +130,7 @@ def from_program(
     args, kwargs = structure.call_with(list(stand_ins.values()))
     scope = {"args": args, "kwargs": kwargs, "flat_args": [n.meta.get("val") for n in nodes]}
     scope |= kwargs | signature.bind(*args, **kwargs).arguments
-    guards = export.traced_guards(program) + [parse_guard(text, scope) for text in saved_guards]
+    guards = traced_guards(program) + [parse_guard(text, scope) for text in saved_guards]
 
     binding, widens = binding_guards(guards, sizes), computes_in_half(program.graph_module)
     aten = AtenMethod(name, program.graph, inputs, outputs, stored, updates, sizes, binding, widens)

@@ -8,7 +8,7 @@ import sympy
 import torch
 
 from torchferry.aten import DynamicSize
-from torchferry.capture.compat.export import requested_dims, size_expression
+from torchferry.capture.compat.symbolic import requested_dims, size_expression
 from torchferry.capture.structure import unique_names
 from torchferry.errors import UnsupportedError, UsageError
 

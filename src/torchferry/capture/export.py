@@ -17,15 +17,14 @@ from torch.export import ExportedProgram
 from torchferry.capture import limits, retrace
 from torchferry.capture.assignments import as_buffers, with_assignments_written
 from torchferry.capture.captured import Call, Captured, from_program
-from torchferry.capture.compat import Phase, patched
-from torchferry.capture.compat.export import (
+from torchferry.capture.compat import Phase, patched, pytree
+from torchferry.capture.compat.modules import has_lazy_layer
+from torchferry.capture.compat.symbolic import (
     arose_in_an_operator,
     guard_sources,
     is_data_dependence,
-    pytree,
     shape_requests,
 )
-from torchferry.capture.compat.modules import has_lazy_layer
 from torchferry.capture.decompositions import Decompositions, decomposed
 from torchferry.capture.dry_run import hidden_state
 from torchferry.capture.dry_run.eager_path import Watch, traced_as_in_eager

@@ -10,7 +10,7 @@ import sympy
 import torch
 
 from torchferry.aten import DynamicSize
-from torchferry.capture.compat.export import always_holds, size_expression, size_functions
+from torchferry.capture.compat.symbolic import always_holds, size_expression, size_functions
 from torchferry.errors import UnsupportedError
 
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {

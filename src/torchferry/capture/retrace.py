@@ -8,8 +8,8 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 
 from torchferry.capture.captured import Call
-from torchferry.capture.compat import export
-from torchferry.capture.compat.export import pytree
+from torchferry.capture.compat import pytree
+from torchferry.capture.compat.symbolic import requested_dims, shape_requests, size_expression
 from torchferry.errors import UsageError
 
 
@@ -25,8 +25,8 @@ def for_retracing(program: ExportedProgram, call: Call, dynamic_shapes: Any) -> 
     program.example_inputs = call  # without any, the module would assert nothing
     module = program.module()
     traced = dict(zip(map(id, pytree.tree_leaves(call)), _inputs(program), strict=True))
-    for example, request in export.shape_requests(module, *call, dynamic_shapes):
-        for axis, dim in export.requested_dims(request).items():
+    for example, request in shape_requests(module, *call, dynamic_shapes):
+        for axis, dim in requested_dims(request).items():
             _check_within(dim, axis, *_range(program, traced[id(example)].shape[axis]))
     return module
 
@@ -38,7 +38,7 @@ def _inputs(program: ExportedProgram) -> list[Any]:
 
 
 def _range(program: ExportedProgram, size: Any) -> tuple[int, int | None]:
-    expression = export.size_expression(size)
+    expression = size_expression(size)
     if expression.is_Integer:
         return int(expression), int(expression)
     known = program.range_constraints.get(expression)

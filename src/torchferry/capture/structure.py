@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from torchferry.capture.compat.export import pytree
+from torchferry.capture.compat import pytree
 from torchferry.errors import InputError, MismatchError
 
 

@@ -14,7 +14,7 @@ from torchferry.artifact.artifact import Artifact
 from torchferry.bindings.python.fallback import warn_caller
 from torchferry.capture.captured import Captured
 from torchferry.capture.compat import torch_lock
-from torchferry.capture.compat.export import is_stand_in, without_dynamo
+from torchferry.capture.compat.dispatch import is_fake, without_dynamo
 from torchferry.capture.dry_run.hidden_state import STATE_ONLY
 from torchferry.capture.dry_run.snapshot import Snapshot
 from torchferry.check import rounding, user_samples
@@ -73,7 +73,7 @@ def _eager_sample(
     except Exception as error:
         raise _Rejected(in_brief(error)) from error
     results = method.structure.tensors_of(returned)
-    if any(map(is_stand_in, results)):
+    if any(map(is_fake, results)):
         raise UsageError("tracing left a stand-in in a cache; call the model once before compiling")
     outputs = map(as_output, results, method.aten.outputs.values())
     inputs = [as_array(tensor).copy() for tensor in tensors]

@@ -8,7 +8,7 @@ import torch
 from torch import fx
 
 from torchferry.aten import AtenMethod
-from torchferry.capture.compat.export import schema_of
+from torchferry.capture.compat.dispatch import schema_of
 from torchferry.errors import UsageError
 from torchferry.halves import operator_name
 

@@ -9,10 +9,7 @@ from torch import fx
 from torchferry.aten import AtenMethod
 from torchferry.capture.captured import Captured
 from torchferry.capture.compat import Phase, patched
-from torchferry.capture.compat.export import (
-    RewritingArguments,
-    without_dynamo,
-)
+from torchferry.capture.compat.dispatch import RewritingArguments, without_dynamo
 from torchferry.capture.dry_run.snapshot import Snapshot
 from torchferry.check.rng_replay import drawing, random_calls
 from torchferry.errors import UnsupportedError

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from torchferry.aten import AtenMethod, operator_calls
-from torchferry.capture.compat.export import InterceptingOperators, schema_of, without_dynamo
+from torchferry.capture.compat.dispatch import InterceptingOperators, schema_of, without_dynamo
 from torchferry.check import rng_reference as reference
 
 _UNLIKELY_SEED = 0x5EED_0F_70_4C_FE

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchferry.capture.compat.export import InterceptingOperators, makes_new_tensors, pytree
+from torchferry.capture.compat import pytree
+from torchferry.capture.compat.dispatch import InterceptingOperators, makes_new_tensors
 from torchferry.check.tolerance import JITTER, Sample, is_match
 from torchferry.ir.value import Array
 

@@ -16,8 +16,8 @@ from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_f
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
 from torch.fx.passes.runtime_assert import insert_deferred_runtime_asserts
 
-from torchferry.capture.compat.export import guards_in
 from torchferry.capture.compat.make_fx import core_decompositions, forward_step
+from torchferry.capture.compat.symbolic import guards_in
 from torchferry.capture.decompositions import Decompositions
 from torchferry.capture.user_code import is_users_place
 from torchferry.errors import UnsupportedError

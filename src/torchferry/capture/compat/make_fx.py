@@ -15,7 +15,7 @@ from torch.fx.experimental import proxy_tensor, symbolic_shapes
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
-from torchferry.capture.compat.export import guards_in
+from torchferry.capture.compat.symbolic import guards_in
 from torchferry.capture.decompositions import Decompositions, overridden
 
 __all__ = ["ValueRanges", "bound_sympy"]

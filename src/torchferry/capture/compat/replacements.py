@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from torchferry.capture.compat.export import is_traced, real_tensors
+from torchferry.capture.compat.dispatch import is_traced, real_tensors
 from torchferry.capture.compat.patch import takes
 from torchferry.capture.user_code import is_users_place
 

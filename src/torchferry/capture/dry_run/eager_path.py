@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import torch
 from torch.overrides import TorchFunctionMode
 
-from torchferry.capture.compat import Phase, export, patched
+from torchferry.capture.compat import Phase, patched
+from torchferry.capture.compat.symbolic import arose_in_dynamo, is_data_dependence
 from torchferry.capture.dry_run.hidden_state import other_readings
 from torchferry.capture.dry_run.introspection import TracerHider
 from torchferry.capture.dry_run.runner import READS, DryRun
@@ -116,11 +117,11 @@ def traced_as_in_eager(
         traced = trace(watching.around)
     except UnsupportedError as refusal:
         cause = refusal.__cause__ or refusal
-        if not (hider.was_needed or export.arose_in_dynamo(cause)):
+        if not (hider.was_needed or arose_in_dynamo(cause)):
             raise
         watching = _Watching()
         traced = trace(watching.around)
-        site = site_of(cause) if export.is_data_dependence(cause) else None
+        site = site_of(cause) if is_data_dependence(cause) else None
         if site and not any(site.code is read.code for read in dry_run.first.reads):
             raise _depends_on_values(site) from refusal  # through a size that comes from data
     _refuse_caught_errors(dry_run, watching)

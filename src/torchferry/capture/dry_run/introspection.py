@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from torchferry.capture.compat import Phase, export, patched
+from torchferry.capture.compat import Phase, patched
+from torchferry.capture.compat.dispatch import is_fake
 from torchferry.capture.user_code import Footprint, is_users
 
 _NUMBERS: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
@@ -66,6 +67,6 @@ class TracerHider:
 
 
 def _type_in_eager(item: Any) -> type:
-    if export.is_stand_in(item):
+    if is_fake(item):
         return torch.nn.Parameter if isinstance(item, torch.nn.Parameter) else torch.Tensor
     return _NUMBERS.get(type(item), type(item))

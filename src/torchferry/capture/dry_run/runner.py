@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from torchferry.capture import limits
-from torchferry.capture.compat.export import InterceptingOperators, without_dynamo
+from torchferry.capture.compat.dispatch import InterceptingOperators, without_dynamo
 from torchferry.capture.dry_run.locations import Change, as_written
 from torchferry.capture.dry_run.snapshot import Snapshot
 from torchferry.capture.dry_run.value_numbering import ValueNumbering

@@ -7,7 +7,8 @@ import sympy
 import torch
 
 from torchferry.capture.captured import Captured
-from torchferry.capture.compat.export import size_expression, without_dynamo
+from torchferry.capture.compat.dispatch import without_dynamo
+from torchferry.capture.compat.symbolic import size_expression
 from torchferry.capture.dry_run.snapshot import Snapshot
 from torchferry.capture.example_inputs import resized
 from torchferry.capture.user_code import site_of

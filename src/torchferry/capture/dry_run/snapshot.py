@@ -21,7 +21,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from torchferry.capture.compat.export import real_tensors
+from torchferry.capture.compat.dispatch import real_tensors
 from torchferry.capture.dry_run import locations
 from torchferry.capture.dry_run.locations import (
     ABSENT,

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch.distributions import Distribution, Transform
 
-from torchferry.capture.compat.export import written_arguments
+from torchferry.capture.compat.dispatch import written_arguments
 from torchferry.capture.dry_run import locations
 from torchferry.capture.dry_run.snapshot import is_record, slots_of
 

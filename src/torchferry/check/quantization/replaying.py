@@ -12,7 +12,7 @@ from torchferry.aten import AtenMethod, fixed_argument
 from torchferry.check.precision import precision_of
 from torchferry.check.tolerance import Sample
 from torchferry.halves import as_tensor
-from torchferry.programs.llm.capture import operators
+from torchferry.programs.llm.capture import kv_cache
 
 
 class Operands(NamedTuple):
@@ -68,7 +68,7 @@ class Replay:
         self.methods, self.watch = methods, watch
         self.names: Any = WeakIdKeyDictionary()
         """Of the tensors that are fixed at build time."""
-        self.operators = {name: operators.Replay(method) for name, method in methods.items()}
+        self.operators = {name: kv_cache.Replay(method) for name, method in methods.items()}
         self._state: dict[str, Tensor | None] = {
             p: None for m in methods.values() for p in m.updates
         }
@@ -129,7 +129,7 @@ class _Interpreter(fx.Interpreter):
             for part in result if isinstance(result, list | tuple) else [result]:
                 if isinstance(part, Tensor):
                     names.setdefault(part, name)
-        elif node.target is operators.ATTEND:
+        elif node.target is kv_cache.ATTEND:
             return replay.watch(LayerCall(node, CACHE, args, result))
         elif kind_of(node) in OPERANDS:
             weights = args[OPERANDS[kind_of(node)].weights]

@@ -11,7 +11,8 @@ from typing import Any
 
 import torch
 
-from torchferry.capture.compat.export import has_kernel, pytree, schema_of
+from torchferry.capture.compat import pytree
+from torchferry.capture.compat.dispatch import has_kernel, schema_of
 from torchferry.importers.pt2.allow_lists import (
     NeedsTrust,
     check_attribute_path,

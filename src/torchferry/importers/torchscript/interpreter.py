@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from torchferry.capture.compat.export import depends_on_data
+from torchferry.capture.compat.symbolic import depends_on_data
 from torchferry.errors import UnsupportedError
-from torchferry.importers.torchscript import operators, regions, text
+from torchferry.importers.torchscript import control_flow, operators, text
 from torchferry.importers.torchscript.aliases import Aliases
 from torchferry.importers.torchscript.program import Block, Instance, Node, Stored
 from torchferry.importers.torchscript.values import (
@@ -139,9 +139,9 @@ class Interpreter:
             return self.run(if_true if test else if_false, [])
         for failing, other, holds in ((if_true, if_false, ~test), (if_false, if_true, test)):
             if any(inner.kind == "prim::RaiseException" for inner in failing.nodes):
-                regions.require(holds)
+                control_flow.require(holds)
                 return self.run(other, [])
-        return regions.branch(test, *self._regions(node), self._aliases)
+        return control_flow.branch(test, *self._regions(node), self._aliases)
 
     def _loop(self, node: Node, trips: Any, goes_on: Any, carried: list[Any]) -> Sequence[Any]:
         (body,) = node.blocks
@@ -149,13 +149,13 @@ class Interpreter:
             if not (isinstance(trips, int) and isinstance(goes_on, bool)):
                 self._aliases.check_read(carried)
                 state = [index, trips, goes_on, *carried]
-                return regions.loop(state, *self._regions(node), self._aliases)
+                return control_flow.loop(state, *self._regions(node), self._aliases)
             if index >= trips or not goes_on:
                 return carried
             goes_on, *carried = self.run(body, [index, *carried])
         raise UnsupportedError(f"a loop of the script runs more than {MOST_UNROLLED:,} times")
 
-    def _regions(self, node: Node) -> tuple[Any, list[regions.Region]]:
+    def _regions(self, node: Node) -> tuple[Any, list[control_flow.Region]]:
         """What the node's blocks read from outside, and the blocks as functions of that."""
         inner = [part for block in node.blocks for part in block.walk()]
         blocks = [*node.blocks, *(block for part in inner for block in part.blocks)]
@@ -167,7 +167,7 @@ class Interpreter:
         tensors = {name: self._stored(name) for name in _stored_names(inner, outer)}
         self._aliases.check_read([outer, tensors])
 
-        def as_region(block: Block) -> regions.Region:
+        def as_region(block: Block) -> control_flow.Region:
             def region(outside: Any, args: Sequence[Any], aliases: Aliases) -> list[Any]:
                 own = Interpreter(outside[1].__getitem__, aliases)
                 own._values.update(own._borrow(outside[0], _WRITES_IN_REGION))

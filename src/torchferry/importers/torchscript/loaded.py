@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from torchferry.capture.compat.export import RewritingArguments, pytree, write_count
+from torchferry.capture.compat import pytree
+from torchferry.capture.compat.dispatch import RewritingArguments, write_count
 from torchferry.capture.compat.script import (
     class_of,
     cpp_module,

@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from torchferry.capture.compat.export import is_rewriting_arguments, pytree, real_tensors
+from torchferry.capture.compat import pytree
+from torchferry.capture.compat.dispatch import is_rewriting_arguments, real_tensors
 from torchferry.capture.compat.modules import with_children_mapped
 from torchferry.capture.compat.script import copy_of, cpp_module, methods_of, traced_inputs
 from torchferry.capture.export import Method

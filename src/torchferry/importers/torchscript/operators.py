@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from torchferry.capture.compat.export import has_kernel, pytree, real_tensors, schema_of
+from torchferry.capture.compat import pytree
+from torchferry.capture.compat.dispatch import has_kernel, real_tensors, schema_of
 from torchferry.errors import UnsupportedError
 from torchferry.importers.torchscript import builtins
 from torchferry.importers.torchscript.program import Node

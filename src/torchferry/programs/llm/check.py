@@ -21,8 +21,8 @@ from torchferry.check.tolerance import TOLERANCE, Sample, largest_error
 from torchferry.errors import MismatchError, UsageError, in_brief
 from torchferry.ir.graph import Graph
 from torchferry.ir.value import Array
+from torchferry.programs.llm.capture.kv_cache import Replay
 from torchferry.programs.llm.capture.modules import Reference
-from torchferry.programs.llm.capture.operators import Replay
 from torchferry.programs.llm.logits_judge import LogitsJudge
 from torchferry.programs.llm.procedures import NEXT, START_IDS
 

@@ -14,7 +14,7 @@ from torchferry.artifact.options import Options, Progress, as_arguments, check_c
 from torchferry.aten import AtenMethod
 from torchferry.backends import BACKENDS
 from torchferry.capture.compat import torch_lock
-from torchferry.capture.compat.export import size_expression
+from torchferry.capture.compat.symbolic import size_expression
 from torchferry.capture.export import Method
 from torchferry.check.eager import EagerChecker
 from torchferry.errors import UsageError

@@ -9,7 +9,7 @@ import torch
 from torchferry.artifact.session import Session, translated
 from torchferry.bindings.python import native as binding
 from torchferry.bindings.python.pyro import Inference
-from torchferry.capture.compat.export import pytree
+from torchferry.capture.compat import pytree
 from torchferry.capture.structure import Slot, Structure
 
 _Parameters = ParamSpec("_Parameters")

@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 
-from torchferry.capture.compat.export import RewritingArguments
+from torchferry.capture.compat.dispatch import RewritingArguments
 from torchferry.capture.compat.modules import set_attention
 from torchferry.errors import UnsupportedError
 from torchferry.halves import is_half, widened
 from torchferry.programs.llm.capture import attention
-from torchferry.programs.llm.capture.operators import POSITIONS
+from torchferry.programs.llm.capture.kv_cache import POSITIONS
 
 
 def _twin(model: Any, implementation: str, matrix: Callable[[torch.Tensor], torch.Tensor]) -> Any:

@@ -7,7 +7,7 @@ import torch
 from torch import fx
 
 from torchferry.capture.captured import Captured
-from torchferry.capture.compat.export import pytree
+from torchferry.capture.compat import pytree
 from torchferry.capture.decompositions import Decompositions
 from torchferry.capture.dry_run.hidden_state import HiddenState
 from torchferry.capture.dry_run.runner import DryRun

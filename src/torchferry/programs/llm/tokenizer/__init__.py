@@ -1,5 +1,5 @@
 """Hugging Face tokenizers and chat templates, compiled to tables for the C in c/."""
 
-from torchferry.programs.llm.tokenizer.compiling import check, extension
+from torchferry.programs.llm.tokenizer.build import check, extension
 
 __all__ = ["check", "extension"]

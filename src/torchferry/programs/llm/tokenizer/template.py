@@ -1,10 +1,10 @@
-"""A chat template as a state machine over roles: what runtime/text/text_chat.c follows."""
+"""A chat template as a state machine over roles: what c/text_chat.c follows."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntFlag
 
-from torchferry.programs.llm.tokenizer import columns
+from torchferry.programs.llm.tokenizer import c_tables
 from torchferry.programs.llm.tokenizer.procedures import ROLES
 
 Message = tuple[int, str]
@@ -59,15 +59,15 @@ class Template:
             parts += [self.pieces[row], content]
         return "".join(parts)
 
-    def fields(self) -> columns.Fields:
+    def fields(self) -> c_tables.Fields:
         states = list(dict.fromkeys([None, *(state for state, _ in self.pieces)]))
         rows = [(state, step) for state in states for step in range(len(ROLES) + 2)]
         texts = list(dict.fromkeys(self.pieces.values()))
         piece = {row: texts.index(text) for row, text in self.pieces.items()}
         next_state = {row: states.index(_after(*row)) for row in piece if row[1] < len(ROLES)}
         return {
-            "piece": columns.optional(map(piece.get, rows)),
-            "handling": columns.column(self.handling.get(row, 0) for row in rows),
-            "next_state": columns.column(next_state.get(row, 0) for row in rows),
-            "pieces": columns.lists([list(map(ord, text)) for text in texts]),
+            "piece": c_tables.optional(map(piece.get, rows)),
+            "handling": c_tables.column(self.handling.get(row, 0) for row in rows),
+            "next_state": c_tables.column(next_state.get(row, 0) for row in rows),
+            "pieces": c_tables.lists([list(map(ord, text)) for text in texts]),
         }

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from torchferry.programs.llm.tokenizer import columns
+from torchferry.programs.llm.tokenizer import c_tables
 
 _CODE_POINTS = 0x110000
 _SYLLABLES = range(0xAC00, 0xD7A4)
@@ -67,7 +67,7 @@ def kinds(wanted: Kind) -> str:
     table = np.zeros(_CODE_POINTS, np.uint8)
     for kind in wanted:
         table[list(map(ord, members(kind)))] |= int(kind)
-    return columns.ranges(table)
+    return c_tables.ranges(table)
 
 
 def _each(normalizer: Any, texts: Iterable[str]) -> list[str]:
@@ -83,11 +83,11 @@ def _combining(nfd: Any, simple: list[str]) -> str:
     rises = [pair[0] == first for pair, first in zip(swapped, marks, strict=False)]
     table = np.zeros(_CODE_POINTS, np.uint8)
     table[list(map(ord, marks))] = np.cumsum([True, *rises])
-    return columns.ranges(table)
+    return c_tables.ranges(table)
 
 
 @cache
-def composition() -> columns.Fields:
+def composition() -> c_tables.Fields:
     """The tables of form NFC."""
     from tokenizers import normalizers
 
@@ -103,7 +103,7 @@ def composition() -> columns.Fields:
     groups = {second: group for group, second in enumerate(by_second, 1)}
     return {
         "combining": _combining(nfd, [c for c, form in forms.items() if form == c]),
-        "decomposed": columns.maps([{ord(c): row for row, c in enumerate(parts)}]),
-        "decompositions": columns.lists([list(map(ord, form)) for form in parts.values()]),
-        "composed": columns.maps([groups, *by_second.values()]),
+        "decomposed": c_tables.maps([{ord(c): row for row, c in enumerate(parts)}]),
+        "decompositions": c_tables.lists([list(map(ord, form)) for form in parts.values()]),
+        "composed": c_tables.maps([groups, *by_second.values()]),
     }

@@ -6,8 +6,8 @@ from dataclasses import asdict
 from enum import IntFlag
 from typing import Any
 
-from torchferry.programs.llm.tokenizer import columns, unicode
-from torchferry.programs.llm.tokenizer.recipe import MARK, Json, Recipe, refuse
+from torchferry.programs.llm.tokenizer import c_tables, unicode
+from torchferry.programs.llm.tokenizer.pipeline import MARK, Json, Pipeline, refuse
 from torchferry.programs.llm.tokenizer.unicode import Kind
 
 _VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
@@ -32,28 +32,28 @@ def size(document: Json) -> int:
     return int(max([*document["model"]["vocab"].values(), *added], default=-1)) + 1
 
 
-def tables(backend: Any, document: Json, recipe: Recipe, controls: Iterable[int]) -> str:
+def tables(backend: Any, document: Json, pipeline: Pipeline, controls: Iterable[int]) -> str:
     """`backend` is a `tokenizers.Tokenizer`, and `document` its JSON."""
     model, added = document["model"], document["added_tokens"]
     spellings = [backend.id_to_token(number) or "" for number in range(size(document))]
-    tokens = list(map(_from_fallback if recipe.has_fallback else _from_byte_level, spellings))
-    options = asdict(recipe)
+    tokens = list(map(_from_fallback if pipeline.has_fallback else _from_byte_level, spellings))
+    options = asdict(pipeline)
     decoding = {name: options.pop(name) for name in ("strips_space", "has_fallback")}
     decoding["longest_token"] = max(map(len, tokens), default=0)
     fields = {
         **options,
-        "opening": columns.column(recipe.opening),
-        "closing": columns.column(recipe.closing),
-        "tokens": columns.lists(tokens),
-        "traits": columns.column(_traits(spellings, added, recipe, controls)),
-        "kinds": unicode.kinds(_kinds_in_use(added, recipe)),
-        **(unicode.composition() if recipe.composes else {}),
+        "opening": c_tables.column(pipeline.opening),
+        "closing": c_tables.column(pipeline.closing),
+        "tokens": c_tables.lists(tokens),
+        "traits": c_tables.column(_traits(spellings, added, pipeline, controls)),
+        "kinds": unicode.kinds(_kinds_in_use(added, pipeline)),
+        **(unicode.composition() if pipeline.composes else {}),
         **_trie(added, backend.normalizer),
-        **_symbols(model, recipe),
+        **_symbols(model, pipeline),
         **_merges(model, len(tokens)),
-        "words": columns.column(_words(model["vocab"], tokens) if model["ignore_merges"] else ()),
+        "words": c_tables.column(_words(model["vocab"], tokens) if model["ignore_merges"] else ()),
     }
-    return columns.structure("tf_decoding", "tf_text_decoding", decoding) + columns.structure(
+    return c_tables.structure("tf_decoding", "tf_text_decoding", decoding) + c_tables.structure(
         "tf_tokenizer", "tf_text", fields
     )
 
@@ -71,12 +71,12 @@ def _from_fallback(spelling: str) -> bytes:
 
 
 def _traits(
-    spellings: list[str], added: list[Json], recipe: Recipe, controls: Iterable[int]
+    spellings: list[str], added: list[Json], pipeline: Pipeline, controls: Iterable[int]
 ) -> list[int]:
     # Decoding skips by spelling, and so keeps a special token that normalising has changed.
     skipped = {token["content"] for token in added if token["special"]}
     traits = [Trait.SKIPPED if spelling in skipped else 0 for spelling in spellings]
-    for number, spelling in enumerate(spellings if recipe.has_fallback else ()):
+    for number, spelling in enumerate(spellings if pipeline.has_fallback else ()):
         if _FALLBACK.fullmatch(spelling):
             traits[number] |= Trait.BYTE
     for token in added:
@@ -88,16 +88,16 @@ def _traits(
     return traits
 
 
-def _kinds_in_use(added: list[Json], recipe: Recipe) -> Kind:
-    kinds = Kind.SPACE if recipe.has_fallback else Kind.SPACE | Kind.LETTER | Kind.NUMBER
-    if recipe.digits != "TF_DIGITS_STAY":
+def _kinds_in_use(added: list[Json], pipeline: Pipeline) -> Kind:
+    kinds = Kind.SPACE if pipeline.has_fallback else Kind.SPACE | Kind.LETTER | Kind.NUMBER
+    if pipeline.digits != "TF_DIGITS_STAY":
         kinds |= Kind.DIGIT
     if any(token["single_word"] for token in added):
         kinds |= Kind.WORD
     return kinds
 
 
-def _trie(added: list[Json], normalizer: Any) -> columns.Fields:
+def _trie(added: list[Json], normalizer: Any) -> c_tables.Fields:
     edges: list[dict[int, int]] = [{}, {}]
     ids: dict[int, int] = {}
     for token in added:
@@ -111,15 +111,15 @@ def _trie(added: list[Json], normalizer: Any) -> columns.Fields:
         if ids.setdefault(node, token["id"]) != token["id"]:
             refuse(f"two added tokens that are both normalised to {text!r}")
     return {
-        "trie": columns.maps(edges),
-        "trie_ids": columns.optional(map(ids.get, range(len(edges)))),
+        "trie": c_tables.maps(edges),
+        "trie_ids": c_tables.optional(map(ids.get, range(len(edges)))),
     }
 
 
-def _symbols(model: Json, recipe: Recipe) -> columns.Fields:
+def _symbols(model: Json, pipeline: Pipeline) -> c_tables.Fields:
     """What a word is made of before any merge."""
     vocabulary, unknown = model["vocab"], model["unk_token"]
-    if recipe.has_fallback:
+    if pipeline.has_fallback:
         spellings = [f"<0x{byte:02X}>" for byte in range(256)]
         characters = {ord(text): number for text, number in vocabulary.items() if len(text) == 1}
     else:
@@ -130,18 +130,18 @@ def _symbols(model: Json, recipe: Recipe) -> columns.Fields:
     return {
         "unknown": vocabulary.get(unknown, "TF_ABSENT"),
         "fuses_unknown": model["fuse_unk"],
-        "byte_ids": columns.optional(byte_ids),
-        "characters": columns.maps([characters]),
+        "byte_ids": c_tables.optional(byte_ids),
+        "characters": c_tables.maps([characters]),
     }
 
 
-def _merges(model: Json, count: int) -> columns.Fields:
+def _merges(model: Json, count: int) -> c_tables.Fields:
     vocabulary = model["vocab"]
     ranks: list[dict[int, int]] = [{} for _ in range(count)]
     for rank, (left, right) in enumerate(model["merges"]):
         ranks[vocabulary[left]][vocabulary[right]] = rank
     merged = (vocabulary[left + right] for left, right in model["merges"])
-    return {"ranks": columns.maps(ranks), "merged": columns.column(merged)}
+    return {"ranks": c_tables.maps(ranks), "merged": c_tables.column(merged)}
 
 
 def _words(vocabulary: dict[str, int], tokens: list[bytes]) -> list[int]:

@@ -9,9 +9,11 @@ from torch import Tensor, fx
 from torchferry.capture.captured import Captured
 from torchferry.capture.decompositions import Decompositions
 from torchferry.programs.pyro.capture import methods
-from torchferry.programs.pyro.capture.codes import code_inputs, require_codes
+from torchferry.programs.pyro.capture.enumeration import pyros_sum, total, traced_sum
+from torchferry.programs.pyro.capture.indices import code_inputs, require_codes
 from torchferry.programs.pyro.capture.program import Program
 from torchferry.programs.pyro.capture.recording import Recording
+from torchferry.programs.pyro.capture.runner import Runner
 from torchferry.programs.pyro.capture.sites import (
     Joint,
     Outline,
@@ -20,10 +22,8 @@ from torchferry.programs.pyro.capture.sites import (
     discrete_source,
     is_deterministic,
 )
-from torchferry.programs.pyro.capture.slicing import cut
-from torchferry.programs.pyro.capture.stage import Stage
-from torchferry.programs.pyro.capture.summing import pyros_sum, total, traced_sum
-from torchferry.programs.pyro.capture.validity import require_finite_inputs
+from torchferry.programs.pyro.capture.subgraph import cut
+from torchferry.programs.pyro.capture.validation import require_finite_inputs
 
 _SPREADS = (0.5, 0.5, 2.0, 2.0, 2.0, 5.0, 5.0, 5.0, 10.0, 10.0, 0.1)
 """Of the points that are tried in turn, to find an example at which the density is finite."""
@@ -56,11 +56,11 @@ class Density:
         self.example = self._finite_point()
 
     def _run(
-        self, stage: Stage, data: Sequence[Tensor], unconstrained: Callable[[str, Shape], Tensor]
+        self, runner: Runner, data: Sequence[Tensor], unconstrained: Callable[[str, Shape], Tensor]
     ) -> Unconstrained:
-        joint = Unconstrained(stage, self._outline, unconstrained)
+        joint = Unconstrained(runner, self._outline, unconstrained)
         with joint.handling():
-            self._program.call(self._program.model, stage, data)
+            self._program.call(self._program.model, runner, data)
         return joint
 
     def _trace(self, recording: Recording, data: list[Tensor]) -> None:
@@ -102,33 +102,35 @@ class Density:
         def zeros(name: str, shape: Shape) -> Tensor:
             return torch.zeros(shapes.setdefault(name, shape))
 
-        stage = Stage(self._program.dtype)
-        with self._program.isolated(), stage.active():
-            self._run(stage, data, zeros)
+        runner = Runner(self._program.dtype)
+        with self._program.isolated(), runner.active():
+            self._run(runner, data, zeros)
         return shapes
 
     def _in_pyro(
-        self, finish: Callable[[Stage, Unconstrained, dict[str, Tensor]], list[Tensor]]
+        self, finish: Callable[[Runner, Unconstrained, dict[str, Tensor]], list[Tensor]]
     ) -> methods.Eager:
         def eager(z: Tensor, *data: Tensor) -> list[Tensor]:
-            stage, shapes = Stage(self._program.dtype), self.shapes(data)
+            runner, shapes = Runner(self._program.dtype), self.shapes(data)
             with self._program.isolated():
-                free = methods.leaves(z, shapes, stage.dtype)
-                with stage.active():
-                    joint = self._run(stage, data, lambda name, _: free[name])
-                return finish(stage, joint, free)
+                free = methods.leaves(z, shapes, runner.dtype)
+                with runner.active():
+                    joint = self._run(runner, data, lambda name, _: free[name])
+                return finish(runner, joint, free)
 
         return eager
 
-    def _density(self, stage: Stage, joint: Unconstrained, free: dict[str, Tensor]) -> list[Tensor]:
+    def _density(
+        self, runner: Runner, joint: Unconstrained, free: dict[str, Tensor]
+    ) -> list[Tensor]:
         density = pyros_sum(joint.trace, self._outline.plate_depth) + total(joint.jacobians)
-        return methods.with_gradient(stage, density, free)
+        return methods.with_gradient(runner, density, free)
 
-    def _jacobian(self, _: Stage, joint: Unconstrained, free: dict[str, Tensor]) -> list[Tensor]:
+    def _jacobian(self, _: Runner, joint: Unconstrained, free: dict[str, Tensor]) -> list[Tensor]:
         return [jacobian := total(joint.jacobians), methods.gradient(jacobian, free)]
 
-    def _sites(self, stage: Stage, joint: Unconstrained, _: object) -> list[Tensor]:
-        with stage.precision:
+    def _sites(self, runner: Runner, joint: Unconstrained, _: object) -> list[Tensor]:
+        with runner.precision:
             return [joint.values[name].clone() for name in self.sites]
 
     def _origin(self, *data: Tensor) -> list[Tensor]:

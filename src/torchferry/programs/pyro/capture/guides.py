@@ -12,14 +12,14 @@ from torchferry.capture.decompositions import Decompositions
 from torchferry.errors import UnsupportedError
 from torchferry.programs.pyro.capture import methods
 from torchferry.programs.pyro.capture.density import check_inputs
+from torchferry.programs.pyro.capture.enumeration import pyros_sum, traced_sum
 from torchferry.programs.pyro.capture.graphs import is_random
 from torchferry.programs.pyro.capture.parameters import Learning, Parameter
 from torchferry.programs.pyro.capture.program import Program
 from torchferry.programs.pyro.capture.recording import Recording
+from torchferry.programs.pyro.capture.runner import Runner
 from torchferry.programs.pyro.capture.sites import Guided, Outline, Scoring, Site, refusal
-from torchferry.programs.pyro.capture.slicing import cut
-from torchferry.programs.pyro.capture.stage import Stage
-from torchferry.programs.pyro.capture.summing import pyros_sum, traced_sum
+from torchferry.programs.pyro.capture.subgraph import cut
 
 _EXAMPLE_SPREAD = 0.1
 """Around the start, where many terms of a gradient would vanish."""
@@ -71,22 +71,22 @@ class Guide:
         self._start = program.record("the guide", self._trace_start, decompositions)
 
     def _run(
-        self, stage: Stage, data: Sequence[Tensor], unconstrained: Callable[[str, Tensor], Tensor]
+        self, runner: Runner, data: Sequence[Tensor], unconstrained: Callable[[str, Tensor], Tensor]
     ) -> _Run:
-        program, guide = self._program, Proposing(stage)
+        program, guide = self._program, Proposing(runner)
         assert program.guide is not None
-        with Learning(stage, self._parameters, unconstrained) as learning:
+        with Learning(runner, self._parameters, unconstrained) as learning:
             with guide.handling():
-                program.call(program.guide, stage, data)
+                program.call(program.guide, runner, data)
             given = {name: site["value"] for name, site in guide.sites.items()}
-            model = Guided(stage, self._outline, given)
+            model = Guided(runner, self._outline, given)
             with model.handling():
-                program.call(program.model, stage, data)
+                program.call(program.model, runner, data)
         return _Run(guide, model, learning.constrained)
 
-    def _starts(self, stage: Stage, data: Sequence[Tensor]) -> dict[str, Tensor]:
+    def _starts(self, runner: Runner, data: Sequence[Tensor]) -> dict[str, Tensor]:
         starts: dict[str, Tensor] = {}
-        self._run(stage, data, starts.setdefault)
+        self._run(runner, data, starts.setdefault)
         return starts
 
     def _trace_start(self, recording: Recording, data: list[Tensor]) -> None:
@@ -125,34 +125,34 @@ class Guide:
                 )
 
     def _start_in_pyro(self, *data: Tensor, draws: bool = True) -> dict[str, Tensor]:
-        stage = Stage(self._program.dtype)
-        with self._program.isolated(draws=draws), stage.active():
-            return self._starts(stage, data)
+        runner = Runner(self._program.dtype)
+        with self._program.isolated(draws=draws), runner.active():
+            return self._starts(runner, data)
 
     def _in_pyro(
-        self, finish: Callable[[Stage, _Run, dict[str, Tensor]], list[Tensor]], draws: bool
+        self, finish: Callable[[Runner, _Run, dict[str, Tensor]], list[Tensor]], draws: bool
     ) -> methods.Eager:
         def eager(flat: Tensor, *data: Tensor) -> list[Tensor]:
-            stage, starts = Stage(self._program.dtype), self._start_in_pyro(*data, draws=False)
+            runner, starts = Runner(self._program.dtype), self._start_in_pyro(*data, draws=False)
             with self._program.isolated(draws=draws):
                 shapes = {name: tuple(start.shape) for name, start in starts.items()}
-                free = methods.leaves(flat, shapes, stage.dtype)
-                with stage.active():
-                    run = self._run(stage, data, lambda name, _: free[name])
-                return finish(stage, run, free)
+                free = methods.leaves(flat, shapes, runner.dtype)
+                with runner.active():
+                    run = self._run(runner, data, lambda name, _: free[name])
+                return finish(runner, run, free)
 
         return eager
 
-    def _elbo(self, stage: Stage, run: _Run, free: dict[str, Tensor]) -> list[Tensor]:
+    def _elbo(self, runner: Runner, run: _Run, free: dict[str, Tensor]) -> list[Tensor]:
         depth = self._outline.plate_depth
         loss = pyros_sum(run.guide.trace, depth) - pyros_sum(run.model.trace, depth)
-        return methods.with_gradient(stage, loss, free)
+        return methods.with_gradient(runner, loss, free)
 
-    def _draw(self, stage: Stage, run: _Run, _: object) -> list[Tensor]:
-        with stage.precision:
+    def _draw(self, runner: Runner, run: _Run, _: object) -> list[Tensor]:
+        with runner.precision:
             return [run.model.values[name].clone() for name in self._sites]
 
-    def _values(self, _stage: Stage, run: _Run, _: object) -> list[Tensor]:
+    def _values(self, _stage: Runner, run: _Run, _: object) -> list[Tensor]:
         return [run.constrained[name] for name in self._parameter_nodes]
 
     def captured(self) -> list[Captured]:

@@ -9,7 +9,7 @@ from torch import Tensor, fx
 
 from torchferry.aten import AtenMethod
 from torchferry.capture.captured import Captured
-from torchferry.capture.compat.export import pytree
+from torchferry.capture.compat import pytree
 from torchferry.capture.compat.make_fx import Size
 from torchferry.capture.structure import Slot, Structure, unique_names
 from torchferry.capture.user_code import line_text
@@ -17,9 +17,9 @@ from torchferry.errors import UnsupportedError
 from torchferry.programs.pyro.capture.graphs import is_random
 from torchferry.programs.pyro.capture.program import Program
 from torchferry.programs.pyro.capture.recording import Recording
+from torchferry.programs.pyro.capture.runner import Runner
 from torchferry.programs.pyro.capture.sites import Shape
-from torchferry.programs.pyro.capture.slicing import needed_nodes, place_of
-from torchferry.programs.pyro.capture.stage import Stage
+from torchferry.programs.pyro.capture.subgraph import needed_nodes, place_of
 
 Eager = Callable[..., Sequence[Tensor]]
 """Takes a method's inputs, and gives its outputs."""
@@ -116,9 +116,9 @@ def gradient(value: Tensor, unknowns: Mapping[str, Tensor]) -> Tensor:
     return joined(dict(zip(unknowns, parts, strict=True)))
 
 
-def with_gradient(stage: Stage, value: Tensor, unknowns: Mapping[str, Tensor]) -> list[Tensor]:
+def with_gradient(runner: Runner, value: Tensor, unknowns: Mapping[str, Tensor]) -> list[Tensor]:
     """NaN where a factorisation failed. Where the value is not finite, there is no gradient."""
     slope, value = gradient(value, unknowns), value.detach()
-    for code in stage.failures:
+    for code in runner.failures:
         value = torch.where((code == 0).all(), value, math.nan)
     return [value, torch.where(value.abs() < math.inf, slope, math.nan)]

@@ -19,8 +19,8 @@ from torchferry.programs.pyro.capture.guides import Guide, Proposing
 from torchferry.programs.pyro.capture.parameters import Listing, Parameter
 from torchferry.programs.pyro.capture.predictive import predictive_methods
 from torchferry.programs.pyro.capture.program import Function, Program, cause_of
+from torchferry.programs.pyro.capture.runner import Runner
 from torchferry.programs.pyro.capture.sites import Outline, Outlining
-from torchferry.programs.pyro.capture.stage import Stage
 
 _BUILT_IN: dict[type, str] = {
     autoguide.AutoNormal: "normal",
@@ -77,14 +77,14 @@ def _survey(
     program: Program, prepares: bool
 ) -> tuple[Outline, dict[str, Parameter], dict[str, torch.Tensor]]:
     """Also all the parameters, and the values of the model's."""
-    stage, data = Stage(program.dtype), [x.clone() for x in program.examples.values()]
-    outlining, listing = Outlining(stage), Listing(program.users_parameters)
-    with program.isolated(prepares=prepares), stage.active(), listing:
+    runner, data = Runner(program.dtype), [x.clone() for x in program.examples.values()]
+    outlining, listing = Outlining(runner), Listing(program.users_parameters)
+    with program.isolated(prepares=prepares), runner.active(), listing:
         if program.guide is not None:
-            with _blaming("the guide"), Proposing(stage).handling():
-                program.call(program.guide, stage, data)
+            with _blaming("the guide"), Proposing(runner).handling():
+                program.call(program.guide, runner, data)
         with _blaming("the model"), outlining.handling(), Listing(()) as own:
-            program.call(program.model, stage, data)
+            program.call(program.model, runner, data)
     observed = {id(outlining.sites[name]["value"]) for name in outlining.outline.observed}
     inputs = zip(program.examples, data, strict=True)
     outlining.outline.observations = [name for name, x in inputs if id(x) in observed]

@@ -8,8 +8,8 @@ from pyro.poutine.messenger import Messenger
 from torch import Tensor
 from torch.distributions import constraints, transform_to
 
+from torchferry.programs.pyro.capture.runner import Runner
 from torchferry.programs.pyro.capture.sites import Site
-from torchferry.programs.pyro.capture.stage import Stage
 
 
 @dataclass(frozen=True)
@@ -49,16 +49,16 @@ class Learning(Messenger):
 
     def __init__(
         self,
-        stage: Stage,
+        runner: Runner,
         parameters: Mapping[str, Parameter],
         unconstrained: Callable[[str, Tensor], Tensor],
     ) -> None:
         super().__init__()
-        self._stage, self._parameters, self._unconstrained = stage, parameters, unconstrained
+        self._stage, self._parameters, self._unconstrained = runner, parameters, unconstrained
         self.constrained: dict[str, Tensor] = {}
         for name, parameter in parameters.items():
             if not parameter.is_declared:
-                with stage.precision:
+                with runner.precision:
                     start = parameter.holders[0].detach()
                 self._free(name, start)
 

@@ -7,14 +7,15 @@ from torch import Tensor, fx
 
 from torchferry.capture.captured import Captured
 from torchferry.capture.compat import Phase, patched
-from torchferry.capture.compat.export import size_expression
 from torchferry.capture.compat.make_fx import example_of
+from torchferry.capture.compat.symbolic import size_expression
 from torchferry.capture.decompositions import Decompositions
 from torchferry.programs.pyro.capture import methods
-from torchferry.programs.pyro.capture.codes import require_codes
 from torchferry.programs.pyro.capture.graphs import is_random
+from torchferry.programs.pyro.capture.indices import require_codes
 from torchferry.programs.pyro.capture.program import Program
 from torchferry.programs.pyro.capture.recording import Recording
+from torchferry.programs.pyro.capture.runner import Runner
 from torchferry.programs.pyro.capture.sites import (
     Handler,
     Outline,
@@ -24,9 +25,8 @@ from torchferry.programs.pyro.capture.sites import (
     is_factor,
 )
 from torchferry.programs.pyro.capture.sizes import solved
-from torchferry.programs.pyro.capture.slicing import cut, needed_nodes, symbols_in
-from torchferry.programs.pyro.capture.stage import Stage
-from torchferry.programs.pyro.capture.validity import Validity, require_finite_inputs
+from torchferry.programs.pyro.capture.subgraph import cut, needed_nodes, symbols_in
+from torchferry.programs.pyro.capture.validation import Validity, require_finite_inputs
 
 _Given = Callable[[str, Shape], Tensor | None]
 
@@ -36,12 +36,12 @@ class _Drawing(Handler):
 
     def __init__(
         self,
-        stage: Stage,
+        runner: Runner,
         given: _Given,
         learned: Mapping[str, Tensor | None],
         conditioned: Sequence[str],
     ) -> None:
-        super().__init__(stage)
+        super().__init__(runner)
         self._given, self._learned, self._conditioned = given, learned, conditioned
         self.results: dict[str, Tensor] = {}
 
@@ -55,12 +55,12 @@ class _Drawing(Handler):
             if given is not None:
                 site["value"] = given
                 return
-            Validity(self.stage, name, fn, site["mask"]).check_parameters()
+            Validity(self.runner, name, fn, site["mask"]).check_parameters()
             result = fn.sample()
             if name not in self._conditioned:
                 site["value"] = result
         self.results[name] = result.detach()
-        self.stage.attribute(name, self.results[name])
+        self.runner.attribute(name, self.results[name])
 
     def _pyro_param(self, site: Site) -> None:
         site["value"] = self._learned.get(site["name"], site["value"])
@@ -81,16 +81,16 @@ class _Method:
         self._conditioned = outline.conditioned
         self.recording = program.record("a draw from the model", self._trace, decompositions)
 
-    def _run(self, stage: Stage, data: Sequence[Tensor], given: _Given) -> dict[str, Tensor]:
+    def _run(self, runner: Runner, data: Sequence[Tensor], given: _Given) -> dict[str, Tensor]:
         learned = {}
         for name, holders in self._learned.items():
             value = learned[name] = given(name, tuple(self._latents[name].shape))
             assert value is not None
             for holder in holders:
-                stage.precision.substitute(holder, value)
-        drawing = _Drawing(stage, given, learned, self._conditioned)
+                runner.precision.substitute(holder, value)
+        drawing = _Drawing(runner, given, learned, self._conditioned)
         with drawing.handling(), patched(Phase.PYRO_DRAWING):
-            self._program.call(self._program.model, stage, data)
+            self._program.call(self._program.model, runner, data)
         return drawing.results
 
     def _trace(self, recording: Recording, data: list[Tensor]) -> None:
@@ -153,9 +153,9 @@ class _Method:
         def eager(*tensors: Tensor) -> list[Tensor]:
             latents = dict(zip(self._latents, tensors, strict=False))
             data = self._all_data(dict(zip(needed, tensors[count:], strict=True)))
-            stage = Stage(program.dtype)
-            with program.isolated(draws=True), stage.active():
-                return list(self._run(stage, data, lambda name, _: latents.get(name)).values())
+            runner = Runner(program.dtype)
+            with program.isolated(draws=True), runner.active():
+                return list(self._run(runner, data, lambda name, _: latents.get(name)).values())
 
         examples = [*self._latents.values(), *(program.examples[name] for name in needed)]
         return methods.paired(program, aten, eager, examples)

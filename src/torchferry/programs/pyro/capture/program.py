@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from torchferry.capture.compat import Phase, patched
-from torchferry.capture.compat.export import pytree, shape_requests
+from torchferry.capture.compat import Phase, patched, pytree
 from torchferry.capture.compat.make_fx import unwatched
+from torchferry.capture.compat.symbolic import shape_requests
 from torchferry.capture.decompositions import Decompositions
 from torchferry.capture.dry_run.eager_path import refusing_caught_errors
 from torchferry.capture.dry_run.hidden_state import HiddenState
@@ -26,8 +26,8 @@ from torchferry.capture.user_code import Footprint, blamed_line, line_text
 from torchferry.capture.wrapper import Traceable
 from torchferry.errors import Error, UnsupportedError, UsageError, in_brief
 from torchferry.programs.pyro.capture.recording import Recording
+from torchferry.programs.pyro.capture.runner import Runner
 from torchferry.programs.pyro.capture.sites import Handler, Outlining
-from torchferry.programs.pyro.capture.stage import Stage
 
 Function = Callable[..., Any]
 
@@ -92,18 +92,18 @@ class Program:
             raise UsageError(f"dynamic_shapes does not fit the examples: {error}") from error
         return {name: requests.get(id(example)) for name, example in self.examples.items()}
 
-    def call(self, function: Function, stage: Stage, data: Sequence[Tensor]) -> None:
+    def call(self, function: Function, runner: Runner, data: Sequence[Tensor]) -> None:
         args, kwargs = pytree.tree_map_only(Slot, lambda slot: data[slot.index], self._call)
-        is_traced = isinstance(stage, Recording)
+        is_traced = isinstance(runner, Recording)
         watch = refusing_caught_errors(self._dry_run) if is_traced else contextlib.nullcontext()
-        with stage.precision, watch:
+        with runner.precision, watch:
             function(*args, **kwargs)
 
-    def _dry_run_of(self, function: Function, handler: Callable[[Stage], Handler]) -> DryRun:
+    def _dry_run_of(self, function: Function, handler: Callable[[Runner], Handler]) -> DryRun:
         def sites(data: list[Tensor]) -> object:
-            stage = Stage(self.dtype)
-            with torch.enable_grad(), stage.active(), (seen := handler(stage)).handling():
-                self.call(function, stage, data)
+            runner = Runner(self.dtype)
+            with torch.enable_grad(), runner.active(), (seen := handler(runner)).handling():
+                self.call(function, runner, data)
             fields = ("fn", "value", "mask", "scale")
             return {name: [site[one] for one in fields] for name, site in seen.sites.items()}
 

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor, fx
 
 from torchferry.capture.compat import Phase, make_fx, patched
-from torchferry.capture.compat.export import is_traced, real_tensors
+from torchferry.capture.compat.dispatch import is_traced, real_tensors
 from torchferry.capture.decompositions import Decompositions
 from torchferry.capture.user_code import Line, is_users_place, line_text
 from torchferry.errors import UnsupportedError, UsageError
 from torchferry.programs.pyro.capture.graphs import ancestors, evaluated, is_random
+from torchferry.programs.pyro.capture.runner import Runner, aten
 from torchferry.programs.pyro.capture.sizes import Sizes
-from torchferry.programs.pyro.capture.stage import Stage, aten
 
 _INDEXING = (aten.index.Tensor, aten.index_put.default, aten.index_put_.default)
 
@@ -52,7 +52,7 @@ def _axes_taken(subscript: Any) -> int:
     return int(not (subscript is None or subscript is ... or isinstance(subscript, bool)))
 
 
-class Recording(Stage):
+class Recording(Runner):
     def __init__(
         self, dtype: torch.dtype, examples: Mapping[str, Tensor], requests: Mapping[str, Any]
     ) -> None:

@@ -16,11 +16,11 @@ from torch import Tensor
 from torch.distributions import biject_to
 
 from torchferry.capture.compat import Phase, patched
-from torchferry.capture.compat.export import size_expression
 from torchferry.capture.compat.make_fx import Size, example_of
+from torchferry.capture.compat.symbolic import size_expression
 from torchferry.errors import UnsupportedError, UsageError
-from torchferry.programs.pyro.capture.stage import Stage
-from torchferry.programs.pyro.capture.validity import Validity
+from torchferry.programs.pyro.capture.runner import Runner
+from torchferry.programs.pyro.capture.validation import Validity
 
 Site = Any
 """One of Pyro's messages."""
@@ -78,9 +78,9 @@ def refusal(site: Site, problem: str) -> UnsupportedError:
 class Handler(Messenger):
     """Refuses what no method can hold, and puts the site's name on whatever else goes wrong."""
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, runner: Runner) -> None:
         super().__init__()
-        self.stage = stage
+        self.runner = runner
         self.sites: dict[str, Site] = {}
         self.values: dict[str, Tensor] = {}
         """Of the sites and the parameters."""
@@ -99,7 +99,7 @@ class Handler(Messenger):
     @contextlib.contextmanager
     def _at(self, site: Site) -> Iterator[None]:
         try:
-            with self.stage.at_site(site["name"]):
+            with self.runner.at_site(site["name"]):
                 yield
         except Exception as error:
             error.add_note(str(refusal(site, "")).rstrip())
@@ -142,8 +142,8 @@ class Handler(Messenger):
 class Scoring(Handler):
     """Fills a trace with each site's log-probability."""
 
-    def __init__(self, stage: Stage) -> None:
-        super().__init__(stage)
+    def __init__(self, runner: Runner) -> None:
+        super().__init__(runner)
         self.trace = Trace()
         self.trusted: set[str] = set()
         """The sites whose values are in their supports by construction."""
@@ -153,17 +153,19 @@ class Scoring(Handler):
     def collect(self, site: Site) -> None:
         name, fn, value = site["name"], site["fn"], site["value"]
         if is_deterministic(site):
-            return self.stage.attribute(name, value)
-        validity = Validity(self.stage, name, fn, site["mask"])
-        if isinstance(scale := site["scale"], Tensor) and self.stage.is_data(scale):
-            self.stage.require(scale >= 0, f"site {name!r}: expected a poutine.scale of at least 0")
+            return self.runner.attribute(name, value)
+        validity = Validity(self.runner, name, fn, site["mask"])
+        if isinstance(scale := site["scale"], Tensor) and self.runner.is_data(scale):
+            self.runner.require(
+                scale >= 0, f"site {name!r}: expected a poutine.scale of at least 0"
+            )
         if not is_factor(site):
             validity.check_parameters()
             value = value if name in self.trusted else validity.checked(value)
             self.finite += [value] * validity.is_finite
         unscaled = validity.applied_to(fn.log_prob(value))
         log_prob = scale_and_mask(unscaled, scale, site["mask"])
-        self.stage.attribute(name, log_prob)
+        self.runner.attribute(name, log_prob)
         return self.trace.add_node(name, **site, log_prob=log_prob, unscaled_log_prob=unscaled)
 
 
@@ -185,8 +187,8 @@ class _EnumeratingAll(EnumMessenger):
 class Joint(Scoring):
     """Enumerates the discrete latents, and asks a subclass for the continuous ones."""
 
-    def __init__(self, stage: Stage, outline: Outline) -> None:
-        super().__init__(stage)
+    def __init__(self, runner: Runner, outline: Outline) -> None:
+        super().__init__(runner)
         self._outline = outline
 
     def latent(self, site: Site, shape: Shape) -> Tensor:
@@ -203,7 +205,7 @@ class Joint(Scoring):
         name, fn = site["name"], site["fn"]
         if "_enumerate_dim" in site["infer"]:
             self.trusted.add(name)
-            self.stage.mark(site["value"], discrete_source(name))
+            self.runner.mark(site["value"], discrete_source(name))
         if site["value"] is None:
             if name not in self._outline.latents:
                 raise refusal(site, "is not there on every run")
@@ -216,9 +218,9 @@ class Unconstrained(Joint):
     """The transforms are made in each run, since a support may depend on data or on a latent."""
 
     def __init__(
-        self, stage: Stage, outline: Outline, free: Callable[[str, Shape], Tensor]
+        self, runner: Runner, outline: Outline, free: Callable[[str, Shape], Tensor]
     ) -> None:
-        super().__init__(stage, outline)
+        super().__init__(runner, outline)
         self._free = free
         self.jacobians: list[Tensor] = []
 
@@ -234,8 +236,8 @@ class Unconstrained(Joint):
 
 
 class Guided(Joint):
-    def __init__(self, stage: Stage, outline: Outline, given: Mapping[str, Tensor]) -> None:
-        super().__init__(stage, outline)
+    def __init__(self, runner: Runner, outline: Outline, given: Mapping[str, Tensor]) -> None:
+        super().__init__(runner, outline)
         self._given = given
         for name in given:
             if name in outline.discrete or name in outline.observed:
@@ -259,8 +261,8 @@ class Guided(Joint):
 class Outlining(Handler):
     """Needs no sampler: each latent is at the middle of its support, or at its first value."""
 
-    def __init__(self, stage: Stage) -> None:
-        super().__init__(stage)
+    def __init__(self, runner: Runner) -> None:
+        super().__init__(runner)
         self.outline = Outline()
 
     def choose(self, site: Site) -> None:

@@ -7,8 +7,8 @@ import sympy
 import torch
 
 from torchferry.aten import DynamicSize
-from torchferry.capture.compat.export import requested_dims, size_expression
 from torchferry.capture.compat.make_fx import Size, Symbols, ValueRanges, example_of
+from torchferry.capture.compat.symbolic import requested_dims, size_expression
 from torchferry.capture.dynamic_shapes import MOST_SIZE, dynamic_sizes
 from torchferry.errors import UsageError
 

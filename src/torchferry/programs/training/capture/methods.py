@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from torchferry.capture.captured import Captured
-from torchferry.capture.compat.export import pytree
+from torchferry.capture.compat import pytree
 from torchferry.capture.decompositions import Decompositions
 from torchferry.capture.export import Method, capture
 from torchferry.errors import UnsupportedError

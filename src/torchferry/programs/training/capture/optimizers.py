@@ -9,7 +9,6 @@ from torch import Tensor
 
 from torchferry.capture.compat import autograd
 from torchferry.errors import UnsupportedError, UsageError
-from torchferry.programs.training.capture import schedules
 
 _ADAM = ("betas", "eps", "weight_decay", "amsgrad", "maximize", "decoupled_weight_decay")
 _OPTIONS: dict[type, tuple[str, ...]] = {
@@ -19,6 +18,10 @@ _OPTIONS: dict[type, tuple[str, ...]] = {
 }
 _SWITCHES = ("nesterov", "maximize", "amsgrad", "decoupled_weight_decay")
 _ONLY_FOR_SPEED = ("foreach", "fused", "capturable")
+WARM_UP_SHARE = 0.1
+"""Below this share of its peak, a rate at the start of training is a warm-up's."""
+SPENT_SHARE = 1e-4
+"""Below this share, a rate is as good as 0 at any time."""
 Slots = dict[str, Tensor]
 """An optimiser's state for one parameter, by PyTorch's names."""
 
@@ -127,7 +130,7 @@ def groups_of(optimizer: Any) -> list[Group]:
             "compiled; use torch.optim's own SGD, Adam or AdamW"
         )
     autograd.refuse_step_hooks(optimizer)
-    schedules.check_schedule(optimizer)
+    _check_schedule(optimizer)
     for name in sorted(optimizer.defaults.keys() - {"lr", *_OPTIONS[kind], *_ONLY_FOR_SPEED}):
         if any(group.get(name) for group in optimizer.param_groups):
             raise UnsupportedError(f"{kind.__name__}'s option {name} cannot be compiled")
@@ -139,3 +142,29 @@ def groups_of(optimizer: Any) -> list[Group]:
         )
         for group in optimizer.param_groups
     ]
+
+
+def _check_schedule(optimizer: torch.optim.Optimizer) -> None:
+    """A library keeps the rate that it is compiled with, so that must be a usable one."""
+    least = SPENT_SHARE if autograd.has_stepped(optimizer) else WARM_UP_SHARE
+    is_idle = not any(group["lr"] for group in optimizer.param_groups)
+    for number, group in enumerate(optimizer.param_groups):
+        if not any(parameter.requires_grad for parameter in group["params"]):
+            continue
+        if group.get("max_momentum") != group.get("base_momentum"):
+            raise UnsupportedError(
+                "a scheduler cycles the optimiser's momentum, but only the learning rate can "
+                "change in a library; give the scheduler cycle_momentum=False"
+            )
+        # Schedulers leave these keys. Without them, the rate is the user's own choice.
+        peak = max(float(group.get(key, 0)) for key in ("initial_lr", "max_lr"))
+        rate = float(group["lr"])
+        is_low = rate < least * peak * (1 - 1e-6)  # a share of just that may have been rounded down
+        if is_low or (is_idle and "initial_lr" in group):  # CyclicLR keeps its peak to itself
+            share = f" of its full {peak:g}" if peak else ""
+            raise UsageError(
+                f"a scheduler has left the learning rate of group {number} at {rate:g}{share}. "
+                "A scheduler is not compiled, so the rate would stay "
+                "there. Create the scheduler after compile_training, and before each step call "
+                "set_learning_rate(scheduler.get_last_lr())"
+            )

@@ -14,8 +14,8 @@ from torch.overrides import TorchFunctionMode
 from torchferry.aten import AtenMethod
 from torchferry.capture import limits
 from torchferry.capture.captured import Captured
-from torchferry.capture.compat import autograd
-from torchferry.capture.compat.export import pytree, size_expression
+from torchferry.capture.compat import autograd, pytree
+from torchferry.capture.compat.symbolic import size_expression
 from torchferry.capture.decompositions import Decompositions
 from torchferry.capture.dry_run.eager_path import Watch, traced_as_in_eager
 from torchferry.capture.dry_run.hidden_state import (

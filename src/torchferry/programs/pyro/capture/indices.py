@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 
 from torch import Tensor, fx
 
-from torchferry.capture.compat.export import size_expression
+from torchferry.capture.compat.symbolic import size_expression
 from torchferry.programs.pyro.capture.graphs import ancestors
 from torchferry.programs.pyro.capture.recording import Recording
-from torchferry.programs.pyro.capture.stage import aten
+from torchferry.programs.pyro.capture.runner import aten
 
 _SIGN_TESTS = (aten.lt, aten.le, aten.gt, aten.ge)
 _SUBTRACTIONS = (aten.sub, aten.rsub, aten.neg)

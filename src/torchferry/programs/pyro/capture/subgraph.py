@@ -9,15 +9,15 @@ import torch
 from torch import fx
 
 from torchferry.aten import AtenMethod, DynamicSize
-from torchferry.capture.compat import make_fx
-from torchferry.capture.compat.export import pytree, size_expression
+from torchferry.capture.compat import make_fx, pytree
+from torchferry.capture.compat.symbolic import size_expression
 from torchferry.capture.guards import binding_guards
 from torchferry.capture.structure import unique_names
 from torchferry.errors import UnsupportedError
 from torchferry.programs.pyro.capture.graphs import SYMBOLIC, ancestors, is_size
 from torchferry.programs.pyro.capture.recording import Line, Recording
+from torchferry.programs.pyro.capture.runner import aten
 from torchferry.programs.pyro.capture.sizes import solved
-from torchferry.programs.pyro.capture.stage import aten
 
 _COPIES = (aten.lift_fresh_copy.default, aten.alias.default, aten.detach.default)
 

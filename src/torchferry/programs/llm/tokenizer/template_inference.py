@@ -10,7 +10,7 @@ import jinja2
 
 from torchferry.errors import in_brief
 from torchferry.programs.llm.tokenizer.procedures import ROLES
-from torchferry.programs.llm.tokenizer.samples import AWKWARD
+from torchferry.programs.llm.tokenizer.sample_texts import AWKWARD
 from torchferry.programs.llm.tokenizer.template import Handling, Message, Row, Template, rows_of
 
 Chat = tuple[list[Message], bool]

@@ -1,4 +1,4 @@
-"""Tables as the initialisers of runtime/text/text_tables.h."""
+"""Tables as the initialisers of c/text_tables.h."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, chain

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from torchferry.errors import MismatchError
-from torchferry.programs.llm.tokenizer import probing
-from torchferry.programs.llm.tokenizer.samples import AWKWARD
+from torchferry.programs.llm.tokenizer import template_inference
+from torchferry.programs.llm.tokenizer.sample_texts import AWKWARD
 from torchferry.programs.llm.tokenizer.template import Message, Template
 
 Run = Callable[[str, Sequence[Any]], Sequence[Any]]
@@ -73,11 +73,11 @@ def check_text(tokenizer: Any, compiled: Compiled, vocabulary: int) -> None:
 
 
 def check_chat(tokenizer: Any, compiled: Compiled, template: Template) -> None:
-    controls = probing.control_tokens(tokenizer, template).values()
+    controls = template_inference.control_tokens(tokenizer, template).values()
     ordinary = [text for text in AWKWARD if not any(control in text for control in controls)]
-    for chat in probing.random_chats(template, ordinary, 20):
+    for chat in template_inference.random_chats(template, ordinary, 20):
         if template.render(*chat) is not None:
-            text = probing.jinja_render(tokenizer, *chat)
+            text = template_inference.jinja_render(tokenizer, *chat)
             ids = tokenizer.encode(
                 text, add_special_tokens=False, split_special_tokens=False, verbose=False
             )

@@ -6,7 +6,13 @@ from typing import Any
 
 from torchferry.codegen.literals import c_string
 from torchferry.errors import in_brief
-from torchferry.programs.llm.tokenizer import checking, columns, probing, recipe, vocabulary
+from torchferry.programs.llm.tokenizer import (
+    c_tables,
+    compare,
+    pipeline,
+    template_inference,
+    vocabulary,
+)
 from torchferry.programs.llm.tokenizer.procedures import INTERFACE, MODULE, ROLES
 from torchferry.programs.llm.tokenizer.template import Template
 from torchferry.runtime.extension import Extension
@@ -22,34 +28,34 @@ class TextExtension(Extension):
 def _refuse_settings(tokenizer: Any) -> None:
     """Truncation and padding need no refusal: transformers applies them only when asked to."""
     if tokenizer.split_special_tokens:
-        recipe.refuse("the setting split_special_tokens=True")
+        pipeline.refuse("the setting split_special_tokens=True")
     if tokenizer.clean_up_tokenization_spaces and getattr(tokenizer, _CLEANS_BPE, False):
-        recipe.refuse("the setting clean_up_tokenization_spaces=True, forced for BPE")
+        pipeline.refuse("the setting clean_up_tokenization_spaces=True, forced for BPE")
 
 
 def extension(tokenizer: Any) -> TextExtension:
     """`tokenizer` is one of transformers'. Raises UnsupportedError for a kind that we lack."""
     backend = getattr(tokenizer, "backend_tokenizer", None)
     if backend is None:
-        recipe.refuse(
+        pipeline.refuse(
             f"the class {type(tokenizer).__name__}, which is not a fast tokenizer of transformers"
         )
     try:
         document = json.loads(backend.to_str())
     except Exception as error:
-        recipe.refuse(f"a step that cannot be saved ({in_brief(error, 1)})")
+        pipeline.refuse(f"a step that cannot be saved ({in_brief(error, 1)})")
     _refuse_settings(tokenizer)
-    steps = recipe.read(document)
+    steps = pipeline.read(document)
 
     template, why_none = None, None
     try:
-        template = probing.derive(tokenizer)
+        template = template_inference.derive(tokenizer)
         fields = template.fields()
-    except probing.Misfit as misfit:
+    except template_inference.Misfit as misfit:
         why_none = str(misfit)
         fields = {"why_none": c_string(why_none)}
-    chat = columns.structure("tf_template", "tf_chat", fields)
-    controls = probing.control_tokens(tokenizer, template) if template else {}
+    chat = c_tables.structure("tf_template", "tf_chat", fields)
+    controls = template_inference.control_tokens(tokenizer, template) if template else {}
     tables = vocabulary.tables(backend, document, steps, controls)
 
     unit = f'#include "text_tables.h"\n\n{chat}{tables}'
@@ -63,9 +69,9 @@ def extension(tokenizer: Any) -> TextExtension:
     return TextExtension(INTERFACE, INTERFACE.procedures, module, {"text": facts}, template)
 
 
-def check(tokenizer: Any, built: Extension, run: checking.Run) -> None:
+def check(tokenizer: Any, built: Extension, run: compare.Run) -> None:
     """Raises MismatchError unless the library that `run` calls agrees with the tokenizer."""
-    compiled = checking.Compiled(run)
-    checking.check_text(tokenizer, compiled, built.facts["text"]["vocabulary"])
+    compiled = compare.Compiled(run)
+    compare.check_text(tokenizer, compiled, built.facts["text"]["vocabulary"])
     if isinstance(built, TextExtension) and built.template:
-        checking.check_chat(tokenizer, compiled, built.template)
+        compare.check_chat(tokenizer, compiled, built.template)

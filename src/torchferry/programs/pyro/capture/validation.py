@@ -21,7 +21,7 @@ from torch.distributions.utils import lazy_property
 from torchferry.capture.compat.make_fx import viewed
 from torchferry.programs.pyro.capture.graphs import ancestors
 from torchferry.programs.pyro.capture.recording import Recording
-from torchferry.programs.pyro.capture.stage import Stage, aten
+from torchferry.programs.pyro.capture.runner import Runner, aten
 
 _ROUNDING_STEPS = 4
 """A probability that is a sum of latents may pass 1 by rounding alone."""
@@ -123,11 +123,11 @@ def _some_value(value: Tensor, support: Any) -> Any:
 class Validity:
     """Of one site."""
 
-    def __init__(self, stage: Stage, name: str, distribution: Any, mask: Any) -> None:
-        self._stage, self._name = stage, name
+    def __init__(self, runner: Runner, name: str, distribution: Any, mask: Any) -> None:
+        self._stage, self._name = runner, name
         self._event_dims = len(distribution.event_shape)
         self._core, self._mask = _unwrapped(distribution, mask)
-        stage.masks += [self._mask] * isinstance(self._mask, Tensor)
+        runner.masks += [self._mask] * isinstance(self._mask, Tensor)
         self._conditions: list[Tensor] = []
         self.is_finite = False
         """Every element of the value is asserted to be."""

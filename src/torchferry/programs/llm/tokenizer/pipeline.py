@@ -20,7 +20,7 @@ _MODEL_KEYS = {"type", "vocab", "merges", "unk_token", "fuse_unk", "byte_fallbac
 
 
 @dataclass
-class Recipe:
+class Pipeline:
     """Strings are the names of C constants."""
 
     has_fallback: bool
@@ -75,60 +75,60 @@ def _flat(step: Json | None) -> list[Json]:
     return [leaf for one in inner for leaf in _flat(one)]
 
 
-def read(document: Json) -> Recipe:
+def read(document: Json) -> Pipeline:
     model = document["model"]
     if model["type"] != "BPE":
         refuse(f"a {model['type']} model")
     for option, value in model.items():
         if value and option not in _MODEL_KEYS:
             refuse(f"the BPE option {option}={value!r}")
-    recipe = Recipe(model["byte_fallback"])
-    if recipe.has_fallback and model["ignore_merges"]:
+    pipeline = Pipeline(model["byte_fallback"])
+    if pipeline.has_fallback and model["ignore_merges"]:
         refuse("the BPE option ignore_merges together with byte_fallback")
 
     stages = {
         "normalizer": _normalizer,
-        "pre_tokenizer": _metaspace if recipe.has_fallback else _byte_level,
+        "pre_tokenizer": _metaspace if pipeline.has_fallback else _byte_level,
         "post_processor": _post_processor,
         "decoder": _decoder,
     }
     for stage, reader in stages.items():
         steps = _Steps(stage.replace("_", "-"), document[stage])
-        reader(steps, recipe)
+        reader(steps, pipeline)
         steps.finish()
-    return recipe
+    return pipeline
 
 
-def _normalizer(steps: _Steps, recipe: Recipe) -> None:
-    recipe.composes = bool(steps.take("NFC"))
-    if recipe.has_fallback:
-        recipe.prepends_mark = bool(steps.take("Prepend", prepend=MARK))
-        recipe.marks_spaces = bool(steps.take("Replace", pattern={"String": " "}, content=MARK))
+def _normalizer(steps: _Steps, pipeline: Pipeline) -> None:
+    pipeline.composes = bool(steps.take("NFC"))
+    if pipeline.has_fallback:
+        pipeline.prepends_mark = bool(steps.take("Prepend", prepend=MARK))
+        pipeline.marks_spaces = bool(steps.take("Replace", pattern={"String": " "}, content=MARK))
 
 
-def _metaspace(steps: _Steps, recipe: Recipe) -> None:
-    if recipe.marks_spaces:  # Gemma's, which finds no space left to split at
+def _metaspace(steps: _Steps, pipeline: Pipeline) -> None:
+    if pipeline.marks_spaces:  # Gemma's, which finds no space left to split at
         steps.take("Split", pattern={"String": " "}, invert=False)
     if step := steps.take("Metaspace", replacement=MARK):
-        recipe.has_metaspace, recipe.prefix = True, _PREFIXES[step["prepend_scheme"]]
-        recipe.pattern = "TF_METASPACE" if step["split"] else "TF_NO_PATTERN"
+        pipeline.has_metaspace, pipeline.prefix = True, _PREFIXES[step["prepend_scheme"]]
+        pipeline.pattern = "TF_METASPACE" if step["split"] else "TF_NO_PATTERN"
 
 
-def _byte_level(steps: _Steps, recipe: Recipe) -> None:
+def _byte_level(steps: _Steps, pipeline: Pipeline) -> None:
     if step := steps.take("Digits"):
-        recipe.digits = "TF_DIGITS_APART" if step["individual_digits"] else "TF_DIGITS_TOGETHER"
+        pipeline.digits = "TF_DIGITS_APART" if step["individual_digits"] else "TF_DIGITS_TOGETHER"
     if split := steps.take("Split", behavior="Isolated", invert=False):
         if split["pattern"].get("Regex") not in _PATTERNS:
             refuse(f"a Split by the pattern {next(iter(split['pattern'].values()))}")
-        recipe.pattern = _PATTERNS[split["pattern"]["Regex"]]
+        pipeline.pattern = _PATTERNS[split["pattern"]["Regex"]]
     step = steps.need("ByteLevel", **({"use_regex": False} if split else {}))
     if step["use_regex"]:
-        recipe.pattern = "TF_GPT2"
+        pipeline.pattern = "TF_GPT2"
     if step["add_prefix_space"]:
-        recipe.prefix = "TF_PREFIX_WORDS" if split else "TF_PREFIX_PIECES"
+        pipeline.prefix = "TF_PREFIX_WORDS" if split else "TF_PREFIX_PIECES"
 
 
-def _post_processor(steps: _Steps, recipe: Recipe) -> None:
+def _post_processor(steps: _Steps, pipeline: Pipeline) -> None:
     steps.take("ByteLevel")  # it changes only offsets
     if step := steps.take("TemplateProcessing"):
         sides: list[list[int]] = [[]]
@@ -139,15 +139,15 @@ def _post_processor(steps: _Steps, recipe: Recipe) -> None:
                 sides[-1] += step["special_tokens"][item["SpecialToken"]["id"]]["ids"]
         if len(sides) != 2:
             refuse("a TemplateProcessing that does not hold the text just once")
-        recipe.opening, recipe.closing = map(tuple, sides)
+        pipeline.opening, pipeline.closing = map(tuple, sides)
     steps.take("ByteLevel")
 
 
-def _decoder(steps: _Steps, recipe: Recipe) -> None:
-    if not recipe.has_fallback:
+def _decoder(steps: _Steps, pipeline: Pipeline) -> None:
+    if not pipeline.has_fallback:
         steps.need("ByteLevel")
         return
     steps.need("Replace", pattern={"String": MARK}, content=" ")
     steps.need("ByteFallback")
     if steps.take("Fuse"):
-        recipe.strips_space = bool(steps.take("Strip", content=" ", start=1, stop=0))
+        pipeline.strips_space = bool(steps.take("Strip", content=" ", start=1, stop=0))

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchferry.capture.compat.export import InterceptingAten
+from torchferry.capture.compat.dispatch import InterceptingAten
 from torchferry.programs.pyro.capture.precision import Precision
 
 aten = torch.ops.aten
 
 
-class Stage:
+class Runner:
     """One run. Real tensors do not tell what they derive from, so none counts as plain data."""
 
     def __init__(self, dtype: torch.dtype) -> None:
