@@ -20,7 +20,7 @@ from torch.export import Dim
 
 import torchferry
 from tests.support.oracle import assert_matches
-from torchferry.importers import samples
+from torchferry.programs.llm.capture.loading import sample_model
 
 CALLS = 0
 SEEN = []
@@ -382,7 +382,7 @@ def test_a_pyro_model_may_not_cache_its_data(centre):
 
 
 def test_a_language_model_may_not_count_its_calls():
-    model, steps = samples.language_model(), []
+    model, steps = sample_model(), []
 
     def steer(_module, _inputs, hidden):
         steps.append(0)

@@ -1,16 +1,14 @@
 """Small models with seeded weights, which need no download: "sample:NAME"."""
 
-from typing import Any
-
 import torch
 from torch import nn
 
 from torchferry.errors import UsageError
-from torchferry.importers import hub
 from torchferry.importers.source import Source
 
 PREFIX = "sample:"
 LANGUAGE_MODEL = "sample:phi"
+"""programs/llm makes this one."""
 
 
 class _Classifier(nn.Module):
@@ -43,21 +41,3 @@ def load(name: str) -> Source:
         torch.manual_seed(0)
         model, pixels = _Classifier().eval(), torch.randn(1, 3, 48, 48)
     return Source(model, (pixels,), name="classifier", description="A sample with random weights.")
-
-
-def language_model() -> Any:
-    transformers = hub.import_transformers()
-    config = transformers.PhiConfig(
-        vocab_size=512,
-        hidden_size=128,
-        intermediate_size=512,
-        num_hidden_layers=2,
-        num_attention_heads=4,
-        max_position_embeddings=256,
-        initializer_range=0.1,  # at the usual scale, attention is flat
-        bos_token_id=None,
-        eos_token_id=None,
-    )
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        return transformers.PhiForCausalLM(config).eval()

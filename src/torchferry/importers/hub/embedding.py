@@ -10,8 +10,7 @@ from transformers.modeling_utils import load_state_dict
 from transformers.utils.generic import ModelOutput
 
 from torchferry.errors import UnsupportedError, UsageError
-from torchferry.importers.hub import files as hub_files
-from torchferry.importers.hub import text
+from torchferry.importers.hub import files, text
 
 Json = dict[str, Any]
 _EMBEDDING = "sentence_embedding"
@@ -112,7 +111,7 @@ def _kind(module: Json) -> str:
 def _settings(location: str, module: Json) -> Json:
     """A module with no folder has no settings: the config.json at the top is the encoder's."""
     path = module["path"]
-    return (hub_files.read_json(location, join(path, "config.json")) if path else None) or {}
+    return (files.read_json(location, join(path, "config.json")) if path else None) or {}
 
 
 def _step(location: str, module: Json) -> torch.nn.Module:
@@ -124,7 +123,7 @@ def _step(location: str, module: Json) -> torch.nn.Module:
         step = _AFTER_POOLING[kind](fields)
     if step.state_dict():
         names = (join(module["path"], name) for name in ("model.safetensors", "pytorch_model.bin"))
-        path = next(filter(None, (hub_files.find(location, name) for name in names)), None)
+        path = next(filter(None, (files.find(location, name) for name in names)), None)
         if path is None:
             raise UsageError(f"the checkpoint lacks the weights of its module {module['path']}")
         step.load_state_dict(load_state_dict(str(path), weights_only=True))
@@ -132,8 +131,8 @@ def _step(location: str, module: Json) -> torch.nn.Module:
 
 
 def _encoder_settings(location: str) -> Json:
-    files = (hub_files.read_json(location, f"sentence_{x}_config.json") for x in _ENCODER_FILES)
-    fields: Json = next(filter(None, files), {})
+    configs = (files.read_json(location, f"sentence_{x}_config.json") for x in _ENCODER_FILES)
+    fields: Json = next(filter(None, configs), {})
     for key, value in fields.items():
         if value and key not in _HARMLESS_TO_ENCODER and value != _USUAL_ENCODER.get(key):
             _refuse(f"the setting {key}={value!r}")
@@ -192,7 +191,7 @@ def embedder(
     pooling = _settings(location, modules[1])
     if not pooling:
         raise UsageError(f"the checkpoint lacks the config.json of its module {modules[1]['path']}")
-    fields = hub_files.read_json(location, "config_sentence_transformers.json") or {}
+    fields = files.read_json(location, "config_sentence_transformers.json") or {}
     prompts = fields.get("prompts") or {}
     # A library takes ids, so it could not tell whether a prompt is there, or where it ends.
     if prompts.get(fields.get("default_prompt_name")):

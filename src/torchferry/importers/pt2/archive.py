@@ -22,8 +22,8 @@ from torch.export import ExportedProgram
 
 from torchferry.errors import UsageError
 from torchferry.formats.archives import open_archive
-from torchferry.importers.pt2 import program as pt2_program
 from torchferry.importers.pt2.allow_lists import NeedsTrust, check_attribute_path, check_key
+from torchferry.importers.pt2.program import vet
 from torchferry.importers.source import Source, suggest_name
 
 _PROGRAM = "models/model.json"
@@ -107,7 +107,7 @@ def _describe_entry(name: str) -> str:
 
 
 def _rebuild(archive: zipfile.ZipFile, entries: dict[str, zipfile.ZipInfo], out: IO[bytes]) -> None:
-    program = pt2_program.vet(json.loads(archive.read(entries[_PROGRAM])))
+    program = vet(json.loads(archive.read(entries[_PROGRAM])))
     documents = {_PROGRAM: json.dumps(program), _SAMPLES: ""}
     copied = {name for name in _MARKERS if name in entries}
     for name in _INDEXES:
@@ -132,7 +132,7 @@ def _tensor_file(
     check_attribute_path(key)
     if tensor["use_pickle"] is not False or not re.fullmatch(_INDEXES[index], tensor["path_name"]):
         raise NeedsTrust(f"its tensor {key!r} is pickled")
-    layout = pt2_program.vet(tensor["tensor_meta"])
+    layout = vet(tensor["tensor_meta"])
     name = f"{index.rpartition('/')[0]}/{tensor['path_name']}"
     if name not in entries:
         raise ValueError(f"it lacks {name}, the values of {key!r}")

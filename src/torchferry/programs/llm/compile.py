@@ -15,7 +15,6 @@ from torchferry.backends import BACKENDS
 from torchferry.capture.compat import torch_lock
 from torchferry.errors import UnsupportedError, UsageError
 from torchferry.halves import as_tensor
-from torchferry.importers import samples
 from torchferry.lower import DECOMPOSITIONS
 from torchferry.programs.llm import procedures
 from torchferry.programs.llm.capture import loading
@@ -107,8 +106,6 @@ def compile_llm(
     say = options.say
 
     say("Loading the model")
-    if isinstance(model, str) and model == samples.LANGUAGE_MODEL:
-        model = samples.language_model()
     loaded = loading.load(model, tokenizer)
     context = loading.choose_context(loaded.model, context)
     chunk = min(chunk, context)

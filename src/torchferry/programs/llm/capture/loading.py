@@ -9,7 +9,7 @@ import torch
 
 from torchferry.errors import UnsupportedError, UsageError
 from torchferry.halves import HALVES
-from torchferry.importers import hub
+from torchferry.importers import hub, samples
 from torchferry.importers.hub import files
 from torchferry.importers.source import suggest_name
 from torchferry.programs.llm.capture import tokenizer_files
@@ -76,6 +76,24 @@ def _check_object(transformers: Any, model: Any) -> None:
             )
 
 
+def sample_model() -> Any:
+    transformers = hub.import_transformers()
+    config = transformers.PhiConfig(
+        vocab_size=512,
+        hidden_size=128,
+        intermediate_size=512,
+        num_hidden_layers=2,
+        num_attention_heads=4,
+        max_position_embeddings=256,
+        initializer_range=0.1,  # at the usual scale, attention is flat
+        bos_token_id=None,
+        eos_token_id=None,
+    )
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        return transformers.PhiForCausalLM(config).eval()
+
+
 def load(model: Any, tokenizer: Any) -> Loaded:
     """No code from a checkpoint ever runs. A tokenizer is named like a model, or is an object.
 
@@ -86,6 +104,8 @@ def load(model: Any, tokenizer: Any) -> Loaded:
         reference = _reference("tokenizer", tokenizer)
         if (tokenizer := _read_tokenizer(transformers, reference)) is None:
             raise UsageError(f"tokenizer: none was found at {reference}")
+    if isinstance(model, str) and model == samples.LANGUAGE_MODEL:
+        model = sample_model()
     if not isinstance(model, str | os.PathLike):
         _check_object(transformers, model)
         tokenizer = None if tokenizer is False else tokenizer
