@@ -10,7 +10,7 @@ from torchferry import kernels, toolchain
 from torchferry.files import OwnedFolder
 from torchferry.kernels.isa import ISAS
 from torchferry.kernels.peak import flops_per_round, peak_unit
-from torchferry.quant.int8.dots import DOTS
+from torchferry.quant import FORMATS, format_named
 from torchferry.runtime.modules import collect
 from torchferry.targets import host
 
@@ -45,7 +45,9 @@ def median_seconds(
 
 def peak_flops(isa_name: str, threads: int) -> float:
     """Float32 operations a second, on so many threads at once: the best of several trials."""
-    isa = ({dot.name: dot.isa for dot in DOTS} | {isa.name: isa for isa in ISAS})[isa_name]
+    quantized = filter(None, (format_named(name).kernels for name in FORMATS))
+    isas = {variant.name: variant.isa for own in quantized for variant in own.variants}
+    isa = (isas | {isa.name: isa for isa in ISAS})[isa_name]
     sources = collect(kernels.DRIVERS)
     headers = {name: text for name, text in sources.items() if name.endswith(".h")}
     folder = OwnedFolder()

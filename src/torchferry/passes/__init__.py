@@ -16,7 +16,7 @@ from torchferry.passes.hoist_invariants import hoist
 from torchferry.passes.packing import pack_activations, pack_constants
 from torchferry.passes.row_blocking import sweep_rows
 from torchferry.passes.tied_weights import share_tied_tables
-from torchferry.quant import FORMATS
+from torchferry.quant import format_named
 from torchferry.quant.format import WeightFormat
 from torchferry.quant.half.kv_cache import halve_caches
 from torchferry.quant.half.narrow import narrow_constants
@@ -74,7 +74,7 @@ def _optimized(graph: Graph, passes: Sequence[Pass]) -> Graph:
 def optimize(
     program: Program, quantize: str | None = None, tuning: Tuning | None = None
 ) -> Program:
-    format = FORMATS[quantize] if quantize else None
+    format = format_named(quantize) if quantize else None
     program = halve_caches(program) if format and format.halves_kv_cache else program
     passes = _passes(program.narrow_types, format, tuning or Tuning())
     return replace(program, methods=tuple(_optimized(graph, passes) for graph in program.methods))

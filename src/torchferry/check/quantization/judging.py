@@ -13,7 +13,7 @@ from torchferry.check.quantization.near_ties import Choices, Nudged
 from torchferry.check.tolerance import Sample
 from torchferry.errors import MismatchError
 from torchferry.ir.value import Array
-from torchferry.quant import FORMATS
+from torchferry.quant import format_named
 from torchferry.quant.format import Limits
 
 MOST_SHARE_WRONG = 0.1
@@ -122,7 +122,7 @@ class Judge:
 
     @property
     def limits(self) -> Limits:
-        return FORMATS[self.format].limits
+        return format_named(self.format).limits
 
     def losses(self, samples: Sequence[Sample], outputs: Outputs) -> list[Loss]:
         """For each output of each call."""

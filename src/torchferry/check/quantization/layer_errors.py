@@ -13,7 +13,7 @@ from torchferry.aten import AtenMethod
 from torchferry.check.quantization.replaying import CACHE, OPERANDS, LayerCall, Replay
 from torchferry.check.rng_replay import drawing_for
 from torchferry.check.tolerance import Sample
-from torchferry.quant import FORMATS
+from torchferry.quant import format_named
 from torchferry.quant.format import Kind, Layer, WeightFormat
 from torchferry.quant.round_trip import round_trip
 
@@ -202,7 +202,7 @@ def measure_layers(
         tally = tallies[call.name][call.node]
         if call.name == CACHE:
             tally.overflows |= any(bool(x.abs().max() > MOST_IN_HALF_CACHE) for x in call.args[1:3])
-        elif pair := _simulated(call, FORMATS[quantize]):
+        elif pair := _simulated(call, format_named(quantize)):
             tally.add(*pair)
         return call.result
 
