@@ -9,10 +9,10 @@ from torch import Tensor, fx
 from torch.utils.weak import WeakIdKeyDictionary
 
 from torchferry.aten import AtenMethod, fixed_argument
+from torchferry.capture import kv_cache
 from torchferry.check.precision import precision_of
 from torchferry.check.tolerance import Sample
 from torchferry.halves import as_tensor
-from torchferry.programs.llm.capture import kv_cache
 
 
 class Operands(NamedTuple):

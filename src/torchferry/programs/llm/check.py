@@ -13,6 +13,7 @@ from torchferry import emulate
 from torchferry.artifact.artifact import Artifact
 from torchferry.capture.captured import Captured
 from torchferry.capture.compat import torch_lock
+from torchferry.capture.kv_cache import Replay
 from torchferry.check.checker import Checker
 from torchferry.check.precision import precision_of
 from torchferry.check.quantization.judging import Judge
@@ -21,7 +22,6 @@ from torchferry.check.tolerance import TOLERANCE, Sample, largest_error
 from torchferry.errors import MismatchError, UsageError, in_brief
 from torchferry.ir.graph import Graph
 from torchferry.ir.value import Array
-from torchferry.programs.llm.capture.kv_cache import Replay
 from torchferry.programs.llm.capture.modules import Reference
 from torchferry.programs.llm.logits_judge import LogitsJudge
 from torchferry.programs.llm.procedures import NEXT, START_IDS

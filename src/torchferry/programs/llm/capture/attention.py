@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from torchferry.capture.compat.dispatch import real_tensors
+from torchferry.capture.kv_cache import ATTEND
 from torchferry.errors import UnsupportedError
-from torchferry.programs.llm.capture.kv_cache import ATTEND
 
 IMPLEMENTATION = "torchferry"
 _PROBED_ROWS = 256

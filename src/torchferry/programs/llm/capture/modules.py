@@ -9,10 +9,10 @@ import torch
 
 from torchferry.capture.compat.dispatch import RewritingArguments
 from torchferry.capture.compat.modules import set_attention
+from torchferry.capture.kv_cache import POSITIONS
 from torchferry.errors import UnsupportedError
 from torchferry.halves import is_half, widened
 from torchferry.programs.llm.capture import attention
-from torchferry.programs.llm.capture.kv_cache import POSITIONS
 
 
 def _twin(model: Any, implementation: str, matrix: Callable[[torch.Tensor], torch.Tensor]) -> Any:
