@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import tarfile
 from dataclasses import replace
 
 import pytest
@@ -13,7 +12,7 @@ from tests.support.needs import runner_or_skip
 from torchferry.backends import BACKENDS
 from torchferry.emulate import StandIn
 from torchferry.formats import read_library
-from torchferry.targets import TARGETS, host, loader_imports
+from torchferry.targets import TARGETS, host
 
 
 class Ledger(StandIn):
@@ -45,7 +44,7 @@ def lib():
         readme="This build is *fickle*.",
         systems=("linux", "android"),
         offloader=offload_with_an_import,
-        imports=loader_imports,
+        imports=lambda target: target.libc.loader_imports,
         stand_in=Ledger,
     )
     with pytest.MonkeyPatch.context() as patch:
@@ -72,10 +71,8 @@ def test_its_stand_in_serves_other_targets_and_its_notes_reach_the_report(lib):
 
 
 def test_a_package_describes_it_and_links_what_it_needs(lib, tmp_path):
-    (path,) = lib.package("source", out=tmp_path)
-    with tarfile.open(path) as archive:
-        name = next(name for name in archive.getnames() if name.endswith("/README.md"))
-        readme = archive.extractfile(name).read().decode()
+    lib.package("source", out=tmp_path)
+    readme = next(tmp_path.glob("*/README.md")).read_text()
     assert "This build is *fickle*." in readme
     assert 'session_use_backend(session, "fickle", NULL' in readme
     assert " -ldl" in readme

@@ -9,7 +9,7 @@ from typing import Any
 
 from torchferry.artifact.step_facts import MethodFacts
 from torchferry.backends import BACKENDS, taking_a_library
-from torchferry.backends.products import AROUND_A_PRODUCT
+from torchferry.backends.matmul import AROUND_A_PRODUCT
 from torchferry.bindings.python.fallback import warn_of_fallback
 from torchferry.errors import BackendError, UsageError
 from torchferry.targets import Target, host

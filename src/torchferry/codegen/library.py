@@ -59,7 +59,9 @@ def generate(
     called = [*kernels.needs, *(module for node in nodes for module in node.modules())]
     procedures = [one for extension in extensions for one in extension.procedures]
     generated = {
-        "model_kernels.h": _kernels_header(list(numbers), called),
+        "model_kernels.h": _kernels_header(
+            [*numbers, *(offload.kernels if offload else ())], called
+        ),
         "model_entry.c": entry_unit(name),
         "model_program.c": program_unit(
             plan, steps, name, description, embeds_weights, procedures, bool(offload), is_reference

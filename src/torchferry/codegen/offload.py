@@ -17,6 +17,8 @@ class Offload:
     """The same steps, with `offloaded` or `declined` filled in."""
     modules: Sequence[CModule]
     """They define `tf_the_backend`, on every platform."""
+    kernels: Sequence[str] = ()
+    """Texts for the table of kernels. They are numbered on from the last that a step has."""
 
 
 Offloader = Callable[[Plan, Steps], Offload]

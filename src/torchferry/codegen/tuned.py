@@ -91,7 +91,9 @@ def _matmul_fields(node: Product) -> dict[str, Field]:
     }
 
 
-def _product(call: Call, node: Product, prefix: str = "", unstored: Container[Value] = ()) -> str:
+def product_structure(
+    call: Call, node: Product, prefix: str = "", unstored: Container[Value] = ()
+) -> str:
     epilogue = node.epilogue
     fields: dict[str, Field] = {
         "input": None if node.input.value in unstored else node.input,
@@ -116,10 +118,7 @@ def _declared(call: Call, slide: depthwise.Slide) -> str:
 
 def product_kernel(node: Product, symbols: Sequence[Symbol], is_reference: bool = False) -> Kernel:
     call = Call(symbols)
-    argument = _product(call, node)
-    if not is_reference:
-        delegate = "launch->microkernels->delegate"
-        call.writer.line(f"if ({delegate}) return {delegate}(launch, {argument});")
+    argument = product_structure(call, node)
     if not is_reference and (slide := depthwise.slide_for(node)):
         arguments = f"{argument}, {_declared(call, slide)}"
         return call.kernel("sliding", arguments, "tuned depthwise convolution")
@@ -143,7 +142,10 @@ def chain_kernel(node: Chain, symbols: Sequence[Symbol]) -> Kernel:
     assert slide
     unstored = {stage.output for stage in node.stages.values()} - {node.output}
     fields: dict[str, Field] = {
-        **{name: _product(call, it, f"{name}_", unstored) for name, it in node.stages.items()},
+        **{
+            name: product_structure(call, it, f"{name}_", unstored)
+            for name, it in node.stages.items()
+        },
         "slide": _declared(call, slide),
         "stripe_lines": depthwise.stripe_lines(node.depthwise),
     }

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from torchferry.backends.products import PRODUCTS, offload_products
+from torchferry.backends.matmul import PRODUCTS, offload_products
 from torchferry.codegen.offload import Offload, Steps
 from torchferry.ir.nodes import Product
 from torchferry.plan.plan import Plan

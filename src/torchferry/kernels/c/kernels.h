@@ -48,8 +48,6 @@ typedef struct tf_scores {
     int64_t mask_stride;
 } tf_scores;
 
-struct tf_product;
-
 typedef struct tf_microkernels {
     tf_tiles product;
     int64_t depthwise_rows;
@@ -60,8 +58,6 @@ typedef struct tf_microkernels {
     void (*softmax)(const float *in, float *out, int64_t count);
     void (*layer_norm)(const float *in, float *out, int64_t count, const float *weight,
                        const float *bias, double epsilon);
-    /* Null but in a back end's copy of this table. It gets a product in place of the drivers. */
-    int (*delegate)(tf_launch *launch, const struct tf_product *product);
 } tf_microkernels;
 
 /* How a convolution's output pixels see its channels-last input. Strides count elements. */

@@ -9,6 +9,7 @@ typedef struct tf_product_step {
     int32_t slot; /* from 1, and shared by the uses of one layer; 0 leaves the step to the CPU */
     int32_t is_depthwise;
     int32_t merged_taps; /* so many pixels across make up the product's depth */
+    int32_t describer;   /* the kernel that fills in its `tf_product` and calls `tf_run_offered` */
 } tf_product_step;
 
 /* By method, then step. */
@@ -25,6 +26,7 @@ typedef struct tf_offered_product {
 /* Returns as a back end's `run` does. */
 typedef int32_t (*tf_product_taker)(const tf_offered_product *offered, tf_error *error);
 
+void tf_run_offered(tf_launch *launch, const tf_product *product);
 /* Calls `take` if the offer's first step is a product that is meant for the back end. */
 int32_t tf_offer_product(const tf_offer *offer, tf_product_taker take, tf_error *error);
 

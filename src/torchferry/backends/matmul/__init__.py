@@ -1,13 +1,15 @@
 """What the back ends that run whole matmuls and convolutions in another library have in common."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from torchferry.codegen.offload import Offload, Steps
 from torchferry.codegen.steps import Step
+from torchferry.codegen.tuned import Call, product_structure
 from torchferry.ir.dtype import DType
+from torchferry.ir.index import Symbol
 from torchferry.ir.nodes import Node, Product
 from torchferry.kernels import DRIVERS
 from torchferry.kernels.microkernels import indented
@@ -32,6 +34,13 @@ def _why_not_a_product(node: Node) -> str:
     return "it is in float64" if node.outputs[0].dtype is DType.float64 else AROUND_A_PRODUCT
 
 
+def _describer(node: Product, symbols: Sequence[Symbol]) -> str:
+    """A kernel with the same operands as the step's own, which hands the product over."""
+    call = Call(symbols)
+    call.functions.append("void tf_run_offered(tf_launch *launch, const tf_product *product);")
+    return call.kernel("offered", product_structure(call, node), "").text
+
+
 def offload_products(
     plan: Plan,
     steps: Steps,
@@ -41,12 +50,14 @@ def offload_products(
 ) -> Offload:
     """Gives each float32 product to `function`, unless there is an `objection` to it."""
     slots: dict[object, int] = {}
+    describers: dict[str, int] = {}
+    first = 1 + max((step.kernel for own in steps.values() for step in own), default=-1)
     rows: dict[str, list[str]] = {method.graph.name: [] for method in plan.methods}
     marked: dict[str, list[Step]] = {name: [] for name in rows}
     for method in plan.methods:
         name = method.graph.name
         for step in steps[name]:
-            node, row = step.node, "{0, 0, 0}"
+            node, row = step.node, "{0, 0, 0, 0}"
             if isinstance(node, Product):
                 if why := "its weights are quantized" if node.quantization else objection(node):
                     step = replace(step, declined=why)
@@ -54,20 +65,22 @@ def offload_products(
                     step = replace(step, offloaded=function(node))
                     layer = (method.places[node.weights.value], node.window, node.input.shape)
                     slot = slots.setdefault(layer, len(slots) + 1)
-                    row = f"{{{slot}, {int(node.is_depthwise)}, {_merged_taps(node)}}}"
+                    text = _describer(node, method.graph.symbols)
+                    describer = describers.setdefault(text, first + len(describers))
+                    row = f"{{{slot}, {int(node.is_depthwise)}, {_merged_taps(node)}, {describer}}}"
             elif node:
                 step = replace(step, declined=_why_not_a_product(node))
             rows[name].append(row)
             marked[name].append(step)
     table = {"model_products.c": _table(list(rows.values()), len(slots))}
-    return Offload(marked, [module.plus(table)])
+    return Offload(marked, [module.plus(table)], list(describers))
 
 
 def _table(methods: list[list[str]], slot_count: int) -> str:
     lines = ['#include "products.h"']
     for number, rows in enumerate(methods):
         lines += [f"static const tf_product_step method{number}[] = {{"]
-        lines += [*(f"{row}," for row in rows or ["{0, 0, 0}"]), "};"]
+        lines += [*(f"{row}," for row in rows or ["{0, 0, 0, 0}"]), "};"]
     names = ", ".join(f"method{number}" for number in range(len(methods)))
     lines.append(f"const tf_product_step *const tf_product_steps[] = {{{names}}};")
     lines.append(f"const int32_t tf_product_slot_count = {slot_count};")

@@ -3,31 +3,28 @@
 /* So many numbers are still in the nearest cache when `finish` reads them. */
 #define FINISH_BLOCK 4096
 
-/* The step's own kernel describes the product, and hands it to the table's delegate. */
-typedef struct interception {
-    tf_microkernels table; /* first, so that the delegate finds the rest from it */
+typedef struct describing {
+    tf_launch launch; /* first, so that `tf_run_offered` finds the rest from it */
     tf_offered_product offered;
     tf_product_taker take;
     tf_error *error;
-} interception;
+    int32_t taken;
+} describing;
 
-static int delegate(tf_launch *launch, const tf_product *product) {
-    const interception *it = (const interception *)launch->microkernels;
-    if (!product->groups || !product->rows || !product->columns || !product->depth) return 0;
-    tf_offered_product offered = it->offered;
-    offered.product = product;
-    return it->take(&offered, it->error);
+void tf_run_offered(tf_launch *launch, const tf_product *product) {
+    describing *it = (describing *)launch;
+    if (!product->groups || !product->rows || !product->columns || !product->depth) return;
+    it->offered.product = product;
+    it->taken = it->take(&it->offered, it->error);
 }
 
 int32_t tf_offer_product(const tf_offer *offer, tf_product_taker take, tf_error *error) {
     const tf_method *method = offer->method;
     const tf_product_step *step = &tf_product_steps[method - tf_the_program.methods][offer->first];
     if (!step->slot) return 0;
-    tf_launch launch = *offer->launch;
-    interception it = {*launch.microkernels, {offer->session, offer->launch, step, 0}, take, error};
-    it.table.delegate = delegate;
-    launch.microkernels = &it.table;
-    return offer->session->variant->kernels[method->steps[offer->first].kernel](&launch);
+    describing it = {*offer->launch, {offer->session, offer->launch, step, 0}, take, error, 0};
+    offer->session->variant->kernels[step->describer](&it.launch);
+    return it.taken;
 }
 
 /* The top bit is set if the number is NaN or infinite: only then does its exponent carry. */
