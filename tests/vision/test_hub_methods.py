@@ -20,8 +20,8 @@ import torchferry
 from tests.support import ROOT
 from tests.support.oracle import assert_matches, randomise_norms
 from tests.support.wheels import unpack
-from torchferry.cli import run
 from torchferry.cli.app import run_command
+from torchferry.cli.model import Model
 from torchferry.formats import input_files
 from torchferry.importers.hub import processors
 from torchferry.importers.load import load
@@ -112,7 +112,7 @@ def test_the_demo(package, network, tmp_path, monkeypatch, capsys):
 
 
 def test_run_prints_an_images_labels(lib, network, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(run, "compile_model", lambda *_: lib)
+    monkeypatch.setattr(Model, "compile", lambda *_: lib)
     CAT.save(path := tmp_path / "cat", format="PNG")
     assert run_command(["run", "hf:compiled", str(path)]) == 0
     printed = re.findall(r"^kind(\d) +([\d.]+)$", capsys.readouterr().out, re.MULTILINE)

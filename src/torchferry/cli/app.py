@@ -1,6 +1,7 @@
 """The commands' arguments. Nothing slow is imported here."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 from typing import Annotated
@@ -10,23 +11,18 @@ import typer
 from torchferry import terminal
 from torchferry.cli import backends, doctor, exiting
 from torchferry.cli.options import (
-    BufferLimit,
-    Context,
+    CHECKPOINT_KINDS,
     Debug,
     Files,
-    Inputs,
-    Labels,
     MethodOption,
-    Model,
-    QuantizeOption,
+    ModelOptions,
     SampleFiles,
-    Samples,
     Targets,
     Threads,
-    Trust,
     Verify,
-    WeightsOption,
+    taking,
 )
+from torchferry.packages import KINDS
 from torchferry.targets import TARGETS, host
 
 app = typer.Typer(
@@ -54,15 +50,12 @@ def _root(
 
 
 @app.command()
+@taking(options=ModelOptions)
 def build(
-    model: Model,
+    options: ModelOptions,
     files: SampleFiles = None,
-    inputs: Inputs = None,
-    name: Annotated[
-        str | None, typer.Option(help="The package's name. Default: made from MODEL.")
-    ] = None,
     kind: Annotated[
-        str, typer.Option("--as", metavar="KIND", help="wheel, flutter, r, xcframework or source.")
+        str, typer.Option("--as", metavar="KIND", help=f"{', '.join(KINDS)}.")
     ] = "wheel",
     targets: Targets = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")] = Path("dist"),
@@ -71,161 +64,66 @@ def build(
         Verify,
         typer.Option(help="Run each library against PyTorch; auto does where that takes seconds."),
     ] = Verify.AUTO,
-    weights: WeightsOption = None,
-    labels: Labels = None,
     backend: backends.One = None,
     backend_library: backends.Library = None,
-    quantize: QuantizeOption = None,
-    samples: Samples = None,
-    context: Context = None,
-    max_buffer_bytes: BufferLimit = None,
-    trust: Trust = False,
-    debug: Debug = False,
 ) -> None:
     """Compile MODEL, check it and package it for each target."""
-    from torchferry.cli import commands
+    from torchferry.cli.build import build
+    from torchferry.cli.model import for_one_backend
 
-    samples = [*(files or ()), *(samples or ())]
-    options = commands.ModelOptions(
-        model,
-        inputs or (),
-        samples or (),
-        trust,
-        quantize,
-        context,
-        max_buffer_bytes,
-        labels,
-        weights,
-        name,
-    )
-    options = options.with_backend(backend, backend_library)
-    commands.build(options, kind, targets or (), out.expanduser(), version, verify.value)
+    options = replace(options, samples=[*(files or ()), *(options.samples or ())])
+    model = for_one_backend(options, backend, backend_library)
+    build(model, kind, targets or (), out.expanduser(), version, verify.value)
 
 
 @app.command()
+@taking(options=ModelOptions, **{kind.noun: kind.run_options for kind in CHECKPOINT_KINDS})
 def run(
-    model: Model,
+    options: ModelOptions,
     files: Files = None,
-    inputs: Inputs = None,
     method: MethodOption = None,
     threads: Threads = 1,
     save: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save the outputs: .npy, .npz or .json.")
     ] = None,
-    labels: Labels = None,
     backend: backends.One = None,
     backend_library: backends.Library = None,
-    quantize: QuantizeOption = None,
-    samples: Samples = None,
-    context: Context = None,
-    max_buffer_bytes: BufferLimit = None,
-    prompt: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Answer this, in place of standard input.")
-    ] = None,
-    system: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="A chat's system message.")
-    ] = None,
-    max_tokens: Annotated[
-        int | None,
-        typer.Option(
-            min=0,
-            metavar="N",
-            help="For each answer. Default: the checkpoint's, else 256, or no limit in a chat.",
-        ),
-    ] = None,
-    temperature: Annotated[
-        float | None,
-        typer.Option(min=0, help="0 takes the likeliest token. Default: the checkpoint's, else 0."),
-    ] = None,
-    top_k: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Draw from the N likeliest tokens.")
-    ] = None,
-    top_p: Annotated[
-        float | None,
-        typer.Option(min=0, max=1, help="Draw from the likeliest that add up to this."),
-    ] = None,
-    repetition_penalty: Annotated[
-        float | None, typer.Option(min=0, help="Above 1, a token is less likely to come again.")
-    ] = None,
-    seed: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="For the draws. Default: a random one.")
-    ] = None,
-    stop: Annotated[
-        list[str] | None, typer.Option(metavar="TEXT", help="End an answer here. Repeatable.")
-    ] = None,
-    trust: Trust = False,
-    debug: Debug = False,
+    **by_kind: object,
 ) -> None:
     """Compile MODEL and run it on this machine; with a language model, chat."""
-    from torchferry.cli import commands
-    from torchferry.cli import run as running
-    from torchferry.programs.llm import chat
+    from torchferry.cli.model import for_one_backend
+    from torchferry.cli.run import run
 
-    options = commands.ModelOptions(
-        model, inputs or (), samples or (), trust, quantize, context, max_buffer_bytes, labels
-    ).with_backend(backend, backend_library)
-    talk = chat.Talk(
-        prompt,
-        system,
-        max_tokens,
-        temperature,
-        top_k,
-        top_p,
-        repetition_penalty,
-        seed,
-        stop or None,
-    )
-    raise typer.Exit(
-        running.run(options, files or (), method, threads, save and save.expanduser(), talk)
-    )
+    model = for_one_backend(options, backend, backend_library)
+    raise typer.Exit(run(model, files or (), method, threads, save and save.expanduser(), by_kind))
 
 
 @app.command()
+@taking(options=ModelOptions)
 def verify(
-    model: Model,
+    options: ModelOptions,
     files: Files = None,
-    inputs: Inputs = None,
     method: MethodOption = None,
     targets: Targets = None,
     cpu: Annotated[
         str | None, typer.Option(help="Emulate this processor, such as cortex-a53 or Nehalem.")
     ] = None,
-    name: Annotated[str | None, typer.Option(help="The library's name, as given to build.")] = None,
-    weights: WeightsOption = None,
-    labels: Labels = None,
     backend: backends.Several = None,
     backend_library: backends.Library = None,
-    quantize: QuantizeOption = None,
-    samples: Samples = None,
-    context: Context = None,
-    max_buffer_bytes: BufferLimit = None,
-    trust: Trust = False,
-    debug: Debug = False,
 ) -> None:
     """Run each target's library and compare it with PyTorch."""
-    from torchferry.cli import commands
+    from torchferry.cli.model import for_each_backend
+    from torchferry.cli.verify import verify
 
-    options = commands.ModelOptions(
-        model,
-        inputs or (),
-        samples or (),
-        trust,
-        quantize,
-        context,
-        max_buffer_bytes,
-        labels,
-        weights,
-        name,
-    )
-    each = options.for_each_backend(backend, backend_library)
-    commands.verify(each, targets or (), cpu, files or (), method)
+    models = for_each_backend(options, backend, backend_library)
+    verify(models, targets or (), cpu, files or (), method)
 
 
 @app.command()
+@taking(options=ModelOptions)
 def bench(
-    model: Model,
+    options: ModelOptions,
     files: Files = None,
-    inputs: Inputs = None,
     method: MethodOption = None,
     threads: Threads = 1,
     seconds: Annotated[float, typer.Option(min=0, max=3600, help="For each runtime.")] = 2.0,
@@ -238,56 +136,31 @@ def bench(
     ] = None,
     backend: backends.Several = None,
     backend_library: backends.Library = None,
-    quantize: QuantizeOption = None,
-    samples: Samples = None,
-    context: Context = None,
-    max_buffer_bytes: BufferLimit = None,
-    trust: Trust = False,
-    debug: Debug = False,
 ) -> None:
     """Time MODEL on this machine, and show where the time goes."""
-    from torchferry.cli import bench as benching
-    from torchferry.cli import commands
+    from torchferry.cli.bench import bench
+    from torchferry.cli.model import for_each_backend
 
-    options = commands.ModelOptions(
-        model, inputs or (), samples or (), trust, quantize, context, max_buffer_bytes
-    )
-    path = trace and trace.expanduser()
-    each = options.for_each_backend(backend, backend_library)
-    benching.bench(each, files or (), method, threads, seconds, compare, as_json, path)
+    models, path = for_each_backend(options, backend, backend_library), trace and trace.expanduser()
+    bench(models, files or (), method, threads, seconds, compare, as_json, path)
 
 
 @app.command()
+@taking(options=ModelOptions)
 def inspect(
-    model: Model,
-    inputs: Inputs = None,
-    weights: WeightsOption = None,
-    labels: Labels = None,
-    backend: backends.One = None,
-    backend_library: backends.Library = None,
-    quantize: QuantizeOption = None,
-    samples: Samples = None,
-    context: Context = None,
-    max_buffer_bytes: BufferLimit = None,
-    trust: Trust = False,
-    debug: Debug = False,
+    options: ModelOptions, backend: backends.One = None, backend_library: backends.Library = None
 ) -> None:
     """Show MODEL's signature, kernels and memory."""
-    from torchferry.cli import commands
+    from torchferry.cli.model import for_one_backend
+    from torchferry.cli.summaries import print_description
 
-    commands.inspect(
-        commands.ModelOptions(
-            model,
-            inputs or (),
-            samples or (),
-            trust,
-            quantize,
-            context,
-            max_buffer_bytes,
-            labels,
-            weights,
-        ).with_backend(backend, backend_library)
-    )
+    model = for_one_backend(options, backend, backend_library)
+    with terminal.progress() as step:
+        library = model.compile(step)
+    terminal.say(library.explain())
+    print_description(library.signature)
+    if model.kind:
+        model.kind.inspect(library.signature)
 
 
 app.command()(doctor.doctor)

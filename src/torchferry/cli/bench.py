@@ -1,32 +1,24 @@
 """The `bench` command."""
 
 import json
-import statistics
-import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from torchferry import terminal
-from torchferry.cli.commands import ModelOptions, check_folder, compile_model
+from torchferry.backends import BACKENDS
+from torchferry.cli.model import Model
+from torchferry.cli.options import check_folder
 from torchferry.errors import UsageError
 from torchferry.files import atomic_path
 from torchferry.formats import input_files
 from torchferry.targets import host
 
 if TYPE_CHECKING:
-    from torchferry.api.library import Library
     from torchferry.bench.compare import Benchmark
-    from torchferry.programs.llm.session import LlmSession
 
 _SHOWN_STEPS = 12
-_BEYOND_THE_CORES = ("metal", "accelerate")
-_RATES = {
-    "prefill_tokens_per_second": "prompt tokens/s",
-    "decode_tokens_per_second": "new tokens/s",
-}
-_PROMPT_TOKENS, _NEW_TOKENS = 128, 32
 
 
 def _as_data(result: "Benchmark") -> dict[str, Any]:
@@ -60,31 +52,11 @@ def _as_data(result: "Benchmark") -> dict[str, Any]:
     }
 
 
-def _token_rates(library: "Library[LlmSession]", threads: int, seconds: float) -> dict[str, Any]:
-    """Medians, over a prompt that is read anew each round and the tokens that follow it."""
-    facts = library.signature["llm"]
-    length = min(_PROMPT_TOKENS, facts["context"] // 2)
-    count = min(_NEW_TOKENS, facts["context"] - length)
-    prefill, decode = list[float](), list[float]()
-    with library.session(threads) as session:
-        end = time.perf_counter() + seconds
-        while len(prefill) < 2 or time.perf_counter() < end:
-            ids = [(len(prefill) + place) % facts["vocabulary"] for place in range(length)]
-            for times, tokens in (prefill, 1), (decode, count):
-                start = time.perf_counter()
-                session.generate_ids(ids, tokens, stop_at_eos=False)
-                times.append(time.perf_counter() - start)
-    return {
-        "prompt_tokens": length,
-        "prefill_tokens_per_second": length / statistics.median(prefill[1:]),
-        "decode_tokens_per_second": count / statistics.median(decode[1:]),
-    }
-
-
-def _print_comparison(results: Sequence[dict[str, Any]], names: Sequence[str]) -> None:
-    rates = [key for key in _RATES if key in results[0]]
+def _print_comparison(
+    results: Sequence[dict[str, Any]], names: Sequence[str], rates: Mapping[str, str]
+) -> None:
     terminal.table(
-        ("back end", "ms", f"times {names[0]}", "its steps", *(_RATES[key] for key in rates)),
+        ("back end", "ms", f"times {names[0]}", "its steps", *rates.values()),
         (
             (
                 name if data["backend"] == name else f"{name}, fallen back",
@@ -103,16 +75,10 @@ def _print(data: dict[str, Any], placement: Sequence[str]) -> None:
 
     def figures(steps: Sequence[dict[str, Any]]) -> list[str]:
         ms, flops = (sum(step[key] or 0 for step in steps) for key in ("ms", "flops"))
-        has_peak = flops and ms and steps[0]["backend"] not in _BEYOND_THE_CORES
+        has_peak = flops and ms and BACKENDS[steps[0]["backend"]].is_on_the_cores
         of_peak = f"{flops / ms / 1e6 / data['peak_gflops']:.0%}" if has_peak else ""
         return [f"{ms:.3f}", f"{ms / (total or 1):.1%}", of_peak]
 
-    if "prompt_tokens" in data:
-        terminal.say(
-            f"Reads a prompt of {data['prompt_tokens']} tokens at "
-            f"{data['prefill_tokens_per_second']:.1f} a second, then generates "
-            f"{data['decode_tokens_per_second']:.1f} a second."
-        )
     threads = f"{data['threads']} thread{'s' * (data['threads'] > 1)}"
     terminal.say(
         f"{data['method']}: {data['ms']:.3f} ms on {threads} ({data['isa']}, {data['backend']}). "
@@ -168,8 +134,6 @@ def _placement(backend: str, result: "Benchmark") -> list[str]:
 
 
 def _check_here(names: Sequence[str]) -> None:
-    from torchferry.backends import BACKENDS
-
     for name in names:
         if not BACKENDS[name].is_on(host()):
             raise UsageError(f"bench times this machine, and {name} is not on {host().name}")
@@ -184,7 +148,7 @@ def _is_trace_or_empty(path: Path) -> bool:
 
 
 def bench(
-    each: Sequence[ModelOptions],
+    models: Sequence[Model],
     paths: Sequence[Path],
     method: str | None,
     threads: int,
@@ -193,7 +157,7 @@ def bench(
     as_json: bool,
     trace: Path | None,
 ) -> None:
-    if trace and len(each) > 1:
+    if trace and len(models) > 1:
         raise UsageError("--trace holds one call, so it takes one --backend")
     if trace:
         check_folder("--trace", trace.parent)
@@ -202,21 +166,18 @@ def bench(
         if trace.exists() and not _is_trace_or_empty(trace):
             raise UsageError(f"--trace {trace} would replace a file that is not a trace")
     files = [input_files.read(path) for path in paths]
-    names = [options.backend for options in each]
+    names = [model.backend for model in models]
     _check_here(names)
     with terminal.progress() as step:
-        libraries = [compile_model(options, step) for options in each]
+        libraries = [model.compile(step) for model in models]
         chosen = input_files.choose_method(libraries[0].signature, method, files)
         inputs: Any = tuple(input_files.arrange(files, chosen["inputs"])) if files else None
-        rates: list[dict[str, Any]] = [{}] * len(each)
-        if each[0].is_language_model:
-            step("Timing generation")
-            rates = [
-                _token_rates(cast("Library[LlmSession]", one), threads, seconds)
-                for one in libraries
-            ]
-            # The other runtimes cannot convert a decoder with its cache.
-            inputs, compare = inputs or ([0], 0), False
+        rates: list[dict[str, Any]] = [{}] * len(models)
+        if kind := models[0].kind:
+            step("Timing the procedures")
+            rates = [kind.time(library, threads, seconds) for library in libraries]
+            # The other runtimes cannot convert a method that keeps a cache between calls.
+            inputs, compare = inputs or kind.bench_inputs, False
         first = libraries[0].benchmark(
             inputs,
             method=chosen["name"],
@@ -235,8 +196,10 @@ def bench(
         terminal.say(json.dumps({**data[0], "beside": data[1:]}, indent=2))
         return
     for name, result, own in zip(names, results, data, strict=True):
+        if kind:
+            terminal.say(kind.summary(own))
         _print(own, _placement(name, result))
-        if len(each) > 1:
+        if len(models) > 1:
             terminal.say()
-    if len(each) > 1:
-        _print_comparison(data, names)
+    if len(models) > 1:
+        _print_comparison(data, names, kind.rates if kind else {})

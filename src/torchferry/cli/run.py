@@ -1,39 +1,54 @@
 """The `run` command."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from torchferry import terminal
 from torchferry.cli import saving, summaries
-from torchferry.cli.commands import ModelOptions, check_folder, compile_model
+from torchferry.cli.model import Model
+from torchferry.cli.options import check_folder
 from torchferry.errors import UsageError
 from torchferry.formats import input_files
-from torchferry.programs.llm import chat
+
+if TYPE_CHECKING:
+    from torchferry.api.library import Library
+
+
+def _flags(options: object) -> list[str]:
+    given = (name for name, value in vars(options).items() if value is not None)
+    return [f"--{name.replace('_', '-')}" for name in given]
 
 
 def run(
-    options: ModelOptions,
+    model: Model,
     paths: Sequence[Path],
     method: str | None,
     threads: int,
     save: Path | None,
-    talk: chat.Talk,
+    by_kind: Mapping[str, object],
 ) -> int:
-    """Returns the exit status."""
-    wants_tensors = bool(paths or method or save)
-    if talk.flags and wants_tensors:
-        raise UsageError(f"{talk.flags[0]} does not go with files, --method or --save")
-    if not wants_tensors and options.is_language_model:
-        return chat.run(options, talk, threads)
-    if talk.flags:
-        raise UsageError(
-            f"{talk.flags[0]} is for a causal language model, and {options.model} is none"
-        )
+    """Returns the exit status. `by_kind` has the options that each kind adds, by its noun."""
+
+    def compile() -> "Library[Any]":
+        with terminal.progress() as step:
+            return model.compile(step)
+
+    options, wants_tensors = model.options, bool(paths or method or save)
+    nouns = {flag: noun for noun, own in by_kind.items() for flag in _flags(own)}
+    if nouns and wants_tensors:
+        raise UsageError(f"{next(iter(nouns))} does not go with files, --method or --save")
+    kind = None if wants_tensors else model.kind
+    for flag, noun in nouns.items():
+        if not (kind and flag in _flags(by_kind[kind.noun])):
+            raise UsageError(f"{flag} is for {noun}, and {options.model} is none")
+    if kind:
+        return kind.run(options.model, compile, by_kind[kind.noun], threads)
     if save:
         saving.check_save_path(save)
         check_folder("--save", save.parent)
-        for read in filter(None, (*paths, *options.samples, options.labels)):
+        for read in filter(None, (*paths, *(options.samples or ()), options.labels)):
             if save.exists() and read.exists() and save.samefile(read):
                 raise UsageError(f"--save {save} would replace a file that this command reads")
     for path in paths:
@@ -43,7 +58,7 @@ def run(
             raise UsageError(f"{path}: no such file; text for a language model follows --prompt")
     files = [input_files.read(path) for path in paths]
     with terminal.progress() as step:
-        library = compile_model(options, step)
+        library = model.compile(step)
         chosen = input_files.choose_method(library.signature, method, files)
         name = chosen["name"]
         step(f"Running {name} on {', '.join(map(str, paths)) or 'the example inputs'}")

@@ -7,12 +7,10 @@ import numpy as np
 
 from torchferry import terminal
 from torchferry.formats.input_files import Array
-from torchferry.programs.llm import procedures
 
 _SHOWN_VALUES = 6
 _SHOWN_LABELS = 5
 _SHOWN_ROWS = 32
-_BUDGET_THREADS = 4  # the most that a session takes unasked
 
 
 def print_description(signature: Mapping[str, Any]) -> None:
@@ -23,28 +21,6 @@ def print_description(signature: Mapping[str, Any]) -> None:
     if labels := signature["labels"]:
         first = "; ".join(labels[:3]) + ("; ..." if len(labels) > 3 else "")
         terminal.say(f"{len(labels)} labels: {terminal.one_line(first)}")
-
-
-def print_memory_budget(signature: Mapping[str, Any]) -> None:
-    """A phone counts private memory against an app, and can drop mapped pages at any time."""
-    facts = signature["llm"]
-    private = {
-        f"KV cache, at {facts['context']} tokens": signature["state_bytes"],
-        f"arena, for {facts['chunk']} tokens at a time": signature["arena_bytes"],
-        f"scratch, for {_BUDGET_THREADS} threads": signature["scratch_bytes"] * _BUDGET_THREADS,
-        "sampling and text": procedures.session_bytes(facts),
-    }
-    rows = {
-        "weights, mapped read-only": signature["weights"]["bytes"],
-        **private,
-        "private memory at a full context": sum(private.values()),
-        "largest single buffer": signature["largest_buffer_bytes"],
-    }
-    terminal.say()
-    terminal.table(
-        ("memory budget of a session", "size", "bytes"),
-        [(name, terminal.format_size(size), str(size)) for name, size in rows.items()],
-    )
 
 
 def print_outputs(outputs: Mapping[str, Array], labels: Sequence[str]) -> None:

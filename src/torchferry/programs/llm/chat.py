@@ -5,16 +5,18 @@ import io
 import secrets
 import signal
 import sys
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
 
 from torchferry import terminal
-from torchferry.bindings.python.llm import Generation
-from torchferry.cli.commands import ModelOptions, compile_language_model
 from torchferry.errors import InputError, UsageError
 
 if TYPE_CHECKING:
+    from torchferry.api.library import Library
+    from torchferry.bindings.python.llm import Generation
     from torchferry.programs.llm.session import LlmSession
 
 _TOKENS_OF_A_CONTINUATION = 256
@@ -30,23 +32,40 @@ _NOTES = {
 class Talk:
     """The options as given: None where they were not."""
 
-    prompt: str | None
-    system: str | None
-    max_tokens: int | None
-    temperature: float | None
-    top_k: int | None
-    top_p: float | None
-    repetition_penalty: float | None
-    seed: int | None
-    stop: list[str] | None
-
-    @property
-    def given(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if value is not None}
-
-    @property
-    def flags(self) -> list[str]:
-        return [f"--{name.replace('_', '-')}" for name in self.given]
+    prompt: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Answer this, in place of standard input.")
+    ] = None
+    system: Annotated[str | None, typer.Option(metavar="TEXT", help="A chat's system message.")] = (
+        None
+    )
+    max_tokens: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            metavar="N",
+            help="For each answer. Default: the checkpoint's, else 256, or no limit in a chat.",
+        ),
+    ] = None
+    temperature: Annotated[
+        float | None,
+        typer.Option(min=0, help="0 takes the likeliest token. Default: the checkpoint's, else 0."),
+    ] = None
+    top_k: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Draw from the N likeliest tokens.")
+    ] = None
+    top_p: Annotated[
+        float | None,
+        typer.Option(min=0, max=1, help="Draw from the likeliest that add up to this."),
+    ] = None
+    repetition_penalty: Annotated[
+        float | None, typer.Option(min=0, help="Above 1, a token is less likely to come again.")
+    ] = None
+    seed: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="For the draws. Default: a random one.")
+    ] = None
+    stop: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT", help="End an answer here. Repeatable.")
+    ] = None
 
 
 class _Conversation:
@@ -56,7 +75,9 @@ class _Conversation:
         self._system = [] if talk.system is None else [{"role": "system", "content": talk.system}]
         self._turns: list[dict[str, str]] = []
         self._options = {
-            k: v for k, v in talk.given.items() if k not in ("prompt", "system", "seed")
+            name: value
+            for name, value in vars(talk).items()
+            if value is not None and name not in ("prompt", "system", "seed")
         }
         defaults = facts["defaults"]
         if not self._is_chat and defaults["max_tokens"] is None:
@@ -87,7 +108,7 @@ class _Conversation:
         self._turns = [*turns, {"role": "assistant", "content": reply.text}]
 
 
-def _show(generation: Generation, is_interactive: bool) -> None:
+def _show(generation: "Generation", is_interactive: bool) -> None:
     """On a terminal, Ctrl-C ends only the answer."""
     usual = is_interactive and signal.signal(signal.SIGINT, lambda *_: generation.cancel())
     try:
@@ -120,15 +141,14 @@ def _lines(is_interactive: bool) -> Iterator[str]:
     return (line.removesuffix("\n") for line in lines if line.strip())
 
 
-def run(options: ModelOptions, talk: Talk, threads: int) -> int:
+def run(model: str, compile: Callable[[], "Library[LlmSession]"], talk: Talk, threads: int) -> int:
     """Returns the exit status, which is 2 if a piped line was refused."""
     if talk.prompt == "":
         raise UsageError("--prompt: the prompt is empty")
-    with terminal.progress() as step:
-        library = compile_language_model(options, step)
+    library = compile()
     facts = library.signature["llm"]
     if not facts["has_tokenizer"]:
-        raise UsageError(f"{options.model} has no tokenizer, so it cannot take text")
+        raise UsageError(f"{model} has no tokenizer, so it cannot take text")
     if not facts["has_chat"]:
         why = library.signature["text"]["no_chat"]
         if talk.system is not None:
