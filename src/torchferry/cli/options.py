@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields
 from enum import StrEnum
 from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -16,6 +16,7 @@ from torchferry.errors import UsageError
 from torchferry.packages import KINDS
 from torchferry.programs.checkpoint_kind import CheckpointKind
 from torchferry.programs.llm.command_line import LanguageModel
+from torchferry.quant import FORMATS
 
 _FOR_ALL_TARGETS = " and ".join(name for name, kind in KINDS.items() if "all" in kind.usual_targets)
 
@@ -31,12 +32,10 @@ class Weights(StrEnum):
     FILE = "file"
 
 
-class Quantize(StrEnum):
-    INT8 = "int8"
-    INT8_BLOCKS = "int8-blocks"
-    INT4 = "int4"
-    F16 = "f16"
-
+if TYPE_CHECKING:
+    Quantize = str
+else:
+    Quantize = StrEnum("Quantize", {name: name for name in FORMATS})
 
 Targets = Annotated[
     list[str] | None,
@@ -132,7 +131,8 @@ class ModelOptions:
         typer.Option(
             min=1,
             metavar="N",
-            help="The largest mapping or allocation. Default: 256 MB for a language model, else none.",
+            help="The largest mapping or allocation. "
+            "Default: 256 MB for a language model, else none.",
         ),
     ] = None
     trust: Annotated[
