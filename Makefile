@@ -7,21 +7,23 @@ READY := .venv/.ready
 DEMO := build/demo
 C_FILES = $(shell find src tests -name '*.c' -o -name '*.h' -o -name '*.hpp')
 
-.PHONY: help setup test lint format tools demo peers bench bench-llm bench-pyro conformance models test-torchvision doctor-wheels libtorch-tables
+.PHONY: help setup test test-slow test-newest-torch docs lint format tools demo peers bench bench-llm bench-pyro conformance models doctor-wheels libtorch-tables
 
 help:
 	@echo "make demo    compile ResNet-50, build wheels and classify a photograph with one"
-	@echo "make test    run the tests"
+	@echo "make test    run the tests, but for the slow ones"
 	@echo "make lint    check formatting, types and import layers (make format mends the first)"
 	@echo "make tools   fetch the Pythons, the Dart SDK and the libraries that tests use (needs micromamba)"
 	@echo "make bench   measure beside four other runtimes, and draw docs/latency.svg"
+	@echo "make test-slow         run the slow tests"
+	@echo "make test-newest-torch run a slice of the tests on torch 2.14, with torchvision and timm"
+	@echo "make docs              write the generated parts of docs/reference"
 	@echo "make bench-llm         measure a language model beside llama.cpp, and its perplexity"
 	@echo "make bench-pyro        measure NUTS beside Pyro and NumPyro"
 	@echo "make conformance       run PyTorch's operator tests, and write docs/reference/conformance.md"
 	@echo "make models            compare trained models with eager, and write docs/reference/models.md"
 	@echo "make doctor-wheels     run the doctor on published wheels, which pip fetches into WHEELS"
 	@echo "make libtorch-tables   derive the doctor's tables of LibTorch from PyTorch's wheels"
-	@echo "make test-torchvision  run the tests on torch 2.14, with torchvision and timm"
 
 setup: $(READY)
 
@@ -32,8 +34,15 @@ $(READY): pyproject.toml
 	touch $@
 
 # TESTS holds options for pytest, as in: make test TESTS='tests/cli -x'
+PYTEST := -m pytest -n 2 --dist loadfile
 test: $(READY)
-	$(BIN)/python -m pytest -n 2 --dist loadfile $(TESTS)
+	$(BIN)/python $(PYTEST) -m "not slow" $(TESTS)
+
+test-slow: $(READY)
+	$(BIN)/python $(PYTEST) -m slow $(TESTS)
+
+docs: $(READY)
+	$(BIN)/python -m conformance.reference
 
 conformance: $(READY)
 	$(BIN)/python -m conformance
@@ -150,9 +159,8 @@ $(VISION)/.ready: pyproject.toml
 	$(VISION)/bin/python -m pip install -e '.[test]' timm
 	touch $@
 
-test-torchvision: $(VISION)/.ready
-	$(VISION)/bin/python -m pytest -n 2 --dist loadfile
-	$(VISION)/bin/python -m pytest tests/zoos
+test-newest-torch: $(VISION)/.ready
+	$(VISION)/bin/python $(PYTEST) -m newest_torch $(TESTS)
 
 # Here because the timm models, and the backbone of the trained DETR, need that environment.
 models: $(VISION)/.ready

@@ -1,13 +1,13 @@
 import gc
 import signal
+from importlib.util import find_spec
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
 pytest_plugins = ["tests.support.two_runs"]
-collect_ignore = ["zoos"]
-"""It needs torchvision; naming the folder on the command line collects it."""
+collect_ignore = [] if find_spec("torchvision") else ["zoos"]
 
 settings.register_profile(
     "seeded",

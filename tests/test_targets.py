@@ -15,7 +15,8 @@ from torchferry import doctor, emulate, packages, toolchain
 from torchferry.emulate import runners
 from torchferry.errors import UsageError
 from torchferry.formats import read_library
-from torchferry.targets import ELF, LINUX, TARGETS, host, resolve
+from torchferry.targets import TARGETS, host, resolve
+from torchferry.targets.systems import ELF, LINUX
 
 
 def names(asked):

@@ -19,7 +19,9 @@ from torchferry.packages.bundle import Bundle
 from torchferry.packages.c_sources import REQUIRED_FLAGS
 from torchferry.packages.linking import linking_of
 from torchferry.packages.render import Templates
-from torchferry.targets import APPLE_SYSTEM_LIBRARY, TARGETS, system_imports_with
+from torchferry.targets import TARGETS
+from torchferry.targets.libc import APPLE_SYSTEM_LIBRARY
+from torchferry.targets.target import system_imports_with
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchferry.FallbackWarning")
 

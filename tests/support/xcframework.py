@@ -13,7 +13,8 @@ from tests.support.needs import runner_or_skip
 from tests.support.platforms import IDLE_SESSION
 from torchferry.emulate import Call
 from torchferry.runtime import c_sources
-from torchferry.targets import APPLE_SYSTEM_LIBRARY, TARGETS, Target
+from torchferry.targets import TARGETS, Target
+from torchferry.targets.libc import APPLE_SYSTEM_LIBRARY
 
 PROGRAMS = ROOT / "tests/packages/xcframework"
 

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from torchferry.targets import TARGETS, Imports, Target, host
+from torchferry.targets import TARGETS, Target, host
+from torchferry.targets.target import Imports
 
 if TYPE_CHECKING:
     from torchferry.codegen.offload import Offloader

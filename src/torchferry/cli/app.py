@@ -171,7 +171,7 @@ def targets() -> None:
     """List the platforms and the back ends, and how each one is tested."""
     terminal.table(
         ("target", "group", "oldest system", "wheel tag", "tested on x86-64 Linux"),
-        [(t.name, t.group, t.floor, t.wheel_tag, t.evidence) for t in TARGETS.values()],
+        [(t.name, t.os, t.floor, t.wheel_tag, t.evidence) for t in TARGETS.values()],
     )
     terminal.say(f"\nhost is {host().name}. No target has been run on a physical phone.\n")
     backends.print_table()

@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 
 from torchferry.formats.facts import ElfFacts, LibraryFacts, MachOFacts
-from torchferry.targets import ANDROID, IOS, IOS_SIMULATOR, LINUX, MACOS, WINDOWS, Target
+from torchferry.targets import Target
+from torchferry.targets.systems import ANDROID, IOS, IOS_SIMULATOR, LINUX, MACOS, WINDOWS
 
 Version = tuple[int, ...]
 _SYSTEMS = {each.name: each for each in (ANDROID, IOS, IOS_SIMULATOR, LINUX, MACOS, WINDOWS)}

@@ -14,7 +14,9 @@ from torchferry.doctor.package import Member, Package, open_package, open_zip
 from torchferry.errors import BuildError
 from torchferry.formats import read_library
 from torchferry.formats.facts import Binding, ElfFacts, LibraryFacts, MachOFacts, PeFacts
-from torchferry.targets import APPLE_SYSTEM_LIBRARY, Imports, Target, system_imports_with
+from torchferry.targets import Target
+from torchferry.targets.libc import APPLE_SYSTEM_LIBRARY
+from torchferry.targets.target import Imports, system_imports_with
 
 # Room for an install name of the greatest length, which a packager may write.
 _HEADER_PADDING = 1024

@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchferry.runtime import OS
-from torchferry.targets import APPLE_SYSTEM_LIBRARY, DLFCN, Imports, Target, system_imports_with
+from torchferry.targets import Target
+from torchferry.targets.libc import APPLE_SYSTEM_LIBRARY, DLFCN
+from torchferry.targets.target import Imports, system_imports_with
 from torchferry.toolchain import build_tool
 
 ExtraImports = Callable[[Target], Imports]

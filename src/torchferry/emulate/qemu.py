@@ -7,7 +7,8 @@ import subprocess
 from pathlib import Path
 
 from torchferry.errors import MissingEmulatorError, UsageError
-from torchferry.targets import Architecture, Target
+from torchferry.targets import Target
+from torchferry.targets.target import Architecture
 
 _FIRST_WITH_AVX = (7, 2)
 

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from torchferry.packages.bundle import Bundle
 from torchferry.packages.render import backend_of
-from torchferry.targets import APPLE_SYSTEM_LIBRARY, TARGETS
+from torchferry.targets import TARGETS
+from torchferry.targets.libc import APPLE_SYSTEM_LIBRARY
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from torchferry.errors import BuildError
 from torchferry.files import atomic_path
-from torchferry.targets import Imports, Target, system_imports_with
+from torchferry.targets import Target
+from torchferry.targets.target import Imports, system_imports_with
 from torchferry.toolchain import link_elf, link_macho, link_pe, macho_edit, zig
 from torchferry.toolchain.compiler import compile_units, embed_weights
 from torchferry.toolchain.link import Link

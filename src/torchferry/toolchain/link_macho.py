@@ -2,7 +2,8 @@
 
 import json
 
-from torchferry.targets import APPLE_SYSTEM_LIBRARY, Target
+from torchferry.targets import Target
+from torchferry.targets.libc import APPLE_SYSTEM_LIBRARY
 from torchferry.toolchain import macho_edit, zig
 from torchferry.toolchain.link import Link
 

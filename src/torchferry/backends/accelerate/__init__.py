@@ -1,7 +1,7 @@
 """Large matmuls, and the convolutions that reduce to them, in the system's `cblas_sgemm`."""
 
 from torchferry.backends.backend import Backend, deferred
-from torchferry.targets import framework
+from torchferry.targets.target import framework
 
 LEAST_ROWS = 32
 """The weights are unpacked on every call, which only pays if many rows use them."""

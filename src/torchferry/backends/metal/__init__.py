@@ -1,7 +1,8 @@
 """Runs steps on the GPU of an Apple device."""
 
 from torchferry.backends.backend import Backend, deferred
-from torchferry.targets import Imports, Target, framework
+from torchferry.targets import Target
+from torchferry.targets.target import Imports, framework
 
 _OBJC = (
     *("objc_getClass", "objc_msgSend", "sel_registerName"),

@@ -10,7 +10,9 @@ from torchferry.emulate.metal import language
 from torchferry.emulate.metal.instrument import instrument
 from torchferry.errors import BuildError
 from torchferry.runtime import OS
-from torchferry.targets import DLFCN, Target, system_imports_with
+from torchferry.targets import Target
+from torchferry.targets.libc import DLFCN
+from torchferry.targets.target import system_imports_with
 from torchferry.toolchain import build_tool, cache, link_elf, zig
 from torchferry.toolchain.compiler import compile_units
 from torchferry.toolchain.link import Link

@@ -14,7 +14,8 @@ from torchferry.packages.linking import linking_of
 from torchferry.packages.render import Templates
 from torchferry.packages.tarball import check_replaceable, write_tarball
 from torchferry.packages.wheel import python_package
-from torchferry.targets import Target, library_stem, resolve
+from torchferry.targets import Target, resolve
+from torchferry.targets.target import library_stem
 
 _TEMPLATES = Templates(__package__)
 _RENDERED_FILES = (

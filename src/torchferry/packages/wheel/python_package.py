@@ -12,7 +12,8 @@ from torchferry.errors import UsageError
 from torchferry.packages.bundle import Bundle
 from torchferry.packages.render import Templates
 from torchferry.packages.specialities import speciality_of
-from torchferry.targets import Target, library_stem
+from torchferry.targets import Target
+from torchferry.targets.target import library_stem
 
 _TEMPLATES = Templates(__package__)
 WEIGHTS_FILE = "weights.bin"

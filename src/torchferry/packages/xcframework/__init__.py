@@ -12,7 +12,8 @@ from torchferry.packages.bundle import Bundle
 from torchferry.packages.folder import Content, Files, Symlink, write_folder
 from torchferry.packages.linking import linking_of
 from torchferry.packages.render import Templates
-from torchferry.targets import ApplePlatform, Target, library_stem
+from torchferry.targets import Target
+from torchferry.targets.target import ApplePlatform, library_stem
 from torchferry.toolchain import build_apple_archive, macho_edit, macho_fat
 
 _TEMPLATES = Templates(__package__)
