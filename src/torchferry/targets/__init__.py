@@ -3,9 +3,8 @@
 import difflib
 import platform
 import sys
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from collections.abc import Iterable
+from dataclasses import replace
 
 from torchferry.errors import UsageError
 from torchferry.targets.libc import (
@@ -29,18 +28,7 @@ from torchferry.targets.systems import (
     WINDOWS,
     X86_64,
 )
-from torchferry.targets.target import (
-    ApplePlatform,
-    Architecture,
-    Imports,
-    Libc,
-    ObjectFormat,
-    System,
-    Target,
-    framework,
-    library_stem,
-    system_imports_with,
-)
+from torchferry.targets.target import Target
 
 __all__ = ["TARGETS", "Target", "host", "linux_for", "resolve"]
 
