@@ -112,6 +112,7 @@ def test_a_made_up_format_compiles_and_is_judged(offsets, model, inputs):
     assert llm_formats()["offsets"] is OFFSETS
 
 
+@pytest.mark.slow
 def test_a_language_model_takes_a_made_up_format(offsets):
     model = llm_models.tiny("llama", num_hidden_layers=1).requires_grad_(False)
     lib = torchferry.compile_llm(model, 32, "offsets")

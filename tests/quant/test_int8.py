@@ -132,7 +132,8 @@ def test_layers(quantize, most, share):
         for ours, eagers in zip(got, model(*inputs), strict=True):
             assert all(error(*pair) < most for pair in zip(ours, eagers.detach(), strict=True))
         torch.testing.assert_close(lib.session(3)(*inputs), got, rtol=0, atol=0)
-    assert lib.explain().count("  tuned int8") == (7 if quantize == "int8" else 0)
+    steps = lib._artifact.facts["forward"].steps
+    assert sum("int8" in step.kernel for step in steps) == (7 if quantize == "int8" else 0)
     assert 0 < max(loss.error for loss in lib.losses) < most
     assert 0 < lib.verify("linux-arm64", "max", inputs=layer_inputs(9)).error < most
     exact = torchferry.compile(model, layer_inputs(5), dynamic_shapes=shapes)

@@ -37,7 +37,7 @@ typedef struct tf_variant {
     const char *isa;
     const tf_kernel *kernels;
     const struct tf_microkernels *microkernels;
-    const void *quantized; /* tf_int8_kernels or tf_blockwise_kernels, if the model needs them */
+    const void *quantized; /* the kernels of the weight format, if it has any */
     uint32_t features;     /* the optional ones that it needs */
 } tf_variant;
 
