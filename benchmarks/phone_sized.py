@@ -10,11 +10,12 @@ import re
 import resource
 import subprocess
 import sys
+import tempfile
 import time
+from importlib import import_module
 from pathlib import Path
 
-from torchferry.bindings.python import native
-from torchferry.bindings.python.llm import Language
+from python_package import write_package
 
 NAME = "phi2_shaped"
 CONTEXT = 2048
@@ -29,20 +30,13 @@ PHI_2 = {
 }
 
 
-class Speaker(Language):
-    def __init__(self, session: native.NativeSession) -> None:
-        self.session = session
-
-    def _native_session(self) -> native.NativeSession:
-        return self.session
-
-
 def show(what: str, size: int) -> None:
     print(f"{what}: {size / 1e6:,.0f} MB", flush=True)
 
 
-def generate(library: str, weights: str, threads: int) -> None:
-    speaker = Speaker(native.NativeLibrary(library, NAME).open_model(weights).session(threads))
+def generate(site: str, weights: str, threads: int) -> None:
+    sys.path.insert(0, site)
+    speaker = import_module(NAME).load(threads, weights=weights)
     prompt = random.Random(0).choices(range(PHI_2["vocab_size"]), k=CONTEXT - NEW_TOKENS)
     began = time.perf_counter()
     speaker.generate_ids(prompt, max_tokens=1, stop_at_eos=False)
@@ -97,8 +91,12 @@ def main() -> None:
     show("largest buffer", lib.signature["largest_buffer_bytes"])
     with lib.weights_file.open("rb") as file:
         os.fsync(file.fileno())  # or the pages just written would count as the reader's dirty ones
-    files = ["--run", lib.build(), lib.weights_file]
-    subprocess.run([sys.executable, __file__, f"--threads={options.threads}", *files], check=True)
+    with tempfile.TemporaryDirectory() as site:
+        write_package(lib, lib.build(), Path(site))
+        files = ["--run", site, lib.weights_file]
+        subprocess.run(
+            [sys.executable, __file__, f"--threads={options.threads}", *files], check=True
+        )
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import models
+from python_package import write_package
 
 import torchferry
 from torchferry.targets import host
@@ -31,17 +32,16 @@ enum tf_verdict tf_check_sums(const tf_model *model, const unsigned char *whole)
 }
 """
 FIRST_OUTPUT = """
-import pickle, sys, time
-from torchferry.runtime import binding, language
-path, name, weights, threads, inputs = pickle.load(sys.stdin.buffer)
+import importlib, pickle, sys, time
+site, name, weights, threads, inputs = pickle.load(sys.stdin.buffer)
+sys.path.insert(0, site)
+package = importlib.import_module(name)
 started = time.perf_counter()
-session = binding.NativeLibrary(path, name).open_model(weights).session(threads)
+model = package.load(threads, weights=weights)
 if isinstance(inputs[0], dict):
-    talker = language.Language()
-    talker._native_session = lambda: session
-    talker.chat(inputs, max_tokens=1).text
+    model.chat(inputs, max_tokens=1).text
 else:
-    session.run("forward", inputs)
+    model(*inputs)
 print(1000 * (time.perf_counter() - started))
 """
 
@@ -67,9 +67,12 @@ def report(name: str, folder: Path) -> None:
     unchecked, weights = folder / host().library_file(library.name), library.weights_file
     build_library(library.name, library.sources | {"checksum.c": UNCHECKED}, host(), unchecked)
     assert weights
+    sites = [str(folder / "unchecked"), str(folder / "checked")]
+    for site, path in zip(sites, (unchecked, library.build()), strict=True):
+        write_package(library, path, Path(site))
     for threads in (1, 2):
-        rest, paths = (library.name, weights, threads, inputs), (unchecked, library.build())
-        rounds = [[milliseconds(path, *rest) for path in paths] for _ in range(ROUNDS)]
+        rest = library.name, weights, threads, inputs
+        rounds = [[milliseconds(site, *rest) for site in sites] for _ in range(ROUNDS)]
         without, checked = map(statistics.median, zip(*rounds, strict=True))
         cost = statistics.median(after / before for before, after in rounds) - 1
         print(

@@ -9,13 +9,14 @@ import re
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from enum import EnumType
+from enum import Enum
 from importlib import import_module
 from typing import Any, get_args, get_type_hints
 
 import typer
 
 import torchferry
+from conformance import procedures
 from conformance.pages import DOCS
 from torchferry import doctor, vision
 from torchferry.cli.app import app
@@ -34,8 +35,8 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _choices(hint: object) -> list[str]:
-    if isinstance(hint, EnumType):
-        return [member.value for member in hint.__members__.values()]
+    if isinstance(hint, type) and issubclass(hint, Enum):
+        return [member.value for member in hint]
     return [choice for inner in get_args(hint) for choice in _choices(inner)]
 
 
@@ -123,6 +124,7 @@ _WRITERS: dict[str, Callable[..., str]] = {
         "lib", torchferry.Library, _functions(torchferry.Library, vars(torchferry.Library))
     ),
     "options": _options,
+    "procedures": procedures.sections,
     "rules": _rules,
     "targets": _targets,
     "vision": _vision,

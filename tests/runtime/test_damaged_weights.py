@@ -13,7 +13,8 @@ from torch import nn
 
 import torchferry
 from tests.support import needs
-from torchferry.bindings.python import native as binding
+from torchferry.bindings.python import abi, errors
+from torchferry.bindings.python.native import NativeLibrary
 from torchferry.emulate import Call
 from torchferry.targets import TARGETS
 
@@ -42,7 +43,7 @@ def lib():
 
 @pytest.fixture(scope="module")
 def native(lib):
-    return binding.NativeLibrary(str(lib.build()), lib.name)
+    return NativeLibrary(str(lib.build()), lib.name)
 
 
 @pytest.fixture
@@ -76,9 +77,9 @@ def test_any_flipped_bit_is_refused(native, path, offset):
     flips += [[1087, 1087 + 128 * rows] for rows in (1, 2, 512)]  # signs, which plain sums lose
     for bits in flips[:: 7 if offset else 1]:
         flip(path, *(8 * offset + bit for bit in bits))
-        with pytest.raises(binding.Error, match="copy: damaged") as raised:
+        with pytest.raises(errors.Error, match="copy: damaged") as raised:
             native.open_model(str(path), offset)
-        assert raised.value.status == binding.BAD_WEIGHTS
+        assert raised.value.status == abi.BAD_WEIGHTS
         flip(path, *(8 * offset + bit for bit in bits))
     native.open_model(str(path), offset)
 
@@ -88,7 +89,7 @@ def test_parts_that_have_changed_places_are_refused(native, path):
     for size in (8, 16, 4096, 1 << 16, 1 << 20):
         first, second, rest = (size * n + (1 << 20) for n in range(3))
         path.write_bytes(good[:first] + good[second:rest] + good[first:second] + good[rest:])
-        with pytest.raises(binding.Error, match="damaged"):
+        with pytest.raises(errors.Error, match="damaged"):
             native.open_model(str(path))
 
 
@@ -120,12 +121,12 @@ def test_a_file_that_changes_is_an_error_until_it_is_put_back(lib, native, path,
     spoil(path)
     was_reset.reset()
     for use in (lambda: answer(session), lambda: answer(was_reset), model.session):
-        with pytest.raises(binding.Error, match=message):
+        with pytest.raises(errors.Error, match=message):
             use()
 
     shutil.copy(lib.weights_file, path)
     assert answer(session) == answer(untouched)
-    with pytest.raises(binding.Error, match="reset again"):
+    with pytest.raises(errors.Error, match="reset again"):
         answer(was_reset)
     was_reset.reset()
     assert answer(was_reset) == first
@@ -141,10 +142,10 @@ def test_a_file_that_changes_during_a_call_gives_no_answer(native, path):
             flip(path, 8 * 5_000_000)
 
     session.observe(observer)
-    with pytest.raises(binding.Error, match="overwritten"):
+    with pytest.raises(errors.Error, match="overwritten"):
         answer(session)
     flip(path, 8 * 5_000_000)
-    with pytest.raises(binding.Error, match="changed during a call"):
+    with pytest.raises(errors.Error, match="changed during a call"):
         answer(session)
 
 

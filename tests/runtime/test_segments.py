@@ -10,7 +10,8 @@ from torch import nn
 
 import torchferry
 from tests.support.oracle import assert_matches
-from torchferry.bindings.python import native as binding
+from torchferry.bindings.python import errors
+from torchferry.bindings.python.native import NativeLibrary
 
 LIMIT = 80_000
 
@@ -53,7 +54,7 @@ def test_tables_in_parts_and_blank_state_give_eager_s_answers(built):
 def test_each_segment_is_mapped_by_itself(built, tmp_path, offset):
     lib, ids, path = built[1], torch.tensor([1000, 7]), tmp_path / "archive"
     path.write_bytes(bytes(offset) + lib.weights_file.read_bytes())
-    native = binding.NativeLibrary(str(lib.build()), lib.name)
+    native = NativeLibrary(str(lib.build()), lib.name)
     session = native.open_model(str(path), offset).session()
     assert session.run("forward", [ids])[0].tolist() == lib.session()(ids)[0].tolist()
     lines = [line for line in Path("/proc/self/maps").read_text().splitlines() if str(path) in line]
@@ -61,7 +62,7 @@ def test_each_segment_is_mapped_by_itself(built, tmp_path, offset):
     assert len(spans) > 1 or offset == 1  # unaligned weights are copied
     assert all(end - start <= LIMIT + offset + mmap.PAGESIZE for start, end in spans), lines
     path.write_bytes(lib.weights_file.read_bytes()[:-1])
-    with pytest.raises(binding.Error, match="truncated"):
+    with pytest.raises(errors.Error, match="truncated"):
         native.open_model(str(path))
 
 

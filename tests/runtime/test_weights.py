@@ -3,7 +3,8 @@ import torch
 from torch import nn
 
 import torchferry
-from torchferry.bindings.python import native as binding
+from torchferry.bindings.python import errors
+from torchferry.bindings.python.native import NativeLibrary
 
 
 @pytest.fixture(scope="module")
@@ -14,7 +15,7 @@ def twins():
 
 def test_truncated_and_foreign_files_are_refused(twins, tmp_path):
     lib, other = twins
-    native = binding.NativeLibrary(str(lib.build()), lib.name)
+    native = NativeLibrary(str(lib.build()), lib.name)
     good, path = lib.weights_file.read_bytes(), tmp_path / "poids é.bin"
     for contents, message in [
         (good[:-1], f"truncated: expected {len(good)} bytes, got {len(good) - 1}"),
@@ -25,10 +26,10 @@ def test_truncated_and_foreign_files_are_refused(twins, tmp_path):
         (b"version 1\n" * 100, "some other file"),
     ]:
         path.write_bytes(contents)
-        with pytest.raises(binding.Error, match=f"poids é.bin: .*{message}"):
+        with pytest.raises(errors.Error, match=f"poids é.bin: .*{message}"):
             native.open_model(str(path))
     for absent in (tmp_path / "absent", tmp_path):
-        with pytest.raises(binding.Error, match=absent.name):
+        with pytest.raises(errors.Error, match=absent.name):
             native.open_model(str(absent))
 
 
@@ -36,6 +37,6 @@ def test_truncated_and_foreign_files_are_refused(twins, tmp_path):
 def test_weights_inside_another_file(twins, tmp_path, offset):
     lib, x = twins[0], torch.randn(8)
     (tmp_path / "archive").write_bytes(bytes(offset) + lib.weights_file.read_bytes() + b"more")
-    native = binding.NativeLibrary(str(lib.build()), lib.name)
+    native = NativeLibrary(str(lib.build()), lib.name)
     session = native.open_model(str(tmp_path / "archive"), offset).session()
     assert session.run("forward", [x])[0].tolist() == lib(x).tolist()

@@ -17,7 +17,8 @@ from torchferry.artifact.backend_choice import LibraryPath
 from torchferry.artifact.session import Session, translating
 from torchferry.backends import BACKENDS
 from torchferry.bench.compare import Benchmark, benchmark
-from torchferry.bindings.python.native import MAX_THREADS, NativeSession
+from torchferry.bindings.python.abi import MAX_THREADS
+from torchferry.bindings.python.native import NativeSession
 from torchferry.capture.structure import Structure
 from torchferry.check import backend_run, user_samples
 from torchferry.check.checker import Checker

@@ -16,6 +16,7 @@ from torchferry.artifact.options import Options
 from torchferry.artifact.session import Session, translating
 from torchferry.aten import AtenMethod
 from torchferry.backends import BACKENDS
+from torchferry.bindings.python import schema_of
 from torchferry.bindings.python.native import NativeLibrary, NativeModel, NativeSession
 from torchferry.capture.captured import Captured
 from torchferry.codegen import generate
@@ -156,6 +157,7 @@ class Artifact:
     @cached_property
     def _model(self) -> NativeModel:
         weights = str(self.weights_file) if self.weights_file else None
-        model = NativeLibrary(str(self.build(host())), self.options.name).open_model(weights)
+        path, schema = str(self.build(host())), schema_of(self.interfaces)
+        model = NativeLibrary(path, self.options.name, schema).open_model(weights)
         model.is_absence_known = not BACKENDS[self.options.backend].is_on(host())
         return model

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from torchferry.artifact.step_facts import StepFacts
 from torchferry.backends import BACKENDS
-from torchferry.bindings.python.native import NOT_RUN, RAN_ON_BACKEND, RAN_ON_CPU
+from torchferry.bindings.python.abi import NOT_RUN, RAN_ON_BACKEND, RAN_ON_CPU
 
 _WIDTH = 100
 _FOR_THESE_INPUTS = "passed over for these inputs"

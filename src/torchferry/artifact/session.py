@@ -4,12 +4,12 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import TracebackType
+from types import MethodType, TracebackType
 from typing import Any, Self
 
 import numpy as np
 
-from torchferry.bindings.python import abi
+from torchferry.bindings.python import abi, errors
 from torchferry.bindings.python.native import NativeSession
 from torchferry.bindings.python.tensor import Tensor
 from torchferry.capture.structure import Structure
@@ -22,17 +22,17 @@ CONTROLS = ("seed", "initial_seed", "cancel")
 """Not ordinary methods of a session, so that the model's own of these names come first."""
 
 
-def translated(error: abi.Error) -> Error:
+def translated(error: errors.Error) -> Error:
     if error.status == abi.NO_BACKEND:
         return BackendError(str(error))
-    return InputError(str(error)) if isinstance(error, abi.InputError) else Error(str(error))
+    return InputError(str(error)) if isinstance(error, errors.InputError) else Error(str(error))
 
 
 @contextlib.contextmanager
 def translating() -> Iterator[None]:
     try:
         yield
-    except abi.Error as error:
+    except errors.Error as error:
         raise translated(error) from None
 
 
@@ -55,6 +55,9 @@ class Session:
         if name in CONTROLS:
             control: Callable[..., Any] = getattr(self, f"_{name}")
             return control
+        native = vars(self).get("_native")
+        if native and not name.startswith("_") and name in vars(native.schema.methods):
+            return MethodType(getattr(native.schema.methods, name), self)
         raise AttributeError(f"the model has no method {name!r}")
 
     def run(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -68,8 +71,12 @@ class Session:
         """As on a device: a list of arrays in, and a list out."""
         try:
             return [_as_array(output) for output in self._native.run(method, inputs)]
-        except abi.Error as error:
+        except errors.Error as error:
             raise translated(error) from None
+
+    def _call_procedure(self, name: str, given: Mapping[str, object]) -> dict[str, Any]:
+        with translating():
+            return self._native.call(name, given, lambda output: as_tensor(_as_array(output)))
 
     def reset(self) -> None:
         """Put the state back as it was at compile time.

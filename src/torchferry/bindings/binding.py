@@ -51,21 +51,25 @@ class Binding:
         hidden = {key for one in interfaces for key in one.hides}
         return [one.key for one in interfaces if one.key not in hidden and any(self._part(one.key))]
 
-    def code(self, interfaces: Sequence[Interface], **values: object) -> Code:
+    def render(self, name: str, interfaces: Sequence[Interface], /, **values: object) -> str:
         """Besides `values`, templates see `abi`, `parts`, by name `interfaces` and `procedures`,
         and those that are `offered` as methods. The description says which others it has."""
-        parts = self.parts(interfaces)
-        values |= {
-            "abi": abi.read(),
-            "parts": parts,
-            "interfaces": {one.key: one for one in interfaces},
-            "procedures": {each.name: each for one in interfaces for each in one.procedures},
-            "offered": [each for one in interfaces for each in one.procedures if each.method],
-        }
+        procedures = [each for one in interfaces for each in one.procedures]
+        return self.templates.render(
+            name,
+            abi=abi.read(),
+            parts=self.parts(interfaces),
+            interfaces={one.key: one for one in interfaces},
+            procedures={one.name: one for one in procedures},
+            offered=[one for one in procedures if one.method],
+            **values,
+        )
+
+    def code(self, interfaces: Sequence[Interface], **values: object) -> Code:
         files, sections, examples = {}, {}, {}
-        for key in (*parts, *self.core):
+        for key in (*self.parts(interfaces), *self.core):
             for name, path in self._part(key):
-                text = self._text(path, values)
+                text = self._text(path, interfaces, values)
                 if name.endswith(".md"):
                     sections[key] = text
                 elif name.startswith("example."):
@@ -85,8 +89,8 @@ class Binding:
                     if path.is_file() and not re.fullmatch(r"_[^_].*\.jinja|.*\.pyc", path.name):
                         yield path.relative_to(base).as_posix().removesuffix(".jinja"), path
 
-    def _text(self, path: Path, values: dict[str, object]) -> str:
+    def _text(self, path: Path, interfaces: Sequence[Interface], values: dict[str, object]) -> str:
         name = path.relative_to(self.folder).as_posix()
         if path.suffix == ".jinja":
-            return self.templates.render(name.removesuffix(".jinja"), **values)
+            return self.render(name.removesuffix(".jinja"), interfaces, **values)
         return self.templates.read(name)

@@ -5,9 +5,10 @@ import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jinja2
+if TYPE_CHECKING:
+    import jinja2
 
 Filters = Mapping[str, Callable[..., object]]
 
@@ -27,7 +28,9 @@ class Templates:
         return (self._folders[0] / name).read_text("utf-8")
 
     @cached_property
-    def _environment(self) -> jinja2.Environment:
+    def _environment(self) -> "jinja2.Environment":
+        import jinja2  # slow, and a process that only loads a library needs none
+
         environment = jinja2.Environment(
             loader=jinja2.FileSystemLoader(self._folders),
             undefined=jinja2.StrictUndefined,

@@ -35,4 +35,5 @@ class Extension:
         is_foreign = (
             argument.kind == "enum" and argument.enum and default not in argument.enum.values
         )
-        return argument if is_foreign else replace(argument, default=default)
+        default = argument.default if is_foreign else default
+        return replace(argument, default=default, declared_default=argument.default)

@@ -35,6 +35,8 @@ class Argument:
     fact: str = ""
     """A path in the library's description, such as "llm.defaults.top_k". The value there, unless
     it is null, replaces `default`."""
+    declared_default: Any = None
+    """What `default` was, once a library's fact has replaced it."""
     bounds: tuple[float, float] | None = None
     """The least and the most that the C accepts."""
     range_words: str = ""
@@ -169,7 +171,13 @@ class Interface:
         lines = [f"#ifndef {guard}", f"#define {guard}", '#include "procedure.h"']
         for enum in self.enums:
             names = (f"TF_{enum.name}_{value}".upper() for value in (*enum.values, "count"))
-            lines.append(f"enum {{ {', '.join(names)} }};")
+            once = f"TF_HAS_{enum.name.upper()}"  # interfaces that share arguments share enums
+            lines += [
+                f"#ifndef {once}",
+                f"#define {once}",
+                f"enum {{ {', '.join(names)} }};",
+                "#endif",
+            ]
         for one in self.procedures:
             lines += ["", f"/* {one.name} */", *_macros(one)]
         header = {f"{self.key}_procedures.h": "\n".join([*lines, "#endif\n"])}

@@ -1,6 +1,9 @@
 """What a fit accepts, and what it refuses."""
 
+import inspect
 import math
+import pickle
+import re
 
 import numpy as np
 import pandas
@@ -9,6 +12,7 @@ import torch
 
 import torchferry
 from tests.support.pyro import linear
+from torchferry.programs.pyro.procedures import INTERFACE, SVI
 
 DATA, WIDER = linear.data(), linear.data(columns=6)
 X, WALL, Y = DATA
@@ -108,3 +112,17 @@ def test_the_same_numbers_give_the_same_fit(session, spell):
     x, wall, y = X.round(), torch.tensor(64.0).double(), Y.round()
     fit = session.nuts(spell(x), y=spell(y), wall=spell(wall), **{**QUICK, "seed": np.int32(3)})
     assert torch.equal(fit.last_position, session.nuts(x, wall, y, **QUICK).last_position)
+
+
+def test_help_shows_the_schemas_defaults(session):
+    shown = str(inspect.signature(session.nuts))
+    assert "warmup: 'int' = 500, draws: 'int' = 1000, chains: 'int' = 4" in shown
+    assert "target_accept: 'float' = 0.8, max_depth: 'int' = 10" in shown
+    steps, rate = SVI.input("steps").default, INTERFACE.constants["adam_lr"]
+    assert f"`steps` ({steps}), `lr` ({rate})" in " ".join(session.svi.__doc__.split())
+
+
+def test_new_pickles_name_the_module_that_stored_ones_do(session):
+    fit, quick = session.nuts(*DATA, **QUICK), session.svi(*DATA, steps=0, draws=5)
+    stored = pickle.dumps([fit, quick, session.predict(fit, X, WALL)], protocol=2)
+    assert set(re.findall(rb"torchferry[\w.]*", stored)) == {b"torchferry.runtime.pyro_fits"}

@@ -1,7 +1,4 @@
-"""The types of elements, and Python's numbers to bytes and back.
-
-This file ships in every wheel: it keeps to the standard library of Python 3.9.
-"""
+"""The types of elements, and Python's numbers to bytes and back."""
 
 from __future__ import annotations
 
@@ -11,31 +8,30 @@ import struct
 from itertools import chain
 from typing import Any, NamedTuple
 
+from .abi import MAX_RANK
 from .missing import refuse_missing
 
 LISTS = (list, tuple, range)
-MAX_RANK = 16
 
 
 class DType(NamedTuple):
-    code: int  # tf_dtype
     format: str  # as in `struct`
     typestr: str  # as in NumPy's array interface
     size: int
 
 
 DTYPES = {
-    "float32": DType(1, "f", "<f4", 4),
-    "float64": DType(2, "d", "<f8", 8),
-    "int8": DType(3, "b", "|i1", 1),
-    "int16": DType(4, "h", "<i2", 2),
-    "int32": DType(5, "i", "<i4", 4),
-    "int64": DType(6, "q", "<i8", 8),
-    "uint8": DType(7, "B", "|u1", 1),
-    "bool": DType(8, "?", "|b1", 1),
+    "float32": DType("f", "<f4", 4),
+    "float64": DType("d", "<f8", 8),
+    "int8": DType("b", "|i1", 1),
+    "int16": DType("h", "<i2", 2),
+    "int32": DType("i", "<i4", 4),
+    "int64": DType("q", "<i8", 8),
+    "uint8": DType("B", "|u1", 1),
+    "bool": DType("?", "|b1", 1),
     # Few Pythons have buffers of these, and NumPy has no bfloat16, so they are seen as bits.
-    "float16": DType(9, "H", "<f2", 2),
-    "bfloat16": DType(10, "H", "", 2),
+    "float16": DType("H", "<f2", 2),
+    "bfloat16": DType("H", "", 2),
 }
 
 

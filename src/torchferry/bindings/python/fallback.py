@@ -1,7 +1,4 @@
-"""Telling the user that the CPU kernels run in place of a back end.
-
-This file ships in every wheel: it keeps to the standard library of Python 3.9.
-"""
+"""Telling the user that the CPU kernels run in place of a back end."""
 
 from __future__ import annotations
 

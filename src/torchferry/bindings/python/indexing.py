@@ -1,7 +1,4 @@
-"""Which elements of a row-major array an index, or broadcasting, picks.
-
-This file ships in every wheel: it keeps to the standard library of Python 3.9.
-"""
+"""Which elements of a row-major array an index, or broadcasting, picks."""
 
 # ruff: noqa: B905 (Python 3.9 has no strict zip)
 from __future__ import annotations

@@ -1,35 +1,26 @@
-"""Generating text with a compiled language model, through its `llm` and `text` procedures.
-
-This file ships in wheels: it keeps to the standard library of Python 3.9.
-"""
+"""Generating text with a compiled language model, through its `llm` and `text` procedures."""
 
 from __future__ import annotations
 
 import contextlib
-import itertools
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
 
+from . import model
+from .abi import CANCELLED
+from .errors import ArgumentsError, Error, InputError
 from .missing import refuse_missing
-from .native import CANCELLED, ArgumentsError, Error, InputError, NativeSession, Tensor
+from .native import NativeSession
+from .procedures import default, utf8
+from .tensor import Tensor
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+__all__ = ["Generation"]
+
 Messages = Sequence[Mapping[str, str]]
-
-_REASONS = (None, "eos", "stop", "max_tokens", "context")
-# In the procedures' order.
-_OPTIONS = ("temperature", "top_k", "top_p", "repetition_penalty", "seed", "stop_at_eos", "stop")
-_NO_LIMIT = 2**63 - 1
-
-
-class _Limit(int):
-    """A default of `max_tokens`, which gives way to the checkpoint's."""
-
-
-_TEXT_LIMIT, _CHAT_LIMIT, _IDS_LIMIT = _Limit(64), _Limit(_NO_LIMIT), _Limit(32)
 
 
 class Options(TypedDict, total=False):
@@ -47,24 +38,6 @@ class Options(TypedDict, total=False):
     """Texts that end the generation, and are not shown."""
 
 
-def _utf8(name: str, text: object) -> bytes:
-    """Bytes pass as they are, and the library checks them."""
-    if isinstance(text, (bytes, bytearray)):
-        return bytes(text)
-    if not isinstance(text, str):
-        raise InputError(f"{name}: expected text, got {type(text).__name__}")
-    try:
-        return text.encode()
-    except UnicodeEncodeError as error:
-        raise InputError(
-            f"{name}: not valid UTF-8: character {error.start} is a lone surrogate"
-        ) from None
-
-
-def _joined(texts: Sequence[bytes]) -> list[object]:
-    return [b"".join(texts), list(itertools.accumulate(map(len, texts)))]
-
-
 def _listed(ids: Any) -> object:
     """Arrays of any integer type will do."""
     try:
@@ -74,25 +47,7 @@ def _listed(ids: Any) -> object:
     return ids.tolist() if hasattr(ids, "tolist") else ids
 
 
-def _option_inputs(
-    max_tokens: int | None, options: Mapping[str, Any], defaults: Mapping[str, Any]
-) -> list[object]:
-    for name in options:
-        if name not in _OPTIONS:
-            raise ArgumentsError(
-                f"no option is named {name!r}; there are max_tokens, {', '.join(_OPTIONS)}"
-            )
-    if isinstance(max_tokens, _Limit):
-        max_tokens = int(max_tokens) if defaults["max_tokens"] is None else defaults["max_tokens"]
-    given = {name: value for name, value in options.items() if value is not None}
-    chosen = {"seed": -1, "stop_at_eos": True, **defaults, **given}
-    limit = _NO_LIMIT if max_tokens is None else max_tokens
-    *numbers, stop = limit, *(chosen[name] for name in _OPTIONS)
-    is_one = isinstance(stop, (str, bytes)) or not isinstance(stop, Iterable)
-    return [*numbers, *_joined([_utf8("stop", text) for text in ([stop] if is_one else stop)])]
-
-
-def _chat_inputs(messages: Messages, roles: Sequence[str], add_prompt: bool) -> list[object]:
+def _chat_inputs(messages: Messages, roles: Sequence[str]) -> dict[str, object]:
     form = '{"role": ..., "content": ...}'
     if isinstance(messages, (str, bytes)) or not isinstance(messages, Sequence):
         raise InputError(f"messages: expected a list of {form}, got {type(messages).__name__}")
@@ -106,8 +61,8 @@ def _chat_inputs(messages: Messages, roles: Sequence[str], add_prompt: bool) -> 
                 f"{name}: expected one of the roles {', '.join(roles)}, got {message['role']!r}"
             )
         numbers.append(roles.index(message["role"]))
-        contents.append(_utf8(name, message["content"]))
-    return [numbers, *_joined(contents), add_prompt]
+        contents.append(utf8(name, message["content"]))
+    return {"roles": numbers, "contents": contents}
 
 
 def _run_aside(session: NativeSession, method: str, inputs: Sequence[object]) -> list[Tensor]:
@@ -162,10 +117,11 @@ class Generation:
     """As the option `seed`, it repeats this generation. None if none was given or needed."""
 
     def __init__(
-        self, owner: type[Language], session: NativeSession, started: Sequence[Tensor]
+        self, owner: type[Language], session: NativeSession, started: Mapping[str, int]
     ) -> None:
-        self._number, self.prompt_tokens, self.reused_tokens, seed = (x.tolist() for x in started)
-        self.seed = None if seed < 0 else seed
+        self.prompt_tokens, self.reused_tokens = started["prompt_tokens"], started["reused_tokens"]
+        self.seed = None if started["seed"] < 0 else started["seed"]
+        self._next = session.schema.pack("llm.next", generation=started["generation"])
         self._owner, self._session = owner, session
         self._ids: list[int] = []
         self._pieces: list[str] = []
@@ -221,10 +177,12 @@ class Generation:
         try:
             self._has_begun = self._is_running = True
             if not self._is_cancelled:
-                token, reason, piece = run(self._session, "llm.next", [self._number])
-                self._ids += [number for number in token.data if number >= 0]
-                self._pieces += [str(piece.data, "utf-8")] if piece.shape[0] else []
-                self.finish_reason = self.finish_reason or _REASONS[reason.tolist()]
+                outputs = run(self._session, "llm.next", self._next)
+                step = self._session.schema.unpack("llm.next", outputs)
+                self._ids += [step["id"]] if step["id"] >= 0 else []
+                self._pieces += [step["text"]] if step["text"] else []
+                if step["finish_reason"] != "none":
+                    self.finish_reason = self.finish_reason or step["finish_reason"]
         except Error as error:
             if error.status != CANCELLED:  # a call that was cancelled for another can be repeated
                 raise self._owner._translated(error) from None
@@ -243,28 +201,36 @@ class Language:
     _latest: Generation | None = None
 
     def generate(
-        self, text: str | bytes, max_tokens: int | None = _TEXT_LIMIT, **options: Unpack[Options]
+        self,
+        text: str | bytes,
+        max_tokens: int | None = default("llm.start_text", "max_tokens"),
+        **options: Unpack[Options],
     ) -> Generation:
         """Continue a text. With `max_tokens=None`, only the context limits it."""
         with self._errors():
             self._tokenizer()
-            prompt = [_utf8("text", text), True, True]
-            return self._start("llm.start_text", prompt, max_tokens, options)
+            return self._start("llm.start_text", {"text": text}, max_tokens, options)
 
     def chat(
-        self, messages: Messages, max_tokens: int | None = _CHAT_LIMIT, **options: Unpack[Options]
+        self,
+        messages: Messages,
+        max_tokens: int | None = default("llm.start_chat", "max_tokens"),
+        **options: Unpack[Options],
     ) -> Generation:
         """The assistant's reply. Give the whole conversation each time: the cache is reused."""
         with self._errors():
-            prompt = _chat_inputs(messages, self._tokenizer()["roles"], True)
+            prompt = _chat_inputs(messages, self._tokenizer()["roles"])
             return self._start("llm.start_chat", prompt, max_tokens, options)
 
     def generate_ids(
-        self, ids: object, max_tokens: int | None = _IDS_LIMIT, **options: Unpack[Options]
+        self,
+        ids: object,
+        max_tokens: int | None = default("llm.start_ids", "max_tokens"),
+        **options: Unpack[Options],
     ) -> Ids:
         """The ids that follow `ids`, with the end-of-text token if that ended them."""
         with self._errors():
-            generation = self._start("llm.start_ids", [_listed(ids)], max_tokens, options)
+            generation = self._start("llm.start_ids", {"ids": _listed(ids)}, max_tokens, options)
         new = Ids(generation.ids)
         new.finish_reason, new.seed = generation.finish_reason, generation.seed
         new.prompt_tokens, new.reused_tokens = generation.prompt_tokens, generation.reused_tokens
@@ -276,21 +242,32 @@ class Language:
             self._latest.cancel()
 
     def encode(
-        self, text: str | bytes, add_special_tokens: bool = True, split_special_tokens: bool = False
+        self,
+        text: str | bytes,
+        add_special_tokens: bool = default("text.encode", "add_special"),
+        split_special_tokens: bool = False,
     ) -> list[int]:
         """With `split_special_tokens`, the spelling of a special token is ordinary text."""
         with self._errors():
-            inputs = [_utf8("text", text), add_special_tokens, not split_special_tokens]
-            return list(self._run_text("text.encode", inputs))
+            flags = {"add_special": add_special_tokens, "parse_special": not split_special_tokens}
+            return list(self._run_text("text.encode", text=text, **flags)["ids"].data)
 
-    def encode_chat(self, messages: Messages, add_generation_prompt: bool = True) -> list[int]:
+    def encode_chat(
+        self, messages: Messages, add_generation_prompt: bool = default("text.chat", "add_prompt")
+    ) -> list[int]:
         with self._errors():
-            inputs = _chat_inputs(messages, self._tokenizer()["roles"], add_generation_prompt)
-            return list(self._run_text("text.chat", inputs))
+            chat = _chat_inputs(messages, self._tokenizer()["roles"])
+            found = self._run_text("text.chat", **chat, add_prompt=add_generation_prompt)
+            return list(found["ids"].data)
 
-    def decode(self, ids: object, skip_special_tokens: bool = False) -> str:
+    def decode(
+        self, ids: object, skip_special_tokens: bool = default("text.decode", "skip_special")
+    ) -> str:
         with self._errors():
-            return str(self._run_text("text.decode", [_listed(ids), skip_special_tokens]), "utf-8")
+            found = self._run_text(
+                "text.decode", ids=_listed(ids), skip_special=skip_special_tokens
+            )
+            return str(found["text"])
 
     def _native_session(self) -> NativeSession:
         raise NotImplementedError
@@ -312,19 +289,31 @@ class Language:
             raise InputError("the model was compiled without a tokenizer; use generate_ids")
         return dict(description["text"])
 
-    def _run_text(self, procedure: str, inputs: Sequence[object]) -> memoryview[Any]:
+    def _run_text(self, procedure: str, **inputs: object) -> dict[str, Any]:
         self._tokenizer()
-        return self._native_session().run(procedure, inputs)[0].data
+        return self._native_session().call(procedure, inputs)
 
     def _start(
         self,
         procedure: str,
-        prompt: Sequence[object],
+        prompt: Mapping[str, object],
         max_tokens: int | None,
         options: Mapping[str, object],
     ) -> Generation:
         session = self._native_session()
-        defaults = session.description["llm"]["defaults"]
-        inputs = [*prompt, *_option_inputs(max_tokens, options, defaults)]
-        self._latest = generation = Generation(type(self), session, session.run(procedure, inputs))
+        known = [name for name in session.schema.inputs["llm.start_ids"] if name != "ids"]
+        for name in options:
+            if name not in known:
+                raise ArgumentsError(f"no option is named {name!r}; there are {', '.join(known)}")
+        limit = session.schema.constants["llm.no_limit"] if max_tokens is None else max_tokens
+        given = {name: value for name, value in options.items() if value is not None}
+        started = session.call(procedure, {**prompt, **given, "max_tokens": limit})
+        self._latest = generation = Generation(type(self), session, started)
         return generation
+
+
+class Model(Language, model.Model):
+    """A language model with its own cache and threads: see `generate` and `chat`."""
+
+    def _native_session(self) -> NativeSession:
+        return self._session

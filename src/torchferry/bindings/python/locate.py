@@ -7,8 +7,14 @@ import os
 import struct
 import sys
 import weakref
+from typing import TYPE_CHECKING
 
-from .native import BAD_WEIGHTS, NO_RESOURCES, Error, InputError, NativeLibrary, NativeModel
+from .abi import BAD_WEIGHTS, NO_RESOURCES
+from .errors import Error, InputError
+from .native import NativeLibrary, NativeModel
+
+if TYPE_CHECKING:
+    from .procedures import Schema
 
 # A zip member's header, of which only the lengths of the name and the extra field matter here.
 _LOCAL_HEADER = struct.Struct("<26xHH")
@@ -17,7 +23,7 @@ _OPEN_WEIGHTS: weakref.WeakValueDictionary[str, NativeModel] = weakref.WeakValue
 
 
 @functools.cache
-def load_library(folder: str, file: str, name: str) -> NativeLibrary:
+def load_library(folder: str, file: str, name: str, schema: Schema | None) -> NativeLibrary:
     beside = os.path.join(folder, file)
     marker = os.path.splitext(beside)[0] + ".fwork"
     tried = []
@@ -29,7 +35,7 @@ def load_library(folder: str, file: str, name: str) -> NativeLibrary:
     # Flet on Android moves the library into the app's own folder, where the bare name finds it.
     for path in (*frameworks, beside, file):
         try:
-            return NativeLibrary(path, name)
+            return NativeLibrary(path, name, schema)
         except (OSError, Error) as error:
             tried.append(str(error) if str(error).startswith(path) else f"{path}: {error}")
     raise Error("\n  ".join([f"cannot load the library of '{name}'. Tried:", *tried]), NO_RESOURCES)

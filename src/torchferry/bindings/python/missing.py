@@ -1,7 +1,4 @@
-"""Refusing missing values, which an array's memory holds as ordinary numbers.
-
-This file ships in every wheel: it keeps to the standard library of Python 3.9.
-"""
+"""Refusing missing values, which an array's memory holds as ordinary numbers."""
 
 from __future__ import annotations
 

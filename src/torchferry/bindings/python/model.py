@@ -9,7 +9,9 @@ import os
 import time
 from typing import Any, NamedTuple, SupportsIndex, TypeVar, overload
 
-from .native import ArgumentsError, InputError, NativeSession, Tensor
+from .errors import ArgumentsError, InputError
+from .native import NativeSession
+from .tensor import Tensor
 
 _Self = TypeVar("_Self")
 
@@ -106,6 +108,7 @@ class Model:
         self.signature = copy.deepcopy(description)
         methods = {entry["name"]: _Method(session, entry) for entry in description["methods"]}
         vars(self).update(methods)
+        self._call_procedure = session.call
         self._session, self._default = session, next(iter(methods.values()))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -146,7 +149,8 @@ class Model:
     def use_backend(self, name: str, library: str | os.PathLike[str] | None = None) -> None:
         """Switch between "cpu" and the back end that was compiled in; the state stays.
 
-        `library` is the path of XNNPACK. If the back end fails to open, the CPU kernels carry on.
+        `library` is the path of the library that the back end loads. If the back end fails to
+        open, the CPU kernels carry on.
         """
         self._session.use_backend(name, library)
 

@@ -1,72 +1,28 @@
 """The libraries, models and sessions of torchferry.h, for Python.
 
-This file ships in every wheel: it keeps to the standard library of Python 3.9. It makes no ctypes
-callback, which needs executable memory, and does not use `ctypes.pythonapi`.
+It makes no ctypes callback, which needs executable memory, and does not use `ctypes.pythonapi`.
 """
 
+# ruff: noqa: B905 (Python 3.9 has no strict zip)
 from __future__ import annotations
 
 import ctypes
 import json
 import os
-from collections.abc import Sequence
-from ctypes import byref, c_void_p
-from typing import Any, NoReturn
+from collections.abc import Mapping, Sequence
+from ctypes import byref, c_int64, c_void_p
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
-from .abi import (
-    ABI_VERSION,
-    BAD_ARGUMENT,
-    BAD_VALUE,
-    BAD_WEIGHTS,
-    CANCELLED,
-    MAX_THREADS,
-    NO_BACKEND,
-    NO_RESOURCES,
-    NOT_RUN,
-    RAN_ON_BACKEND,
-    RAN_ON_CPU,
-    SESSION_CPU,
-    SESSION_PORTABLE,
-    WEIGHTS_PATH,
-    Api,
-    ArgumentsError,
-    CSessionOptions,
-    CWeights,
-    Error,
-    Handle,
-    Image,
-    InputError,
-    Message,
-    c_path,
-    failure,
-    whole_number,
-)
-from .calls import NativeMethod
+from . import abi
+from .errors import ArgumentsError, Error, InputError, c_path, failure, whole_number
 from .fallback import warn_of_fallback
-from .tensor import Tensor
+from .handles import Handle, Image
+from .tensor import Tensor, View, adopt, view_of, writable_address
 
-__all__ = [
-    "ABI_VERSION",
-    "BAD_ARGUMENT",
-    "BAD_VALUE",
-    "BAD_WEIGHTS",
-    "CANCELLED",
-    "MAX_THREADS",
-    "NOT_RUN",
-    "NO_BACKEND",
-    "NO_RESOURCES",
-    "RAN_ON_BACKEND",
-    "RAN_ON_CPU",
-    "ArgumentsError",
-    "Error",
-    "InputError",
-    "NativeLibrary",
-    "NativeModel",
-    "NativeSession",
-    "Tensor",
-]
+if TYPE_CHECKING:
+    from .procedures import Schema, Wrap
 
-_OWN_KERNELS = ("cpu", "reference")
+_CACHED_LAYOUTS = 64
 
 
 class _SessionHandle(Handle):
@@ -77,10 +33,12 @@ class _SessionHandle(Handle):
 class NativeLibrary:
     """A loaded library. Raises OSError if the system cannot load `path`.
 
-    It is unloaded once this object, its models and their sessions are all gone.
+    It is unloaded once this object, its models and their sessions are all gone. Without its
+    `schema`, procedures can only be run with their inputs in order.
     """
 
-    def __init__(self, path: str, name: str) -> None:
+    def __init__(self, path: str, name: str, schema: Schema | None = None) -> None:
+        self._schema = schema
         self._image = Image(os.fspath(path))
         self._hold = Handle(self._image, lambda _: None)
         try:
@@ -88,12 +46,12 @@ class NativeLibrary:
         except AttributeError:
             raise Error(f"{path} is not the model '{name}': it has no {name}_api") from None
         entry.argtypes, entry.restype = (), c_void_p
-        self._api = api = Api.from_address(entry())
-        if api.version < ABI_VERSION or api.size < ctypes.sizeof(Api):
-            raise Error(f"{path} has interface version {api.version}, not {ABI_VERSION}")
+        self._api = api = abi.tf_api.from_address(entry())
+        if api.version < abi.ABI_VERSION or api.size < ctypes.sizeof(abi.tf_api):
+            raise Error(f"{path} has interface version {api.version}, not {abi.ABI_VERSION}")
         self.description: dict[str, Any] = json.loads(api.describe())
         entries = self.description["methods"] + self.description["procedures"]
-        self._methods = {entry["name"]: NativeMethod(api, entry) for entry in entries}
+        self._methods = {entry["name"]: _Method(api, entry) for entry in entries}
 
     def open_model(
         self, weights_path: str | None = None, offset: int = 0, length: int = 0
@@ -102,16 +60,16 @@ class NativeLibrary:
         weights = None
         if weights_path is not None:
             weights = byref(
-                CWeights(
-                    size=ctypes.sizeof(CWeights),
-                    kind=WEIGHTS_PATH,
+                abi.tf_weights(
+                    size=ctypes.sizeof(abi.tf_weights),
+                    kind=abi.WEIGHTS_PATH,
                     path=c_path("weights", weights_path),
                     offset=whole_number("offset", offset, 2**63 - 1),
                     length=whole_number("length", length, 2**63 - 1),
                 )
             )
-        handle, message = Handle(self._image, self._api.model_close), Message()
-        status = self._api.model_open(weights, byref(handle), message)
+        handle, message = Handle(self._image, self._api.model_close), abi.tf_error()
+        status = self._api.model_open(weights, byref(handle), byref(message))
         if status:
             raise failure(status, message)
         return NativeModel(self, handle)
@@ -142,13 +100,16 @@ class NativeModel:
             raise Error("the model is closed")
         if backend is None and backend_library is not None:
             backend = self._library.description["backend"]
-        options = CSessionOptions(
-            size=ctypes.sizeof(CSessionOptions),
-            threads=whole_number("threads", threads, MAX_THREADS),
-            flags=SESSION_PORTABLE * bool(portable) | SESSION_CPU * (backend is not None),
+        options = abi.tf_session_options(
+            size=ctypes.sizeof(abi.tf_session_options),
+            threads=whole_number("threads", threads, abi.MAX_THREADS),
+            flags=abi.SESSION_PORTABLE * bool(portable) | abi.SESSION_CPU * (backend is not None),
         )
-        handle, message = _SessionHandle(self._library._image, api.session_close, self), Message()
-        status = api.session_open(self._handle, byref(options), byref(handle), message)
+        handle, message = (
+            _SessionHandle(self._library._image, api.session_close, self),
+            abi.tf_error(),
+        )
+        status = api.session_open(self._handle, byref(options), byref(handle), byref(message))
         if status:
             raise failure(status, message)
         session = NativeSession(self, handle, options.threads)
@@ -164,7 +125,7 @@ class NativeSession:
 
     def __init__(self, model: NativeModel, handle: _SessionHandle, threads: int) -> None:
         self._api, self._methods = model._library._api, model._library._methods
-        self._threads = threads
+        self._schema, self._threads = model._library._schema, threads
         self.description = model._library.description
         self._handle: _SessionHandle | None = handle
         self.isa: str = self._api.session_isa(handle).decode()
@@ -173,6 +134,19 @@ class NativeSession:
         if method not in self._methods:
             raise InputError(f"no method is named {method!r}; there are {', '.join(self._methods)}")
         return self._methods[method].run(self, inputs)
+
+    @property
+    def schema(self) -> Schema:
+        if self._schema is None:
+            raise Error("the library was loaded without the schema of its procedures")
+        return self._schema
+
+    def call(
+        self, procedure: str, given: Mapping[str, object], wrap: Wrap = lambda tensor: tensor
+    ) -> dict[str, Any]:
+        """Run a procedure, with its inputs and outputs by name."""
+        outputs = self.run(procedure, self.schema.pack(procedure, **given))
+        return self.schema.unpack(procedure, outputs, wrap)
 
     def reset(self) -> None:
         """Put the state back as it was at compile time, and restart the random numbers."""
@@ -200,14 +174,12 @@ class NativeSession:
 
     def use_backend(self, name: str, library: object = None) -> None:
         """Without `library`, the last one that was named serves again."""
-        handle, message = self._live(), Message()
+        handle, message = self._live(), abi.tf_error()
         if not isinstance(name, str) or not name.isidentifier():
             raise InputError(f"backend: expected the name of a back end, got {name!r}")
-        if library is not None and self.description["backend"] != "xnnpack":
-            raise InputError("only a model that was compiled for xnnpack takes a back end library")
         path = handle.backend_library if library is None else c_path("backend_library", library)
-        status = self._api.session_use_backend(handle, name.encode(), path, message)
-        handle.may_fall_back = self.backend not in _OWN_KERNELS
+        status = self._api.session_use_backend(handle, name.encode(), path, byref(message))
+        handle.may_fall_back = self.backend != "cpu"
         if status:
             raise failure(status, message)
         handle.backend_library = path
@@ -256,13 +228,13 @@ class NativeSession:
         raise TypeError("a loaded model cannot be copied or pickled; load it again instead")
 
     def _backend_and_notice(self, handle: _SessionHandle) -> tuple[str, str | None]:
-        notice = Message()
-        name = self._api.session_backend(handle, notice)
-        return name.decode(), notice.value.decode(errors="replace") or None
+        notice = abi.tf_error()
+        name = self._api.session_backend(handle, byref(notice))
+        return name.decode(), notice.message.decode(errors="replace") or None
 
     def _report_fallback(self, handle: _SessionHandle) -> None:
         name, notice = self._backend_and_notice(handle)
-        handle.may_fall_back = name not in _OWN_KERNELS
+        handle.may_fall_back = name != "cpu"
         if notice:
             warn_of_fallback(f"{self.description['name']}: {notice}")
 
@@ -271,3 +243,125 @@ class NativeSession:
         if not handle:
             raise Error("the model is closed")
         return handle
+
+
+class _Layout(NamedTuple):
+    """The C structures for one combination of shapes and strides, without data pointers."""
+
+    inputs: ctypes.Array[abi.tf_input]
+    outputs: ctypes.Array[abi.tf_output]
+    sizes: list[ctypes.Array[c_int64]]  # what `inputs` points to
+
+
+class _Method:
+    """Turns Python arguments into one method's C arguments."""
+
+    def __init__(self, api: abi.tf_api, description: dict[str, Any]) -> None:
+        self._name: str = description["name"]
+        self._c_name = self._name.encode()
+        self._inputs = [(i["name"], i["dtype"], tuple(i["shape"])) for i in description["inputs"]]
+        self._output_dtypes = [output["dtype"] for output in description["outputs"]]
+        self._input_array = abi.tf_input * len(self._inputs)
+        self._output_array = abi.tf_output * len(self._output_dtypes)
+        self._measure, self._run = api.measure, api.run_slice
+        self._layouts: dict[object, _Layout] = {}
+
+    def run(self, session: NativeSession, values: Sequence[object]) -> list[Tensor]:
+        views = self._views(values)
+        key = tuple([view[2:4] for view in views])
+        layout = self._layouts.get(key) or self._new_layout(session, key, views)
+
+        # Each call fills in its own copies, so that threads share nothing that changes.
+        inputs = self._input_array.from_buffer_copy(layout.inputs)
+        for index, view in enumerate(views):
+            inputs[index].data = view[0]
+        outputs = self._output_array.from_buffer_copy(layout.outputs)
+        results = []
+        for index, dtype in enumerate(self._output_dtypes):
+            output = outputs[index]
+            try:
+                memory = bytearray(output.bytes or 1)
+            except (MemoryError, OverflowError):
+                refusal = f"{self._name}: the system refused {output.bytes} bytes for an output"
+                raise Error(refusal, abi.NO_RESOURCES) from None
+            output.data = address = writable_address(memory)
+            results.append((output, memory, address, dtype))
+
+        ticket = abi.tf_ticket()
+        # Not before, or a kept traceback of bad arguments would hold the session open.
+        handle, place = session._live(), byref(ticket)
+        arguments = handle, self._c_name, inputs, len(views), outputs, len(results), place
+        try:
+            # Python acts on Ctrl-C only between C calls, so a long call comes in slices.
+            while (status := self._run(*arguments)) == abi.UNFINISHED:
+                ticket.is_patient = not _handles_signals()
+        except BaseException:
+            ticket.is_unwanted = True
+            self._run(*arguments)
+            raise
+        if handle.may_fall_back:
+            session._report_fallback(handle)
+        if status:
+            raise failure(status, ticket.error)
+        return [
+            adopt(memory, address, tuple(output.shape[: output.rank]), dtype)
+            for output, memory, address, dtype in results
+        ]
+
+    def _views(self, values: Sequence[object]) -> list[View]:
+        if len(values) != len(self._inputs):
+            names = [name for name, _, _ in self._inputs]
+            expected = f"{len(names)} input{'s' * (len(names) != 1)} ({', '.join(names)})"
+            raise ArgumentsError(f"{self._name}: expected {expected}, got {len(values)}")
+        views = []
+        for value, (name, dtype, shape) in zip(values, self._inputs):
+            try:
+                view = view_of(value, dtype, shape)
+            except ValueError as error:
+                raise InputError(f"{name}: {error}") from None
+            if view[1] != dtype or len(view[2]) != len(shape):
+                raise InputError(f"{name}: {_mismatch(view, dtype, shape)}")
+            views.append(view)
+        return views
+
+    def _new_layout(self, session: NativeSession, key: object, views: list[View]) -> _Layout:
+        session._live()  # or the library may be unloaded
+        layout = _Layout(self._input_array(), self._output_array(), [])
+        for entry, (address, dtype, shape, strides, _) in zip(layout.inputs, views):
+            sizes = (c_int64 * (2 * abi.MAX_RANK))(*shape, *(strides or ()))
+            layout.sizes.append(sizes)
+            entry.data, entry.dtype, entry.rank = address, abi.DTYPE_CODES[dtype], len(shape)
+            entry.shape = ctypes.addressof(sizes)
+            if strides:
+                entry.strides = entry.shape + len(shape) * ctypes.sizeof(c_int64)
+        message = abi.tf_error()
+        status = self._measure(
+            self._c_name,
+            layout.inputs,
+            len(views),
+            layout.outputs,
+            len(layout.outputs),
+            byref(message),
+        )
+        if status:
+            raise failure(status, message)
+        if len(self._layouts) >= _CACHED_LAYOUTS:
+            self._layouts = {}
+        if "." not in self._name:  # a procedure's outputs depend on its inputs' values
+            self._layouts[key] = layout
+        return layout
+
+
+def _handles_signals() -> bool:
+    import threading  # only long calls pay for the import
+
+    return threading.current_thread() is threading.main_thread()
+
+
+def _mismatch(view: View, dtype: str, shape: Sequence[int | str]) -> str:
+    _, found_dtype, found_shape, _, _ = view
+    sizes = f"[{', '.join(map(str, shape))}]"
+    text = f"expected {dtype}{sizes}, got {found_dtype}{list(found_shape)}"
+    if len(found_shape) == 1 and found_dtype in (dtype, "uint8"):
+        text += f'; to give flat data or raw bytes a shape, pass Tensor(data, {sizes}, "{dtype}")'
+    return text

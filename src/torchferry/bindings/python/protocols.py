@@ -1,7 +1,4 @@
-"""Python's number and sequence protocols, for `Tensor`.
-
-This file ships in every wheel: it keeps to the standard library of Python 3.9.
-"""
+"""Python's number and sequence protocols, for `Tensor`."""
 
 from __future__ import annotations
 

@@ -1,7 +1,4 @@
-"""Fitting a compiled Pyro model, through the procedures of runtime/inference.
-
-This file ships in wheels: it keeps to the standard library of Python 3.9.
-"""
+"""Fitting a compiled Pyro model, through its `pyro` procedures."""
 
 # ruff: noqa: B905 (Python 3.9 has no strict zip)
 from __future__ import annotations
@@ -10,15 +7,17 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .convert import converted
+from . import model
+from .errors import ArgumentsError, Error, InputError
 from .fallback import warn_caller
-from .long_calls import Watcher
-from .native import ArgumentsError, Error, InputError, NativeSession
-from .pyro_fits import ConvergenceWarning, Fit, NutsFit, Prediction, Summarizer, SviFit, Wrap
+from .native import NativeSession
+from .procedures import Wrap, default
+from .pyro_convert import converted
+from .pyro_fits import ConvergenceWarning, Fit, NutsFit, Prediction, Summarizer, SviFit
+from .pyro_watcher import Watcher
 from .tensor import Tensor, view_of
 
-_AUTOMATIC_GUIDES = ("normal", "multivariate", "delta")  # as pyro.svi numbers them
-_STEPS, _RATE = 2000, 0.01
+__all__ = ["ConvergenceWarning", "Fit", "NutsFit", "Prediction", "SviFit"]
 
 
 class Inference:
@@ -29,6 +28,7 @@ class Inference:
     def __init__(self, session: NativeSession, wrap: Wrap) -> None:
         description = session.description
         self._native, self._wrap, self._watcher = session, wrap, Watcher(session)
+        self._schema = session.schema
         self._summarizer = Summarizer(session.model, wrap)
         self._facts = description["pyro"]
         self._entries = {x["name"]: x for x in description["methods"] + description["procedures"]}
@@ -48,12 +48,12 @@ class Inference:
         self,
         /,
         *data: object,
-        warmup: int = 500,
-        draws: int = 1000,
-        chains: int = 4,
+        warmup: int = default("pyro.nuts", "warmup"),
+        draws: int = default("pyro.nuts", "draws"),
+        chains: int = default("pyro.nuts", "chains"),
         seed: int | None = None,
-        target_accept: float = 0.8,
-        max_depth: int = 10,
+        target_accept: float = default("pyro.nuts", "target_accept"),
+        max_depth: int = default("pyro.nuts", "max_depth"),
         dense_mass: bool | None = None,
         start: object = None,
         progress: Callable[[float], object] | None = None,
@@ -69,18 +69,20 @@ class Inference:
         if dense_mass is None:
             dense_mass = isinstance(start, NutsFit) and start.inverse_mass.shape[1] > 1
         seed = _or_new(seed)
-        options = warmup, draws, chains, seed, target_accept, max_depth, dense_mass
         values, columns = self._data("nuts", data, named, earlier=start)
-        inputs = [*options, *_nuts_start(start), *values]
-        own, samples = self._run("pyro.nuts", inputs, progress, self._facts["sites"])
-        fit = NutsFit(samples, self._summarizer, seed, columns)
+        run = {"warmup": warmup, "draws": draws, "chains": chains, "seed": seed, "data": values}
+        tuning = {"target_accept": target_accept, "max_depth": max_depth, "dense_mass": dense_mass}
+        inputs = {**run, **tuning, **_nuts_start(start)}
+        own = self._run("pyro.nuts", inputs, progress, sites=self._facts["sites"])
+        sites = own.pop("sites")
+        fit = NutsFit(self._wrapped(sites), self._summarizer, seed, columns)
         fit.divergences = own["diverging"].data.tobytes().count(1)
-        fit.stats = {name: self._wrap(tensor) for name, tensor in own.items()}
+        fit.stats = self._wrapped(own)
         for name in ("last_position", "last_step_size", "inverse_mass"):
             setattr(fit, name, fit.stats.pop(name))
-        moves = [own[name] for name in ("energy", "tree_depth", "diverging")]
-        latents = [samples[site] for site in self._facts["latents"]]
-        self._diagnose(fit, "pyro.diagnose", [max_depth, *moves, *latents])
+        moves = {name: own[name] for name in self._schema.inputs["pyro.diagnose"] if name in own}
+        latents = [sites[site] for site in self._facts["latents"]]
+        self._diagnose(fit, "pyro.diagnose", max_depth=max_depth, latents=latents, **moves)
         return fit
 
     def svi(
@@ -90,10 +92,10 @@ class Inference:
         steps: int | None = None,
         lr: float | None = None,
         seed: int | None = None,
-        draws: int = 1000,
+        draws: int = default("pyro.svi", "draws"),
         guide: str | None = None,
         final_lr: float | None = None,
-        particles: int = 1,
+        particles: int = default("pyro.svi", "particles"),
         start: SviFit | None = None,
         progress: Callable[[float], object] | None = None,
         **named: object,
@@ -109,26 +111,26 @@ class Inference:
         is_adam = any(option is not None for option in (steps, lr, final_lr))
         if lr == 0:  # which the library would take as asking for the optimum
             raise InputError("lr: expected a number above 0")
-        lr = (_RATE if is_adam else 0.0) if lr is None else lr
-        rates = lr, lr if final_lr is None else final_lr
-        steps, seed = _STEPS if steps is None else steps, _or_new(seed)
-        state = () if start is None else start.state
-        inputs: list[object] = [steps, *rates, particles, draws, seed, state]
-        if guide != "traced":
-            inputs += _AUTOMATIC_GUIDES.index(guide), self._facts["init_scale"]
+        seed = _or_new(seed)
         values, columns = self._data("svi", data, named, earlier=start)
-        inputs += values
-        name, params = "pyro.svi", []
-        if guide == "traced":
-            name, params = "pyro.svi_traced", self._facts["params"]
-        own, samples = self._run(name, inputs, progress, self._facts["sites"], len(params))
-        fit = SviFit(samples, self._summarizer, seed, columns)
-        fit.guide = guide
-        fit.losses, fit.state = self._wrap(own.pop("losses")), self._wrap(own.pop("state"))
-        found = dict(zip(params, own.values())) if guide == "traced" else _guide_params(guide, own)
-        fit.params = {name: self._wrap(tensor) for name, tensor in found.items()}
+        inputs = {"particles": particles, "draws": draws, "seed": seed, "data": values}
         if is_adam:
-            self._diagnose(fit, "pyro.diagnose_adam", [fit.losses])
+            lr = self._schema.constants["pyro.adam_lr"] if lr is None else lr
+            inputs.update(lr=lr, final_lr=lr if final_lr is None else final_lr)
+        if steps is not None:
+            inputs["steps"] = steps
+        if start is not None:
+            inputs["start"] = start.state
+        groups = {name: self._facts[name] for name in ("sites", "params")}
+        if guide == "traced":
+            own = self._run("pyro.svi_traced", inputs, progress, **groups)
+        else:
+            own = self._run("pyro.svi", {**inputs, "guide": guide}, progress, **groups)
+        fit = SviFit(self._wrapped(own["sites"]), self._summarizer, seed, columns)
+        fit.guide, fit.params = guide, self._wrapped(_guide_params(guide, own))
+        fit.losses, fit.state = self._wrap(own["losses"]), self._wrap(own["state"])
+        if is_adam:
+            self._diagnose(fit, "pyro.diagnose_adam", losses=fit.losses)
         return fit
 
     def predict(
@@ -151,9 +153,9 @@ class Inference:
         needed, _ = self._data("predict", data, named, self._entries["pyro.prior"]["inputs"], fit)
         seed = _or_new(seed)
         if fit is None:
-            inputs = [seed, 1000 if draws is None else draws, *needed]
-            drawn = self._run("pyro.predict_prior", inputs, progress, self._facts["prior"])[1]
-            return Prediction(drawn, seed)
+            inputs = {"seed": seed, "data": needed, **({} if draws is None else {"draws": draws})}
+            own = self._run("pyro.predict_prior", inputs, progress, sites=self._facts["prior"])
+            return Prediction(self._wrapped(own["sites"]), seed)
         if draws is not None:
             raise InputError("draws: it is for the prior; a fit gives one for each of its own")
         samples = fit.samples if isinstance(fit, Fit) else fit
@@ -161,14 +163,15 @@ class Inference:
             raise InputError(f"fit: expected a fit, its samples or None, got {type(fit).__name__}")
         if "pyro.predict" not in self._entries:
             return Prediction({}, seed)
-        latents = []
-        for site, entry in zip(self._facts["latents"], self._entries["pyro.predict"]["inputs"][1:]):
+        latents, first = [], list(self._schema.inputs["pyro.predict"]).index("latents")
+        entries = self._entries["pyro.predict"]["inputs"][first:]
+        for site, entry in zip(self._facts["latents"], entries):
             if site not in samples:
                 raise InputError(f"fit: it has no draws of site {site!r}")
             latents.append(converted(samples[site], {**entry, "name": site}))
-        inputs = [seed, *latents, *needed]
-        drawn = self._run("pyro.predict", inputs, progress, self._facts["conditional"])[1]
-        return Prediction(drawn, seed)
+        inputs = {"seed": seed, "latents": latents, "data": needed}
+        own = self._run("pyro.predict", inputs, progress, sites=self._facts["conditional"])
+        return Prediction(self._wrapped(own["sites"]), seed)
 
     def cancel(self) -> None:
         """End a running `nuts`, `svi` or `predict`, which raises an error. Any thread may ask."""
@@ -177,22 +180,18 @@ class Inference:
     def _run(
         self,
         name: str,
-        inputs: Sequence[object],
-        progress: Callable[[float], object] | None,
-        sites: Sequence[str],
-        param_count: int = 0,
-    ) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        """The outputs that are not sites, and those that are, which only parameters follow."""
-        outputs = self._watcher.run(name, inputs, progress)
-        end = len(outputs) - param_count
-        first = end - len(sites)
-        names = [entry["name"] for entry in self._entries[name]["outputs"][:first]]
-        own = dict(zip([*names, *map(str, range(param_count))], outputs[:first] + outputs[end:]))
-        return own, dict(zip(sites, map(self._wrap, outputs[first:end])))
+        inputs: Mapping[str, object],
+        progress: Callable[[float], object] | None = None,
+        **groups: Sequence[str],
+    ) -> dict[str, Any]:
+        outputs = self._watcher.run(name, self._schema.pack(name, **inputs), progress)
+        return self._schema.unpack(name, outputs, **groups)
 
-    def _diagnose(self, fit: Fit, name: str, inputs: Sequence[object]) -> None:
-        (text,) = self._watcher.run(name, inputs, None)
-        fit.warnings = tuple(text.data.tobytes().rstrip(b"\0").decode().splitlines())
+    def _wrapped(self, tensors: Mapping[str, Tensor]) -> dict[str, Any]:
+        return {name: self._wrap(tensor) for name, tensor in tensors.items()}
+
+    def _diagnose(self, fit: Fit, name: str, **inputs: object) -> None:
+        fit.warnings = tuple(self._run(name, inputs)["warnings"].rstrip("\0").splitlines())
         for message in fit.warnings:
             warn_caller(message, ConvergenceWarning)
 
@@ -201,7 +200,8 @@ class Inference:
             raise InputError(f"start: expected a fit from svi, got {type(start).__name__}")
         if guide is None:
             guide = self._facts["guide"] if start is None else start.guide
-        choices = _AUTOMATIC_GUIDES + ("traced",) * ("pyro.svi_traced" in self._entries)
+        automatic = self._schema.inputs["pyro.svi"]["guide"].names
+        choices = automatic + ("traced",) * ("pyro.svi_traced" in self._entries)
         if guide not in choices:
             raise InputError(f"guide: expected one of {', '.join(choices)}, got {guide!r}")
         if start is not None and start.guide != guide:
@@ -261,11 +261,15 @@ def _in_order(name: str, frame: Any, columns: dict[str, list[Any]]) -> object:
     return frame[columns[name]]
 
 
-def _nuts_start(start: Any) -> Sequence[object]:
+def _nuts_start(start: Any) -> dict[str, object]:
     if isinstance(start, NutsFit):
-        return start.last_position, start.last_step_size, start.inverse_mass
+        return {
+            "start": start.last_position,
+            "start_step_size": start.last_step_size,
+            "start_inverse_mass": start.inverse_mass,
+        }
     if start is None:
-        return [], [], []
+        return {}
     if isinstance(start, Fit):
         raise InputError("start: expected a fit from nuts, or unconstrained values")
     start = converted(start, {"name": "start", "dtype": "float64", "shape": ()})
@@ -275,11 +279,30 @@ def _nuts_start(start: Any) -> Sequence[object]:
         raise InputError(f"start: {error}") from None
     if is_one_row:
         start = [start.tolist() if hasattr(start, "tolist") else list(start)]
-    return start, [], []
+    return {"start": start}
 
 
-def _guide_params(guide: str, own: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def _guide_params(guide: str, own: Mapping[str, Any]) -> dict[str, Tensor]:
+    if guide == "traced":
+        return dict(own["params"])
     loc, scale = own["loc"], own["scale"]
     if guide == "normal":
         return {"loc": loc, "scale": Tensor(scale, loc.shape, scale.dtype)}
     return {"loc": loc, "scale_tril": scale} if guide == "multivariate" else {"loc": loc}
+
+
+class Model(Inference, model.Model):
+    """A model with threads of its own, which it can be fitted on. Calling it is `log_density`."""
+
+    def __init__(self, session: NativeSession, description: dict[str, Any]) -> None:
+        model.Model.__init__(self, session, description)
+        Inference.__init__(self, session, lambda tensor: tensor)
+        del vars(self)["log_density"]  # in favour of the one that converts its inputs
+
+    def log_density(self, /, *args: Any, **kwargs: Any) -> Any:
+        outputs = model.Outputs(super().log_density(*args, **kwargs))
+        vars(outputs).update(log_density=outputs[0], gradient=outputs[1])
+        return outputs
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.log_density(*args, **kwargs)

@@ -1,25 +1,19 @@
-"""What fitting a Pyro model gives.
-
-This file ships in wheels: it keeps to the standard library of Python 3.9.
-"""
+"""What fitting a Pyro model gives."""
 
 # ruff: noqa: B905 (Python 3.9 has no strict zip)
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 
-from .convert import converted
 from .native import NativeModel
+from .procedures import Wrap
+from .pyro_convert import converted
 from .tensor import Tensor, view_of
 
-Wrap = Callable[[Tensor], Any]
-"""Turns an output into the kind of tensor that the caller gets."""
-
-# In the order of pyro.summarize's table.
 _FORMATS = {
     **dict.fromkeys(("mean", "sd", "q5", "median", "q95"), "{:#.4g}"),
     "mcse_mean": "{:#.2g}",
@@ -76,16 +70,17 @@ class Summarizer:
 
     def __call__(self, samples: Mapping[str, Any]) -> Summary:
         session, summary = self._model.session(), Summary()
+        names = session.schema.outputs["pyro.summarize"]["table"].names
         for site, draws in samples.items():
             reals = converted(draws, {"name": site, "dtype": "float64", "shape": ()})
             chains, count, *shape = view_of(reals, "float64", ())[2]
             flat = (chains, count, math.prod(shape))
             is_ours = isinstance(reals, Tensor)
             reals = Tensor(reals, flat, "float64") if is_ours else reals.reshape(flat)
-            table = session.run("pyro.summarize", [reals])[0].data.tolist()
+            table = session.call("pyro.summarize", {"samples": reals})["table"].data.tolist()
             summary[site] = {
-                name: self._wrap(Tensor(table[column :: len(_FORMATS)], shape, "float64"))
-                for column, name in enumerate(_FORMATS)
+                name: self._wrap(Tensor(table[column :: len(names)], shape, "float64"))
+                for column, name in enumerate(names)
             }
         return summary
 

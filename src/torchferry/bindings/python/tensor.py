@@ -1,7 +1,4 @@
-"""Tensors, and reading Python's many kinds of array as one.
-
-This file ships in every wheel: it keeps to the standard library of Python 3.9.
-"""
+"""Tensors, and reading Python's many kinds of array as one."""
 
 from __future__ import annotations
 
@@ -14,7 +11,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from .elements import DTYPES, LISTS, MAX_RANK, flatten, numbers_in, pack
+from .abi import MAX_RANK
+from .elements import DTYPES, LISTS, flatten, numbers_in, pack
 from .missing import refuse_missing
 from .protocols import Protocols
 

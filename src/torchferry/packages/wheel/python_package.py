@@ -3,33 +3,19 @@
 import keyword
 import re
 import sys
-from importlib import resources
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from torchferry.bindings import python
 from torchferry.errors import UsageError
 from torchferry.packages.bundle import Bundle
 from torchferry.packages.render import Templates
-from torchferry.packages.specialities import speciality_of
 from torchferry.targets import Target
 from torchferry.targets.target import library_stem
 
 _TEMPLATES = Templates(__package__)
 WEIGHTS_FILE = "weights.bin"
-_RUNTIME_FILES = (
-    "abi",
-    "native",
-    "calls",
-    "elements",
-    "fallback",
-    "indexing",
-    "missing",
-    "protocols",
-    "tensor",
-    "locate",
-    "model",
-)
 _LONGEST_NAME = 64  # An iOS framework's name holds it twice, and must fit a file name.
 
 # A wheel serves many Pythons, so modules that only some of them have count too.
@@ -93,24 +79,17 @@ def hook_finder(name: str) -> str:
 
 def text_files(bundle: Bundle, library: str) -> dict[str, str]:
     """All but the library and the weights. Only __init__.py names the library's file."""
-    speciality = speciality_of(bundle.description)
-    files = {
-        file: _TEMPLATES.render(
-            file,
-            name=bundle.name,
-            model=bundle.description,
-            speciality=speciality,
-            library_file=library,
-            weights_file=WEIGHTS_FILE if bundle.weights_file else None,
-        )
-        for file in ("__init__.py", "__init__.pyi", "README.md")
-    }
-    files["py.typed"] = files["_runtime/__init__.py"] = ""
+    code = python.package(
+        bundle.interfaces,
+        model=bundle.description,
+        name=bundle.name,
+        library_file=library,
+        weights_file=WEIGHTS_FILE if bundle.weights_file else None,
+    )
+    values = {"name": bundle.name, "model": bundle.description, "sections": code.sections}
+    files = {**code.files, "README.md": _TEMPLATES.render("README.md", **values)}
     for file, source_name in ("__init__", "hook_dirs"), (f"hook-{bundle.name}", "hook"):
         files[f"_pyinstaller/{file}.py"] = _TEMPLATES.read(f"{source_name}.py")
-    for file in (*_RUNTIME_FILES, *speciality.files):
-        source = resources.files("torchferry.bindings.python") / f"{file}.py"
-        files[f"_runtime/{source.name}"] = source.read_text("utf-8")
     return files
 
 

@@ -98,7 +98,7 @@ NUTS = Procedure(
 )
 _SVI_INPUTS = (
     integer("steps", "Of Adam; otherwise the length of `losses`", 0, _MOST_DRAWS, default=2000),
-    real("lr", "Adam's first rate, or 0 for the optimum", 0, _LARGEST, "above 0", default=0),
+    real("lr", "Adam's first rate; or 0, to go to the optimum", 0, _LARGEST, "above 0", default=0),
     real("final_lr", "Its last, reached geometrically; 0 if `lr` is", 0, _LARGEST, default=0),
     integer("particles", "Draws for each step's gradient", 1, 10**6, default=1),
     replace(_DRAWS, doc="From the fitted guide, as one chain"),

@@ -6,9 +6,12 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 
+import torchferry.runtime.pyro_fits  # noqa: F401 (it gives the fits the names that pickles store)
 from torchferry.artifact.session import Session, translated
-from torchferry.bindings.python import native as binding
+from torchferry.bindings.python import errors
+from torchferry.bindings.python.native import NativeSession
 from torchferry.bindings.python.pyro import Inference
+from torchferry.bindings.python.tensor import Tensor
 from torchferry.capture.compat import pytree
 from torchferry.capture.structure import Slot, Structure
 
@@ -21,13 +24,13 @@ def _translating(method: Callable[_Parameters, _Result]) -> Callable[_Parameters
     def call(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
         try:
             return method(*args, **kwargs)
-        except binding.Error as error:
+        except errors.Error as error:
             raise translated(error) from None
 
     return call
 
 
-def _as_torch(tensor: binding.Tensor) -> torch.Tensor:
+def _as_torch(tensor: Tensor) -> torch.Tensor:
     dtype = getattr(torch, tensor.dtype)
     if 0 in tensor.shape:
         return torch.empty(tensor.shape, dtype=dtype)
@@ -37,7 +40,7 @@ def _as_torch(tensor: binding.Tensor) -> torch.Tensor:
 class PyroSession(Inference, Session):
     """A session that also fits the model, and predicts from it. Results are torch tensors."""
 
-    def __init__(self, native: binding.NativeSession, structures: Mapping[str, Structure]) -> None:
+    def __init__(self, native: NativeSession, structures: Mapping[str, Structure]) -> None:
         Session.__init__(self, native, structures)
         Inference.__init__(self, native, _as_torch)
 
@@ -61,7 +64,7 @@ class PyroSession(Inference, Session):
         try:
             bound = structure.signature.bind_partial(*args, **kwargs)
         except TypeError as error:
-            raise binding.ArgumentsError(f"{call}: {error}") from None
+            raise errors.ArgumentsError(f"{call}: {error}") from None
         for name, template in templates.items():
             has_data = any(isinstance(leaf, Slot) for leaf in pytree.tree_leaves(template))
             if has_data and bound.arguments.get(name) is None:

@@ -8,8 +8,8 @@ import numpy as np
 from torch.optim import Optimizer
 
 from torchferry.artifact.session import Session, translated
-from torchferry.bindings.python import native as binding
-from torchferry.bindings.python import training
+from torchferry.bindings.python import errors, training
+from torchferry.bindings.python.native import NativeSession
 from torchferry.capture.structure import Structure
 from torchferry.errors import InputError, UsageError
 from torchferry.programs.training.capture.optimizers import options_of
@@ -22,7 +22,7 @@ class TrainingSession(Session):
 
     def __init__(
         self,
-        native: binding.NativeSession,
+        native: NativeSession,
         structures: Mapping[str, Structure],
         optimizer: Optimizer,
     ) -> None:
@@ -99,8 +99,8 @@ class TrainingSession(Session):
         self._with_file(training.restore, path)
         self._seen = {}
 
-    def _with_file(self, act: Callable[[binding.NativeSession, Path], None], path: Path) -> None:
+    def _with_file(self, act: Callable[[NativeSession, Path], None], path: Path) -> None:
         try:
             act(self._native, path)
-        except binding.Error as error:
+        except errors.Error as error:
             raise translated(error) from None

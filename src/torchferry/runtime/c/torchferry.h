@@ -100,9 +100,10 @@ typedef int32_t (*tf_canceller)(void *context);
 /* One call of `run_slice`, over all its slices. It starts as zeros. */
 typedef struct tf_ticket {
     tf_error error;
-    uint32_t is_unwanted;          /* set it, and the next slice cancels the call */
-    uint32_t is_patient;           /* set it, and the next slice lasts until the call has ended */
-    uint32_t has_begun, has_ended; /* these three are the library's */
+    uint32_t is_unwanted; /* set it, and the next slice cancels the call */
+    uint32_t is_patient;  /* set it, and the next slice lasts until the call has ended */
+    uint32_t has_begun;   /* these three are the library's */
+    uint32_t has_ended;
     int32_t status;
 } tf_ticket;
 

@@ -1,15 +1,12 @@
-"""Arrays of one dtype, for an input of another.
-
-This file ships in wheels: it keeps to the standard library of Python 3.9.
-"""
+"""Arrays of one dtype, for an input of another."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import Any
 
+from .errors import InputError
 from .missing import refuse_missing
-from .native import InputError
 from .tensor import Tensor, view_of
 
 _REALS = ("float", "bfloat", "int", "uint", "bool", "big-endian float", "big-endian int")

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import torchferry
-from torchferry.bindings.python.convert import converted
-from torchferry.bindings.python.native import InputError
+from torchferry.bindings.python.errors import InputError
+from torchferry.bindings.python.pyro_convert import converted
 
 MASKED = np.ma.masked_equal(np.array([1, -999, 3], np.float32), -999)
 MISSING = [

@@ -1,7 +1,4 @@
-"""Long calls that report progress and can be interrupted.
-
-This file ships in wheels: it keeps to the standard library of Python 3.9.
-"""
+"""Long calls that report progress and can be interrupted."""
 
 from __future__ import annotations
 
@@ -9,7 +6,8 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 
-from .native import InputError, NativeSession
+from .errors import InputError
+from .native import NativeSession
 from .tensor import Tensor
 
 _POLL_SECONDS = 0.05

@@ -1,0 +1,1 @@
+from tests.support.wheel_fixtures import *  # noqa: F403
