@@ -25,6 +25,7 @@ class Copying(nn.Module):
 
 
 @pytest.mark.parametrize("is_exported", [False, True])
+@pytest.mark.newest_torch
 def test_a_copy_into_a_buffer_broadcasts_and_converts(is_exported):
     model, args = Copying(), (torch.randn(3),)
     lib = torchferry.compile(torch.export.export(Copying(), args) if is_exported else model, args)

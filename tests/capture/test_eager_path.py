@@ -44,6 +44,7 @@ def catching_numpy(x):
 
 
 @pytest.mark.parametrize("model", [catching, catching_a_number, catching_numpy])
+@pytest.mark.newest_torch
 def test_an_except_that_swallows_the_tracers_error(model):
     with pytest.raises(torchferry.UnsupportedError, match=r"(?s)catches an error.*HUGE"):
         torchferry.compile(model, (X,))
@@ -75,6 +76,7 @@ def test_a_test_of_values_that_only_eager_makes(model):
         torchferry.compile(model, (X,))
 
 
+@pytest.mark.newest_torch
 def test_code_that_asks_gets_eagers_answer():
     def model(x):
         n = x.shape[0]
@@ -206,6 +208,7 @@ def test_the_padded_rows_of_a_transformer_encoder(mask_check):
         assert_runs_like(lib, model, torch.randn(2, 5, 8), src_key_padding_mask=mask)
 
 
+@pytest.mark.newest_torch
 def test_a_mask_of_floats_that_the_fast_path_misreads():
     layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
     with pytest.raises(torchferry.MismatchError, match=r"set_fastpath_enabled\(False\)"):

@@ -294,6 +294,7 @@ def test_tensors_that_keep_their_shape_become_state(step):
         assert_matches(lib(x), model(x))
 
 
+@pytest.mark.newest_torch
 def test_a_setter_reaches_the_other_methods():
     class Settable(Hiding):
         def set_gain(self, gain):

@@ -22,6 +22,7 @@ def write(tmp_path, monkeypatch):
     return write
 
 
+@pytest.mark.newest_torch
 def test_a_factory_imports_its_siblings_and_gives_dynamic_shapes(write):
     write("WIDTH = 6", "sibling_with_a_width.py")
     source = load(

@@ -116,6 +116,7 @@ def lively(kind):
 
 
 @torch.no_grad()
+@pytest.mark.newest_torch
 def test_a_pair_gets_its_token_types(tmp_path):
     model = lively(tf.BertForQuestionAnswering)
     tokenizer = tf.BertTokenizer(vocab={word: at for at, word in enumerate(WORDS)})

@@ -128,6 +128,7 @@ def test_an_ordinary_file_keeps_its_values_bounds_and_examples(small, tmp_path):
 
 
 @pytest.mark.parametrize("decompose", [False, True])
+@pytest.mark.newest_torch
 def test_control_flow_guards_and_data_dependent_sizes_need_no_trust(decompose, tmp_path):
     model, extra = Varied(), {"q r": torch.randn(4)}
     shapes = {"x": {0: Dim.AUTO}, "y": {0: Dim.AUTO}, "extra": {"q r": None}}

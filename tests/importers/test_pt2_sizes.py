@@ -25,6 +25,7 @@ def saved(tmp_path_factory):
     return model, load(path)
 
 
+@pytest.mark.newest_torch
 def test_an_open_size_gets_a_bound(saved):
     model, source = saved
     sizes = ({0: Dim("n", min=1, max=9)},)

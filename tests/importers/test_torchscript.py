@@ -260,6 +260,7 @@ def test_a_scripted_function_branches_on_a_size_from_data():
         assert_runs_like(lib, script, torch.randn(len(scores), 4), scores)
 
 
+@pytest.mark.newest_torch
 def test_a_script_module_can_be_part_of_a_model():
     script = torch.jit.script(nn.Linear(3, 3).eval())
     model = nn.Sequential(script, nn.Sequential(nn.Tanh(), script)).eval()

@@ -44,6 +44,7 @@ class Assorted(nn.Module):
         return y + self.table["big"][0] % 7
 
 
+@pytest.mark.newest_torch
 def test_a_flatbuffer_keeps_attributes_views_and_state(tmp_path):
     script = torch.jit.script(Assorted().eval())
     script._save_for_lite_interpreter(str(tmp_path / "m.zip"), _use_flatbuffer=True)

@@ -36,6 +36,7 @@ class LogMel(nn.Module):
         return torch.maximum(level, level.max() - 8)
 
 
+@pytest.mark.newest_torch
 def test_log_mel_of_any_duration():
     model = LogMel()
     shapes = ({0: Dim("batch", min=1, max=4), 1: Dim("samples", min=480, max=16000)},)
@@ -86,6 +87,7 @@ def test_real_signals_norms_and_axes():
 
 
 @pytest.mark.filterwarnings("ignore:A window was not provided", "ignore:The length of signal")
+@pytest.mark.newest_torch
 def test_istft_of_any_number_of_frames():
     def model(pairs, window):
         z = torch.view_as_complex(pairs)

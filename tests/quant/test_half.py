@@ -107,6 +107,7 @@ def test_a_half_model_is_computed_in_float32(half):
 
 
 @HALVES
+@pytest.mark.newest_torch
 def test_recurrent_layers_after_other_layers_of_a_half_model(half):
     class Tagger(nn.Module):
         def __init__(self):

@@ -11,6 +11,8 @@ import torchferry
 from tests.support.oracle import assert_matches, assert_runs_like, compile_and_compare
 from torchferry import vision
 
+pytestmark = pytest.mark.newest_torch
+
 
 def random_boxes(count, dtype=torch.float32):
     starts = torch.randint(-3, 12, (count, 2))

@@ -66,6 +66,7 @@ def lib():
 
 
 @pytest.mark.parametrize(("rows", "seed"), [(2, 5), (600, 2**63 - 1)])
+@pytest.mark.newest_torch
 def test_successive_calls_draw_what_eager_is_given(lib, rows, seed):
     p = torch.rand(rows, 5)
     with drawing(seed):

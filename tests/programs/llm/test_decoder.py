@@ -76,6 +76,7 @@ def test_a_call_outside_the_context_is_refused(start):
     assert_matches(logits_in_calls(session, [12], 9), expected_at(model, [12]))
 
 
+@pytest.mark.newest_torch
 def test_the_model_is_left_as_it_was():
     model, fresh = compiled("phi3")[0], tiny("phi3")
     assert model.config.to_dict() == fresh.config.to_dict()

@@ -125,6 +125,7 @@ def test_a_support_follows_the_data_and_not_the_example():
     assert density.item() == pytest.approx(math.log(1 / 4) - 3 * math.log(limit), rel=1e-12)
 
 
+@pytest.mark.newest_torch
 def test_rows_short_of_the_bound_add_nothing_to_an_enumerated_density():
     library, z = library_of("mixture"), torch.zeros(6)
     (y,) = CATALOGUE["mixture"].data(seed=3, rows=7)
@@ -200,6 +201,7 @@ def test_the_prior_predictive_has_the_exact_moments():
     assert_moments(draws["kinds"].double(), [1.0] * 3, [2 / 3] * 3)
 
 
+@pytest.mark.newest_torch
 def test_the_prior_of_a_correlation_is_lkjs():
     draws = library_of("lkj").predict(None, torch.zeros(2, 3), draws=20_000, seed=0)["factor"]
     correlations = (draws @ draws.mT)[..., [0, 0, 1], [1, 2, 2]]

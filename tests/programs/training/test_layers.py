@@ -142,6 +142,7 @@ def test_doubles_state_of_the_models_own_and_a_loss_that_learns(monkeypatch, tmp
         assert saved(session) == before
 
 
+@pytest.mark.newest_torch
 def test_the_manuals_example(tmp_path, monkeypatch, recwarn):
     monkeypatch.chdir(tmp_path)
     exec(example("docs/guides/training.md", "python", "compile_training"), names := {})
