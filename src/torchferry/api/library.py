@@ -22,7 +22,7 @@ from torchferry.bindings.python.native import NativeSession
 from torchferry.capture.structure import Structure
 from torchferry.check import backend_run, user_samples
 from torchferry.check.checker import Checker
-from torchferry.check.quant_error import Loss
+from torchferry.check.quant_error import QuantError
 from torchferry.check.report import Report
 from torchferry.check.tolerance import Sample
 from torchferry.errors import UsageError
@@ -55,7 +55,7 @@ class Library(Generic[SessionT]):
         artifact: Artifact,
         checker: Checker,
         session: Callable[[NativeSession, Mapping[str, Structure]], SessionT],
-        losses: Sequence[Loss],
+        losses: Sequence[QuantError],
     ) -> None:
         self._artifact, self._checker, self._session = artifact, checker, session
         self.losses = list(losses)

@@ -1,4 +1,4 @@
-"""How an output of a quantized library compares with eager's."""
+"""Quantization error: how an output of a quantized library compares with eager's."""
 
 import math
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ _MOST_DISTANCES = 1 << 22
 
 
 @dataclass(frozen=True)
-class Loss:
+class QuantError:
     """What was not measured is None."""
 
     method: str
@@ -48,24 +48,26 @@ def is_whole(array: Array) -> bool:
     return array.dtype.kind in "iub"
 
 
-def measure(method: str, name: str, got: Array, expected: Array, typical: float = 0) -> Loss:
+def measure(method: str, name: str, got: Array, expected: Array, typical: float = 0) -> QuantError:
     """A float output of a few numbers counts as at least as large as its `typical` magnitude."""
     if got.shape != expected.shape:
-        return Loss(method, name, shapes=(got.shape, expected.shape))
+        return QuantError(method, name, shapes=(got.shape, expected.shape))
     if is_whole(expected):
-        return Loss(method, name, share_equal=float(np.mean(got == expected)) if got.size else None)
+        return QuantError(
+            method, name, share_equal=float(np.mean(got == expected)) if got.size else None
+        )
     ours, eagers = (side.astype(np.float64).reshape(-1) for side in (got, expected))
     is_finite = np.isfinite(eagers)
     if not np.array_equal(is_finite, np.isfinite(ours)):
-        return Loss(method, name, math.inf, 0)
+        return QuantError(method, name, math.inf, 0)
     if not is_finite.any():
-        return Loss(method, name)
+        return QuantError(method, name)
     ours, eagers = ours[is_finite], eagers[is_finite]
     distance, own, length = (float(np.linalg.norm(x)) for x in (ours - eagers, ours, eagers))
     cosine = float(ours @ eagers) / (own * length) if own * length else float(not distance)
     if eagers.size < LEAST_ELEMENTS:
         length = max(length, typical * math.sqrt(eagers.size))
-    return Loss(method, name, distance / (length or 1), cosine)
+    return QuantError(method, name, distance / (length or 1), cosine)
 
 
 def _finite(array: Array) -> Array:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torchferry import emulate
 from torchferry.artifact import placement
 from torchferry.artifact.placement import Placement
-from torchferry.check.quant_error import Loss
+from torchferry.check.quant_error import QuantError
 from torchferry.emulate.metal import Usage
 
 
@@ -17,7 +17,7 @@ class Checked:
     error: float | None
     result: emulate.Result
     tokens: Sequence[int] = ()
-    losses: Sequence[Loss] = ()
+    losses: Sequence[QuantError] = ()
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Report:
     isa: str
     error: float | None
     """The largest error, relative to the largest magnitude in eager's output; if quantized, the
-    largest `Loss.error`, and None if no output has one."""
+    largest `QuantError.error`, and None if no output has one."""
     quantize: str | None = None
     backend: str = "cpu"
     """The one in use after the last call."""
@@ -44,7 +44,7 @@ class Report:
     """What that counted."""
     tokens: Sequence[int] = ()
     """The ids that a language model generated."""
-    losses: Sequence[Loss] = ()
+    losses: Sequence[QuantError] = ()
     """If quantized, each output's, from the call that did worst."""
 
     @property

@@ -8,27 +8,27 @@ from torchferry.artifact.artifact import Artifact
 from torchferry.artifact.options import Progress
 from torchferry.aten import AtenMethod
 from torchferry.bindings.python.fallback import warn_caller
-from torchferry.check.quant_error import Loss
+from torchferry.check.quant_error import QuantError
 from torchferry.check.quantization.judging import Judge, worst
-from torchferry.check.quantization.layer_errors import LayerError, measure_layers
+from torchferry.check.quantization.layer_errors import LayerQuantError, measure_layers
 
 _MOST_NAMED = 8
 
 
-def _described(layer: LayerError) -> str:
+def _described(layer: LayerQuantError) -> str:
     cause = "it would overflow" if math.isinf(layer.error) else f"own error {layer.suspicion:.1%}"
     return f"{layer.name} ({cause})"
 
 
 def quantized(
     judge: Judge, build: Callable[[Sequence[AtenMethod]], Artifact], say: Progress
-) -> tuple[Artifact, list[Loss]]:
-    """Most models take one build, and none takes more than its mode has thresholds."""
+) -> tuple[Artifact, list[QuantError]]:
+    """Most models take one build, and none takes more than its format has thresholds."""
     say("Measuring each layer's quantization error")
     layers = [
         one for one in measure_layers(judge.methods, judge.samples, judge.format) if one.error
     ]
-    tried: list[list[LayerError]] = []
+    tried: list[list[LayerQuantError]] = []
     for threshold in judge.limits.layers:
         kept = [
             one

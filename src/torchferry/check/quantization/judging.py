@@ -8,7 +8,7 @@ from torch import fx
 
 from torchferry.aten import AtenMethod
 from torchferry.check import quant_error
-from torchferry.check.quant_error import Loss
+from torchferry.check.quant_error import QuantError
 from torchferry.check.quantization.near_ties import Choices, Nudged
 from torchferry.check.tolerance import Sample
 from torchferry.errors import MismatchError
@@ -47,7 +47,7 @@ def _axis_of_items(node: fx.Node, is_picked: bool) -> int | None:
     return len(shape) - 2 if is_picked and is_table else None
 
 
-def _is_improbable(found: Loss, expected: Array) -> bool:
+def _is_improbable(found: QuantError, expected: Array) -> bool:
     """Whether probabilities are further off than any noise may excuse."""
     if (found.error or 0) <= MOST_ERROR_OF_PROBABILITIES:
         return False
@@ -124,7 +124,7 @@ class Judge:
     def limits(self) -> Limits:
         return format_named(self.format).limits
 
-    def losses(self, samples: Sequence[Sample], outputs: Outputs) -> list[Loss]:
+    def losses(self, samples: Sequence[Sample], outputs: Outputs) -> list[QuantError]:
         """For each output of each call."""
         return [
             one
@@ -132,7 +132,7 @@ class Judge:
             for one in self._of_call(samples, count, dict(zip(sample.outputs, own, strict=True)))
         ]
 
-    def refuse_faults(self, losses: Iterable[Loss], context: str, advice: str) -> None:
+    def refuse_faults(self, losses: Iterable[QuantError], context: str, advice: str) -> None:
         if faults := [one for one in worst(losses) if one.fault]:
             lines = "".join(f"\n  {one}" for one in faults)
             raise MismatchError(
@@ -140,7 +140,9 @@ class Judge:
                 f"{self.quantize} may cost {_described(self.limits)}.\n{advice}".rstrip()
             )
 
-    def compare(self, here: Sequence[Loss], there: Sequence[Loss], context: str) -> None:
+    def compare(
+        self, here: Sequence[QuantError], there: Sequence[QuantError], context: str
+    ) -> None:
         """Another target may not be much worse than this machine."""
         for own, other in zip(here, there, strict=True):
             if own.error is None or other.error is None or other.has_near_ties:
@@ -156,7 +158,7 @@ class Judge:
 
     def _measured(
         self, method: str, name: str, got: Array, expected: Array, typical: float = 0
-    ) -> Loss:
+    ) -> QuantError:
         """As if there were no ties."""
         found = quant_error.measure(method, name, got, expected, typical)
         most, fault = self.limits, None
@@ -170,7 +172,7 @@ class Judge:
 
     def _of_call(
         self, samples: Sequence[Sample], count: int, outputs: Mapping[str, Array]
-    ) -> list[Loss]:
+    ) -> list[QuantError]:
         sample = samples[count - 1]
         method, choices = self.methods[sample.method], self._choices[sample.method]
         losses, disputes = {}, {}
@@ -204,14 +206,14 @@ class Judge:
         return list(losses.values())
 
 
-def worst(losses: Iterable[Loss]) -> list[Loss]:
+def worst(losses: Iterable[QuantError]) -> list[QuantError]:
     """One for each output, from the call that did worst."""
 
-    def badness(one: Loss) -> tuple[bool, bool, float]:
+    def badness(one: QuantError) -> tuple[bool, bool, float]:
         wrong = -1 if one.share_equal is None else 1 - one.share_equal
         return bool(one.fault), bool(one.shapes), wrong if one.error is None else one.error
 
-    by_output: dict[tuple[str, str], list[Loss]] = {}
+    by_output: dict[tuple[str, str], list[QuantError]] = {}
     for one in losses:
         by_output.setdefault((one.method, one.output), []).append(one)
     return [max(own, key=badness) for own in by_output.values()]

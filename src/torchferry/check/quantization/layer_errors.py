@@ -32,7 +32,7 @@ Pair = tuple[Tensor, Tensor]
 
 
 @dataclass(frozen=True)
-class LayerError:
+class LayerQuantError:
     name: str
     error: float
     """Infinite if its numbers do not fit the format."""
@@ -160,8 +160,9 @@ class _Tally:
         self._sums, self._squares = self._sums + both.sum(1), self._squares + both.square().sum(1)
 
     def errors(self) -> tuple[float, float]:
-        """As in `LayerError`. Each is the relative error of the whole, or of the median channel. A
-        wrong row or a huge offset must not hide, but those run twice as high in sound layers."""
+        """As in `LayerQuantError`. Each is the relative error of the whole, or of the median
+        channel. A wrong row or a huge offset must not hide, but those measures run twice as high in
+        sound layers."""
         if self.overflows:
             return math.inf, math.inf
         if not self._lengths or not self._squares[0].any():
@@ -192,7 +193,7 @@ def _simulated(call: LayerCall, format: WeightFormat) -> Pair | None:
 
 def measure_layers(
     methods: Mapping[str, AtenMethod], samples: Sequence[Sample], quantize: str
-) -> list[LayerError]:
+) -> list[LayerQuantError]:
     """The worst first. Operators that share their weights are one layer, as bad as the worst."""
     tallies: defaultdict[str, defaultdict[fx.Node, _Tally]] = defaultdict(
         lambda: defaultdict(_Tally)
@@ -213,5 +214,5 @@ def measure_layers(
     layers = []
     for name, own in tallies.items():
         errors, suspicions = zip(*(tally.errors() for tally in own.values()), strict=True)
-        layers.append(LayerError(name, max(errors), max(suspicions), frozenset(own)))
+        layers.append(LayerQuantError(name, max(errors), max(suspicions), frozenset(own)))
     return sorted(layers, key=lambda layer: -layer.error)

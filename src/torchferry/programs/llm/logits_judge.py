@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from torchferry.aten import AtenMethod
-from torchferry.check.quant_error import Loss
+from torchferry.check.quant_error import QuantError
 from torchferry.check.quantization.judging import Judge, Outputs
 from torchferry.check.tolerance import Sample
 from torchferry.ir.value import Array
@@ -24,7 +24,7 @@ class LogitsJudge(Judge):
         super().__init__(methods, samples, quantize)
         self.format = llm_formats()[quantize].name
 
-    def losses(self, samples: Sequence[Sample], outputs: Outputs) -> list[Loss]:
+    def losses(self, samples: Sequence[Sample], outputs: Outputs) -> list[QuantError]:
         """One for all calls. Logits are taken less their mean, which no probability depends on."""
         (name,) = samples[0].outputs
         expected = _centred(one.outputs[name] for one in samples)
