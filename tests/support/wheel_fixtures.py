@@ -1,5 +1,6 @@
 """Fixtures for the tests of wheels and of the Python binding."""
 
+import functools
 import importlib
 import sys
 
@@ -11,6 +12,7 @@ from tests.support.wheels import AWKWARD_TEXT, LABELS, Toolbox, perceptron, unpa
 
 
 @pytest.fixture(scope="session")
+@functools.cache  # two folders of tests share it
 def toolbox_library():
     """Embedded weights, a dynamic size, state and named methods."""
     dtypes = ["float32", "float64", "int8", "int16", "int32", "int64", "uint8", "bool"]
@@ -30,6 +32,7 @@ def toolbox_library():
 
 
 @pytest.fixture(scope="session")
+@functools.cache
 def filed_library():
     """Weights in a file, and text that is awkward to quote."""
     return torchferry.compile(

@@ -74,6 +74,10 @@ def test_the_description_holds_only_names_dtypes_and_shapes(library):
     ]
 
 
+def test_the_readme_lists_it(site):
+    assert "- `tally(word, values)`: Counts" in (site / "tallies" / "README.md").read_text("utf-8")
+
+
 def test_mypy_knows_the_types(site):
     right = 'total: int = tallies.load().tally("a", [1, 2, 3], unit="words").total'
     wrong = 'tallies.load().tally("a", [1, 2, 3], unit="lines")  # type: ignore[arg-type]'

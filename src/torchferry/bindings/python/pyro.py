@@ -201,7 +201,7 @@ class Inference:
         if guide is None:
             guide = self._facts["guide"] if start is None else start.guide
         automatic = self._schema.inputs["pyro.svi"]["guide"].names
-        choices = automatic + ("traced",) * ("pyro.svi_traced" in self._entries)
+        choices = [*automatic, *["traced"] * ("pyro.svi_traced" in self._entries)]
         if guide not in choices:
             raise InputError(f"guide: expected one of {', '.join(choices)}, got {guide!r}")
         if start is not None and start.guide != guide:

@@ -21,13 +21,14 @@ from torchferry.programs.pyro.capture.predictive import predictive_methods
 from torchferry.programs.pyro.capture.program import Function, Program, cause_of
 from torchferry.programs.pyro.capture.runner import Runner
 from torchferry.programs.pyro.capture.sites import Outline, Outlining
+from torchferry.programs.pyro.procedures import SVI
 
 _BUILT_IN: dict[type, str] = {
     autoguide.AutoNormal: "normal",
     autoguide.AutoMultivariateNormal: "multivariate",
     autoguide.AutoDelta: "delta",
 }
-_INIT_SCALE = 0.1
+_INIT_SCALE = SVI.input("init_scale").default
 MOST_LEARNED = 1000
 
 
