@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchferry.kernels import depthwise
+from torchferry.kernels.library import TUNED
 from torchferry.quant import int8
 from torchferry.runtime.modules import collect
 from torchferry.targets import TARGETS
@@ -27,18 +28,18 @@ class Loop(NamedTuple):
 
 
 BOTH = ("neoverse-n1", "cortex-a55")
-SLIDES = [depthwise.Slide(taps, step, 7) for taps, step in ((3, 1), (3, 2), (5, 1), (5, 2), (7, 1))]
+SLIDES = ((3, 1), (3, 2), (5, 1), (5, 2), (7, 1))
 LOOPS = (
     Loop("float32 product", "microkernels_neon.c", "product_5x16", BOTH),
     *(
         Loop(
-            f"float32 depthwise, {it.taps} taps across, step {it.step}",
+            f"float32 depthwise, kernel width {size}, stride {stride}",
             "sliding_neon.c",
-            f"{it.name}_neon",
+            f"tf_slide_{size}_{stride}_7_neon",
             BOTH,
-            (it.taps, it.step) != (3, 2),  # which loads a vector for every 1.2 multiplications
+            (size, stride) != (3, 2),  # which loads a vector for every 1.2 multiplications
         )
-        for it in SLIDES
+        for size, stride in SLIDES
     ),
     Loop("float32 depthwise, other shapes", "microkernels_neon.c", "depthwise_4x16", BOTH, False),
     Loop("int8, NEON", "int8_neon.c", "int8_2x16", BOTH),
@@ -49,7 +50,8 @@ LOOPS = (
 
 def instructions(loop: Loop) -> list[str]:
     """The function's block with the most arithmetic, as it is compiled for Android."""
-    sources = collect(int8.MODULE, depthwise.module(SLIDES))
+    slides = [depthwise.sliding_kernel(size, stride, 7) for size, stride in SLIDES]
+    sources = collect(int8.MODULE, depthwise.SLIDING, TUNED.module(slides))
     text = assembly_of(loop.unit, sources, TARGETS["android-arm64"])
     (body,) = re.findall(rf"(?ms)^{loop.function}:(.*?)^\.Lfunc_end", text)
     blocks = (re.findall(r"(?m)^\t[a-z].*", b) for b in re.split(r"(?m)^(?:\.LBB|// %bb)", body))

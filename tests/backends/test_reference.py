@@ -13,7 +13,7 @@ from tests.support.llm_models import greedy, tiny
 from tests.support.needs import tool
 from tests.support.oracle import assert_matches, assert_runs_like
 from tests.support.steps import steps_of
-from torchferry.kernels import reference
+from torchferry.kernels import kv_attention
 from torchferry.quant import blockwise, int8
 from torchferry.runtime.modules import collect
 
@@ -139,7 +139,7 @@ def test_a_half_cache_gives_the_tuned_kernels_tokens():
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang-19"])
 def test_a_systems_compiler_finds_nothing_to_warn_of(lib, compiler, tmp_path):
-    sources = lib.sources | collect(int8.REFERENCE, blockwise.REFERENCE, reference.KV_ATTENTION)
+    sources = lib.sources | collect(int8.REFERENCE, blockwise.REFERENCE, kv_attention.REFERENCE)
     for name, text in sources.items():
         (tmp_path / name).write_text(text)
     units = [name for name in sources if "reference" in name and name.endswith(".c")]

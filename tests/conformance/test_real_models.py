@@ -12,6 +12,7 @@ from skimage import data
 
 import torchferry
 from tests.support import needs
+from tests.support.ir import compiled_graphs, kernels_of
 from tests.support.oracle import assert_matches, assert_runs_like
 from torchferry.formats import read_library
 
@@ -47,14 +48,15 @@ def test_pretrained_classifiers(identifier, mean, deviation, storage):
 
 def test_mobilenet_v2():
     case = mobilenet_v2()
-    lib = torchferry.compile(case.model, case.args)
+    with compiled_graphs() as graphs:
+        lib = torchferry.compile(case.model, case.args)
     inputs = torch.randn(1, 3, 224, 224), photograph([0.5], [0.5])
     for pixels in inputs:
         assert_runs_like(lib, case.model, pixels)
     first, second = (lib(pixels).logits for pixels in inputs)
     assert (first - second).abs().max() > 0.1 * first.abs().max(), "the model ignores its input"
-    assert "13 x tuned expand-depthwise-project chain" in lib.explain()
-    assert "4 x tuned depthwise convolution" in lib.explain()
+    assert kernels_of(*graphs)["expand-depthwise-project chain"] == 13
+    assert kernels_of(*graphs)["depthwise convolution"] == 4
     assert read_library(lib.build("ios-arm64")).machine_code_bytes <= 250_000
 
 

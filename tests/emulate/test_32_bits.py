@@ -83,7 +83,7 @@ def test_the_tuned_kernels_keep_subnormal_numbers():
         )
 
     lib = torchferry.compile(layers, (torch.randn(1, 32, 12, 12),))
-    assert "Winograd" in lib.explain()
+    assert "winograd.c" in lib.sources
     images = [(torch.randn(1, 32, 12, 12) + 1) * scale for scale in (2e-39, 1)]
     result = runner.run(
         lib.build(ARMV7), lib.name, [Call("forward", [image.numpy()]) for image in images]

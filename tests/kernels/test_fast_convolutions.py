@@ -9,6 +9,7 @@ from torch import nn
 from torch.export import Dim
 
 import torchferry
+from tests.support.ir import compiled_graphs, kernels_of, nodes_of
 from tests.support.needs import runner_or_skip
 from tests.support.oracle import (
     Each,
@@ -18,6 +19,7 @@ from tests.support.oracle import (
     randomise_norms,
 )
 from torchferry import emulate
+from torchferry.ir.nodes import Chain, Product
 from torchferry.targets import TARGETS
 
 
@@ -35,8 +37,9 @@ def test_winograd_convolutions():
         (nn.Conv2d(16, 16, 3, padding=1), (1, 16, 1, 2)),
     ]
     layers, shapes = zip(*cases, strict=True)
-    lib = compile_and_compare(Each(layers), lambda: tuple(map(torch.randn, shapes)))
-    assert "6 x tuned Winograd convolution" in lib.explain()
+    with compiled_graphs() as graphs:
+        lib = compile_and_compare(Each(layers), lambda: tuple(map(torch.randn, shapes)))
+    assert kernels_of(*graphs) == {"Winograd convolution": 6}
     assert_right_on_other_processors(lib)
 
 
@@ -57,14 +60,18 @@ class Residual(nn.Module):
 def residual():
     model = randomise_norms(Residual())
     sizes = {0: Dim("n", min=1, max=3), 2: Dim("h", min=2, max=40), 3: Dim("w", min=2, max=40)}
-    return model, torchferry.compile(model, (torch.randn(2, 3, 12, 13),), dynamic_shapes=[sizes])
+    with compiled_graphs() as graphs:
+        lib = torchferry.compile(model, (torch.randn(2, 3, 12, 13),), dynamic_shapes=[sizes])
+    _, first, second = nodes_of(*graphs, Product)
+    assert first.kernel.function == second.kernel.function == "winograd"
+    assert first.epilogue.finish is not None
+    assert (bool(second.epilogue.residual), second.epilogue.high) == (True, 6)
+    return model, lib
 
 
 @pytest.mark.parametrize("shape", [(2, 3, 2, 2), (1, 3, 16, 9), (3, 3, 40, 40), (2, 3, 7, 38)])
 def test_winograd_with_epilogues_and_dynamic_sizes(residual, shape):
     model, lib = residual
-    assert "Winograd convolution + bias + elementwise" in lib.explain()
-    assert "Winograd convolution + bias + residual + clamp" in lib.explain()
     assert_runs_like(lib, model, torch.randn(shape))
 
 
@@ -112,8 +119,9 @@ def outliers():
     uneven *= 10 ** torch.linspace(-5, 5, 48)[:, None, None, None]
     selective[1:, 5] = 0
     images = torch.stack(list(images_with_outliers()))
-    lib = torchferry.compile(lambda x: [conv(x) for conv in convs], (torch.randn_like(images),))
-    assert "4 x tuned Winograd convolution" in lib.explain()
+    with compiled_graphs() as graphs:
+        lib = torchferry.compile(lambda x: [conv(x) for conv in convs], (torch.randn_like(images),))
+    assert kernels_of(*graphs) == {"Winograd convolution": 4, "convolution": 1}
     return convs, lib, images
 
 
@@ -184,8 +192,9 @@ def test_sliding_depthwise_tiles():
         (nn.Conv1d(20, 20, 5, groups=20), (2, 20, 200)),
     ]
     layers, shapes = zip(*cases, strict=True)
-    lib = compile_and_compare(Each(layers), lambda: tuple(map(torch.randn, shapes)))
-    assert lib.sources["model_kernels.h"].count("tf_run_sliding") == len(cases)
+    with compiled_graphs() as graphs:
+        lib = compile_and_compare(Each(layers), lambda: tuple(map(torch.randn, shapes)))
+    assert [node.kernel.function for node in nodes_of(*graphs, Product)] == ["sliding"] * len(cases)
     assert_right_on_other_processors(lib)
 
 
@@ -221,18 +230,20 @@ def test_chains():
     shapes = [(1, 3, 90, 9), (2, 3, 29, 31), (1, 3, 30, 30), (3, 3, 14, 5), (1, 3, 14, 2)]
     shapes += [(1, 3, 15, 15), (1, 3, 14, 200)]
     model = randomise_norms(Each(blocks))
-    lib = compile_and_compare(model, lambda: tuple(map(torch.randn, shapes)))
-    assert "4 x tuned expand-depthwise-project chain" in lib.explain()
-    assert "2 x tuned expand-depthwise chain" in lib.explain()
-    assert "1 x tuned depthwise-project chain" in lib.explain()
+    with compiled_graphs() as graphs:
+        lib = compile_and_compare(model, lambda: tuple(map(torch.randn, shapes)))
+    assert kernels_of(*graphs)["expand-depthwise-project chain"] == 4
+    assert kernels_of(*graphs)["expand-depthwise chain"] == 2
+    assert kernels_of(*graphs)["depthwise-project chain"] == 1
     assert_right_on_other_processors(lib)
 
 
 def test_a_chain_with_dynamic_sizes():
     model = randomise_norms(Inverted(pointwise(6, 36), depthwise(36, 3, 1, 1), pointwise(36, 6)))
     sizes = {0: Dim("n", min=0, max=4), 2: Dim("h", min=2, max=90), 3: Dim("w", min=2, max=60)}
-    lib = torchferry.compile(model, (torch.randn(2, 3, 9, 8),), dynamic_shapes=[sizes])
-    assert "chain" in lib.explain()
+    with compiled_graphs() as graphs:
+        lib = torchferry.compile(model, (torch.randn(2, 3, 9, 8),), dynamic_shapes=[sizes])
+    assert nodes_of(*graphs, Chain)
     for count, height, width in ((2, 2, 2), (1, 90, 60), (4, 17, 3), (0, 5, 5)):
         assert_runs_like(lib, model, torch.randn(count, 3, height, width))
 
@@ -249,5 +260,6 @@ def test_what_is_read_elsewhere_or_in_another_order_is_not_chained():
             project(middle(expand(z)[:, :, 1:])[:, :, :, 1:]),
         )
 
-    lib = compile_and_compare(model, lambda: tuple(torch.randn(3, 1, 3, 16, 16)))
-    assert "chain" not in lib.explain()
+    with compiled_graphs() as graphs:
+        compile_and_compare(model, lambda: tuple(torch.randn(3, 1, 3, 16, 16)))
+    assert not nodes_of(*graphs, Chain)

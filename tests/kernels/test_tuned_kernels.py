@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import torchferry
+from tests.support.ir import compiled_graphs, kernels_of, nodes_of
 from tests.support.oracle import (
     Each,
     assert_right_on_other_processors,
@@ -15,6 +16,7 @@ from tests.support.oracle import (
     compile_and_compare,
     randomise_norms,
 )
+from torchferry.ir.nodes import Product
 
 
 def test_linear_layers():
@@ -22,8 +24,9 @@ def test_linear_layers():
     sizes += [(3, 1, 1), (50, 4, 16), (13, 385, 17), (7, 1001, 5), (1, 900, 40), (211, 200, 210)]
     sizes += [(8, 5, columns) for columns in (24, 47, 48, 49, 64, 65, 80, 100, 129)]
     model = Each(nn.Linear(depth, columns, bias=rows % 2) for rows, depth, columns in sizes)
-    lib = compile_and_compare(model, lambda: tuple(torch.randn(r, d) for r, d, _ in sizes))
-    assert lib.explain().count("tuned matmul") > len(sizes)
+    with compiled_graphs() as graphs:
+        lib = compile_and_compare(model, lambda: tuple(torch.randn(r, d) for r, d, _ in sizes))
+    assert kernels_of(*graphs) == {"matmul": len(sizes)}
     assert_right_on_other_processors(lib)
 
 
@@ -70,10 +73,12 @@ def test_convolutions():
         nn.ConvTranspose2d(4, 6, 3, 2, 1, 1, groups=2),
         nn.ConvTranspose2d(7, 20, (2, 3), (3, 1), (0, 2), dilation=2, bias=False),
     ]
-    lib = compile_and_compare(
-        Each(layers), lambda: tuple(torch.randn(2, layer.in_channels, 11, 14) for layer in layers)
-    )
-    assert "4 x tuned depthwise convolution" in lib.explain()
+    with compiled_graphs() as graphs:
+        lib = compile_and_compare(
+            Each(layers),
+            lambda: tuple(torch.randn(2, layer.in_channels, 11, 14) for layer in layers),
+        )
+    assert kernels_of(*graphs)["depthwise convolution"] == 4
     assert_right_on_other_processors(lib)
 
 
@@ -123,11 +128,11 @@ class Epilogues(nn.Module):
 
 def test_epilogues_are_fused_and_right():
     model = randomise_norms(Epilogues())
-    lib = compile_and_compare(model, lambda: (torch.randn(2, 20, 7, 9),))
-    explanation = lib.explain()
-    assert "tuned convolution + bias + residual + clamp" in explanation
-    assert "tuned depthwise convolution + bias + elementwise" in explanation
-    assert "tuned matmul + bias + elementwise" in explanation
+    with compiled_graphs() as graphs:
+        lib = compile_and_compare(model, lambda: (torch.randn(2, 20, 7, 9),))
+    fused = [(node.kernel.name, node.epilogue) for node in nodes_of(*graphs, Product) if node.bias]
+    assert "convolution" in {name for name, it in fused if it.residual and it.low == 0}
+    assert {"depthwise convolution", "matmul"} <= {name for name, it in fused if it.finish}
     with_nan = torch.randn(2, 20, 7, 9)
     with_nan[1, 3, 2, 2] = math.nan
     assert_runs_like(lib, model, with_nan)
@@ -188,9 +193,10 @@ def test_attention(dtype):
         q, k, v, bias = (torch.randn(shape, dtype=dtype) for shape in shapes)
         return q, k, v, keep, bias
 
-    lib = compile_and_compare(model, make_args)
+    with compiled_graphs() as graphs:
+        lib = compile_and_compare(model, make_args)
     if dtype == torch.float32:
-        assert "12 x tuned attention" in lib.explain()
+        assert kernels_of(*graphs)["attention"] == 12
         assert_right_on_other_processors(lib)
 
 

@@ -6,7 +6,9 @@ from torch import nn
 from torch.export import Dim
 
 import torchferry
+from tests.support.ir import compiled_graphs, nodes_of
 from tests.support.oracle import assert_matches, assert_runs_like
+from torchferry.ir.nodes import Product
 
 ROWS = {0: Dim("rows", min=1, max=30)}
 
@@ -31,12 +33,13 @@ class Branches(nn.Module):
 
 def test_nested_branches():
     model = Branches()
-    lib = torchferry.compile(model, (torch.randn(3, 4),), dynamic_shapes=(ROWS,))
+    with compiled_graphs() as graphs:
+        lib = torchferry.compile(model, (torch.randn(3, 4),), dynamic_shapes=(ROWS,))
     for rows, shift, corner in [(1, 3, 1), (7, 3, -1), (30, -3, 1)]:
         x = torch.randn(rows, 4) + shift
         x[0, 0] = corner
         assert_runs_like(lib, model, x)
-    assert lib.explain().count("tuned matmul + bias") == 2
+    assert [bool(node.bias and node.kernel) for node in nodes_of(*graphs, Product)] == [True] * 2
 
 
 def test_a_branch_that_is_not_taken_checks_nothing():

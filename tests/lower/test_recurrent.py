@@ -4,7 +4,9 @@ from torch import nn
 from torch.export import Dim
 
 import torchferry
+from tests.support.ir import compiled_graphs, nodes_of
 from tests.support.oracle import assert_runs_like, compile_and_compare
+from torchferry.ir.control import While, all_nodes
 
 
 class Layers(nn.Module):
@@ -19,10 +21,11 @@ class Layers(nn.Module):
 def test_a_bidirectional_lstm_traced_at_16_steps_runs_at_any_length():
     model = nn.LSTM(8, 8, bidirectional=True).eval()
     steps = Dim("steps", min=1, max=64)
-    lib = torchferry.compile(model, (torch.randn(16, 2, 8),), dynamic_shapes=({0: steps},))
+    with compiled_graphs() as graphs:
+        lib = torchferry.compile(model, (torch.randn(16, 2, 8),), dynamic_shapes=({0: steps},))
     for length in (1, 5, 40):
         assert_runs_like(lib, model, torch.randn(length, 2, 8))
-    assert len(lib.explain().splitlines()) < 60, "the steps are a loop"
+    assert len(nodes_of(*graphs, While)) == 2, "the steps are a loop"
 
 
 def test_every_cell_and_option_at_dynamic_length_and_batch():
@@ -77,9 +80,11 @@ def test_a_stream_keeps_its_state_in_a_buffer():
 
 def test_an_exported_program_is_not_unrolled():
     model = nn.GRU(4, 6).eval()
-    lib = torchferry.compile(torch.export.export(model, (torch.randn(50, 2, 4),)))
+    with compiled_graphs() as graphs:
+        lib = torchferry.compile(torch.export.export(model, (torch.randn(50, 2, 4),)))
     assert_runs_like(lib, model, torch.randn(50, 2, 4))
-    assert len(lib.explain().splitlines()) < 40
+    assert len(nodes_of(*graphs, While)) == 1
+    assert len(list(all_nodes(*graphs))) < 30
 
 
 def test_dropout_between_layers_in_training_is_refused():

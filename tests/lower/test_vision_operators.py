@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch.export import Dim
 
 import torchferry
+from tests.support.ir import compiled_graphs, kernels_of
 from tests.support.oracle import assert_runs_like, compile_and_compare
 
 aten = torch.ops.aten
@@ -261,10 +262,11 @@ def test_convolution_of_volumes_of_any_depth():
         torch.nn.ConvTranspose3d(6, 4, 2, 2, output_padding=1, groups=2),
     )
     sizes = ({2: Dim("d", min=3, max=12)},)
-    lib = torchferry.compile(model, (torch.randn(2, 2, 7, 5, 6),), dynamic_shapes=sizes)
+    with compiled_graphs() as graphs:
+        lib = torchferry.compile(model, (torch.randn(2, 2, 7, 5, 6),), dynamic_shapes=sizes)
     for depth in (3, 12):
         assert_runs_like(lib, model, torch.randn(2, 2, depth, 5, 6))
-    assert "2 x tuned convolution" in lib.explain()
+    assert kernels_of(*graphs)["convolution"] == 2
 
 
 def test_unfolding_and_folding():

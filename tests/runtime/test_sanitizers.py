@@ -67,8 +67,8 @@ def compiled(quantize):
 def test_under_sanitizers(sanitizers, quantize, tmp_path):
     launcher = needs.sanitized(sanitizers)
     lib, expected = compiled(quantize)
-    for kernel in ["int8 convolution"] if quantize else ["Winograd", "chain"]:
-        assert kernel in lib.explain()
+    for kernel in ["int8_product"] if quantize else ["winograd", "chain"]:
+        assert f"tf_run_{kernel}(" in lib.sources["model_kernels.h"]
     for name, text in lib.sources.items():
         (tmp_path / name).write_text(text)
     units = [*tmp_path.glob("*.c"), HERE / "exercise.c", HERE / "exact_memory.c"]

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from torchferry.runtime import c_sources
+from torchferry.runtime import RUNTIME
+from torchferry.runtime.modules import collect
 from torchferry.targets import TARGETS
 from torchferry.toolchain import build_library
 
@@ -18,7 +19,7 @@ IDLE_SESSION = {"idle_session.h": Path(__file__).with_name("idle_session.h").rea
 
 def probe_sources() -> dict[str, str]:
     wanted = ("torchferry.h", "libm.h", "os.h", "posix.h", "os_posix.c", "os_windows.c", "arm32.c")
-    sources = {name: text for name, text in c_sources().items() if name in wanted}
+    sources = {name: text for name, text in collect(RUNTIME).items() if name in wanted}
     return {
         **sources,
         **IDLE_SESSION,

@@ -12,7 +12,8 @@ from tests.support import ROOT, needs
 from tests.support.needs import runner_or_skip
 from tests.support.platforms import IDLE_SESSION
 from torchferry.emulate import Call
-from torchferry.runtime import c_sources
+from torchferry.runtime import RUNTIME
+from torchferry.runtime.modules import collect
 from torchferry.targets import TARGETS, Target
 from torchferry.targets.libc import APPLE_SYSTEM_LIBRARY
 
@@ -83,7 +84,7 @@ def link_app(
         f"  - targets: [ {target.arch}-{platform} ]\n"
         f"    symbols: [ dyld_stub_binder, {', '.join(symbols)} ]\n...\n"
     )
-    for name, text in {"torchferry.h": c_sources()["torchferry.h"], **IDLE_SESSION}.items():
+    for name, text in {"torchferry.h": collect(RUNTIME)["torchferry.h"], **IDLE_SESSION}.items():
         (folder / name).write_text(text)
     inputs: list[object] = [
         compile_object(each, packages, form, target, folder, "-I", each.parent / "include")

@@ -26,7 +26,7 @@ from torchferry.ir.graph import Program
 from torchferry.ir.value import Array
 from torchferry.lower import lower
 from torchferry.passes import optimize
-from torchferry.plan.plan import make_plan
+from torchferry.plan import make_plan
 from torchferry.runtime import rng
 from torchferry.runtime.extension import Extension
 from torchferry.targets import Target, host
@@ -42,7 +42,9 @@ def optimized(
     # Each part of an f16 matrix is widened in the working memory.
     bytes_each = {None: 4, "f16": 8}.get(weight_format, _MOST_BYTES_OF_AN_INTEGER_WEIGHT)
     most_weights = options.max_buffer_bytes and int(options.max_buffer_bytes / bytes_each)
-    return optimize(lower(methods, most_weights), weight_format, BACKENDS[options.backend].tuning)
+    return optimize(
+        lower(methods, most_weights), weight_format, BACKENDS[options.backend].kernels()
+    )
 
 
 class Artifact:
@@ -81,9 +83,9 @@ class Artifact:
             name,
             description,
             storage == "embedded",
+            BACKENDS[options.backend].kernels(),
             extensions,
             offloader,
-            BACKENDS[options.backend].is_reference,
         )
         self.sources = generated.sources
         self.facts = {

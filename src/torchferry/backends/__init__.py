@@ -1,7 +1,7 @@
 """The back ends that a library can be built with."""
 
 from torchferry.backends import accelerate, metal, xnnpack
-from torchferry.backends.backend import Backend
+from torchferry.backends.backend import Backend, kernel_library
 
 __all__ = ["BACKENDS", "Backend", "taking_a_library"]
 
@@ -12,9 +12,7 @@ _ROWS = (
         runs="plain C, for telling a kernel's fault",
         readme="This build runs the `reference` back end: plain C with no tuned kernels, for "
         "checking and not for speed.",
-        winograd=False,
-        chains=False,
-        is_reference=True,
+        kernels=kernel_library("REFERENCE"),
         runs_samplers=True,
     ),
     accelerate.BACKEND,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -13,12 +13,22 @@ from torchferry.targets.target import Imports
 if TYPE_CHECKING:
     from torchferry.codegen.offload import Offloader
     from torchferry.emulate import StandIn
-    from torchferry.passes import Tuning
+    from torchferry.kernels.library import KernelLibrary
 
 
 def deferred(name: str) -> Callable[..., Any]:
     """The function "module:name", whose module is imported when it is first called."""
     return lambda *arguments: pkgutil.resolve_name(name)(*arguments)
+
+
+def kernel_library(name: str, without: Sequence[str] = ()) -> Callable[[], KernelLibrary]:
+    """One of kernels/library.py, less some selectors, each given as "FOLDER:name"."""
+    return lambda: pkgutil.resolve_name(f"torchferry.kernels.library:{name}").without(
+        *(pkgutil.resolve_name(f"torchferry.kernels.{selector}") for selector in without)
+    )
+
+
+_TUNED = kernel_library("TUNED")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,9 +44,8 @@ class Backend:
     systems: tuple[str, ...] | None = None
     """The operating systems that have it, if not all."""
 
-    winograd: bool = True
-    chains: bool = True
-    is_reference: bool = False
+    kernels: Callable[[], KernelLibrary] = _TUNED
+    """What runs on the CPU."""
     offloader: Offloader | None = None
     """Takes steps over from the CPU kernels."""
     least_rows: int = 1
@@ -52,12 +61,6 @@ class Backend:
     """If it loads a library that the user supplies, the environment variable that can name it."""
     stand_in: Callable[[Any], StandIn] | None = None
     """Makes what takes the system's place under emulation, from the `device` given to `verify`."""
-
-    @property
-    def tuning(self) -> Tuning:
-        from torchferry.passes import Tuning
-
-        return Tuning(winograd=self.winograd, chains=self.chains)
 
     @property
     def takes_library(self) -> bool:

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from torchferry.codegen.foregone import foregone_result
+import numpy as np
+
 from torchferry.codegen.literals import c_number, c_type
 from torchferry.ir.dtype import FLOATS, HALVES, DType
 from torchferry.ir.index import Atom, Axis, Extreme, Index, Quotient, Symbol
-from torchferry.ir.scalar import Apply, Const, Expr, Load, Lookup, Partial, Position
+from torchferry.ir.scalar import FALSE, TRUE, Apply, Const, Expr, Load, Lookup, Partial, Position
 from torchferry.ir.value import Value
 
 # `&` and `|` rather than `&&` and `||`: a branch would stop a loop from being vectorised.
@@ -77,6 +78,41 @@ def _cast(operand: str, source: DType, target: DType) -> str:
     return operand
 
 
+def _range(expr: Expr) -> tuple[int, int]:
+    if isinstance(expr, Const):
+        return int(expr.number), int(expr.number)
+    limits = np.iinfo("uint8" if expr.dtype == DType.bool else expr.dtype.name)
+    return limits.min, limits.max
+
+
+def _never_above(left: Expr, right: Expr) -> bool:
+    return left == right or _range(left)[1] <= _range(right)[0]
+
+
+def _folded_comparison(expr: Apply) -> Expr | None:
+    """A constant or an operand that `expr` always equals, if there is one.
+
+    C compilers warn of integer comparisons whose outcome the operands' types settle.
+    """
+    left, right = expr.operands[0], expr.operands[-1]
+    if left.dtype in (*FLOATS, *HALVES):
+        return None
+    match expr.op:
+        case "eq" | "ne" if left == right:
+            return TRUE if expr.op == "eq" else FALSE
+        case "le" if _never_above(left, right):
+            return TRUE
+        case "lt" if _never_above(right, left):
+            return FALSE
+        case "max" | "min" if _never_above(left, right):
+            return right if expr.op == "max" else left
+        case "max" | "min" if _never_above(right, left):
+            return left if expr.op == "max" else right
+        case "abs" if _range(left)[0] >= 0:
+            return left
+    return None
+
+
 class Writer:
     """The lines of one C function. Each expression is computed once per block, into a constant."""
 
@@ -131,7 +167,7 @@ class Writer:
             element = f"{self.pointer(expr.value)}[{self.index(expr.address)}]"
             return f"{element} != 0" if expr.dtype == DType.bool else element
         assert isinstance(expr, Apply), expr
-        if (result := foregone_result(expr)) is not None:
+        if (result := _folded_comparison(expr)) is not None:
             return self.expr(result)
         operands, last = [self.expr(operand) for operand in expr.operands], expr.operands[-1]
         if expr.op == "cast":

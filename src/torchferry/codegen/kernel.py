@@ -16,7 +16,7 @@ SIZES = "TF_UNUSED const int64_t *sizes = launch->sizes;"
 
 
 @dataclass(frozen=True)
-class Kernel:
+class KernelSource:
     text: str
     operands: tuple[Value, ...]
     kind: str

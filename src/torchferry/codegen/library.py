@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from torchferry.codegen.kernel import ENTRY, NAME, TUNED
-from torchferry.codegen.kernel_sets import reference_set, tuned_set
 from torchferry.codegen.offload import Offloader, Steps
 from torchferry.codegen.steps import steps_of
 from torchferry.codegen.tables import entry_unit, program_unit
+from torchferry.ir.nodes import chosen_kernels
+from torchferry.kernels.library import KernelLibrary
 from torchferry.plan.plan import Plan
 from torchferry.runtime.extension import Extension
 from torchferry.runtime.modules import CModule, collect
@@ -43,20 +44,19 @@ def generate(
     name: str,
     description: str,
     embeds_weights: bool,
+    kernels: KernelLibrary,
     extensions: Sequence[Extension] = (),
     offloader: Offloader | None = None,
-    is_reference: bool = False,
 ) -> Generated:
     """`description` is the JSON that the library hands out."""
     numbers: dict[str, int] = {}
     steps: Steps = {
-        method.graph.name: steps_of(method, numbers, is_reference) for method in plan.methods
+        method.graph.name: steps_of(method, numbers, kernels) for method in plan.methods
     }
     offload = offloader(plan, steps) if offloader else None
     steps = offload.steps if offload else steps
     nodes = [step.node for own in steps.values() for step in own if step.node]
-    kernels = reference_set(nodes) if is_reference else tuned_set(nodes)
-    called = [*kernels.needs, *(module for node in nodes for module in node.modules())]
+    called = {module: None for node in nodes for module in node.modules()}
     procedures = [one for extension in extensions for one in extension.procedures]
     generated = {
         "model_kernels.h": _kernels_header(
@@ -64,11 +64,11 @@ def generate(
         ),
         "model_entry.c": entry_unit(name),
         "model_program.c": program_unit(
-            plan, steps, name, description, embeds_weights, procedures, bool(offload), is_reference
+            plan, steps, name, description, embeds_weights, procedures, bool(offload), kernels.name
         ),
     }
     needs = [
-        kernels,
+        kernels.module(chosen_kernels(nodes)),
         *called,
         *(one.module for one in extensions),
         *(offload.modules if offload else ()),

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from torchferry.codegen.expressions import Writer, operation
-from torchferry.codegen.kernel import ENTRY, NAME, SIZES, Kernel, loop_functions
+from torchferry.codegen.kernel import ENTRY, NAME, SIZES, KernelSource, loop_functions
 from torchferry.codegen.literals import c_number, c_type
 from torchferry.codegen.nests import Nest, moving_axes, reduction_axes
 from torchferry.ir.dtype import FLOATS, DType
@@ -108,9 +108,9 @@ class _LoopKernel:
     def target(self, writer: Writer, address: Expr) -> str:
         return f"{writer.pointer(self.output)}[{writer.index(index_of(address))}]"
 
-    def kernel(self, kind: str) -> Kernel:
+    def kernel(self, kind: str) -> KernelSource:
         lines = [*self.functions, f"{ENTRY} {{", SIZES, *self.entry.lines, "return 0;", "}"]
-        return Kernel(indented(lines), tuple(self.entry.operands), kind)
+        return KernelSource(indented(lines), tuple(self.entry.operands), kind)
 
     def write(self, piece: Piece) -> None:
         address = flatten(piece.place, self.output.shape)
@@ -130,13 +130,13 @@ def _own_address(value: Value) -> Expr:
     return position(flatten(axes_of(value.shape), value.shape))
 
 
-def map_kernel(node: Map, symbols: Sequence[Symbol]) -> Kernel:
+def map_kernel(node: Map, symbols: Sequence[Symbol]) -> KernelSource:
     kernel, shape = _LoopKernel(node.output, symbols), node.output.shape
     kernel.write(Piece(shape, axes_of(shape), node.body))
     return kernel.kernel("elementwise loop")
 
 
-def assemble_kernel(node: Assemble, symbols: Sequence[Symbol]) -> Kernel:
+def assemble_kernel(node: Assemble, symbols: Sequence[Symbol]) -> KernelSource:
     kernel = _LoopKernel(node.output, symbols)
     for piece in node.pieces:
         kernel.write(piece)
@@ -263,7 +263,7 @@ def _is_short_and_simple(nest: Nest) -> bool:
     return is_short and body.dtype in FLOATS and len(body.parts) <= SIMPLE_PARTS
 
 
-def reduce_kernel(node: Reduce, symbols: Sequence[Symbol]) -> Kernel:
+def reduce_kernel(node: Reduce, symbols: Sequence[Symbol]) -> KernelSource:
     kernel, shape = _LoopKernel(node.output, symbols), node.output.shape
     kept, reduced, is_across = reduction_axes(node)
     nest = Nest.of(shape + node.extents, _own_address(node.output), node.body)
@@ -284,7 +284,7 @@ def reduce_kernel(node: Reduce, symbols: Sequence[Symbol]) -> Kernel:
     return kernel.kernel("reduction loop")
 
 
-def scan_kernel(node: Scan, symbols: Sequence[Symbol]) -> Kernel:
+def scan_kernel(node: Scan, symbols: Sequence[Symbol]) -> KernelSource:
     kernel, shape = _LoopKernel(node.output, symbols), node.output.shape
     others = [axis for axis in moving_axes(shape) if axis != node.axis]
     nest = Nest.of(shape, _own_address(node.output), node.body).ordered([*others, node.axis])

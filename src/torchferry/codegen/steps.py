@@ -5,17 +5,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from torchferry.codegen import kv_attention, loops, routines, serial, tuned
-from torchferry.codegen.kernel import Kernel
+from torchferry.codegen import calls, loops, serial
+from torchferry.codegen.kernel import KernelSource
 from torchferry.ir import nodes
 from torchferry.ir.control import Cond, While
 from torchferry.ir.graph import Graph
 from torchferry.ir.index import Symbol
-from torchferry.ir.kv_attention import CachedAttention
 from torchferry.ir.scalar import TRUE, Expr, load
+from torchferry.kernels.library import KernelLibrary
 from torchferry.plan.plan import MethodPlan, Place
 
-_GENERATORS: dict[type[nodes.Node], Callable[[Any, Sequence[Symbol]], Kernel]] = {
+_GENERATORS: dict[type[nodes.Node], Callable[[Any, Sequence[Symbol]], KernelSource]] = {
     nodes.Map: loops.map_kernel,
     nodes.Reduce: loops.reduce_kernel,
     nodes.Scan: loops.scan_kernel,
@@ -23,13 +23,7 @@ _GENERATORS: dict[type[nodes.Node], Callable[[Any, Sequence[Symbol]], Kernel]] =
     nodes.Check: serial.check_kernel,
     nodes.SetSize: serial.size_kernel,
     nodes.NewKey: serial.key_kernel,
-    nodes.Routine: routines.routine_kernel,
-    nodes.QuantizeInput: tuned.quantize_kernel,
-    nodes.Chain: tuned.chain_kernel,
-    nodes.Attention: tuned.attention_kernel,
-    CachedAttention: kv_attention.cached_attention_kernel,
-    nodes.Softmax: tuned.rows_kernel,
-    nodes.LayerNorm: tuned.rows_kernel,
+    nodes.Routine: calls.routine_kernel,
 }
 
 
@@ -50,11 +44,11 @@ class Step:
 class _Sequencer:
     """Lays a method out as steps. Regions follow one another, with jumps between them."""
 
-    def __init__(self, method: MethodPlan, numbers: dict[str, int], is_reference: bool) -> None:
-        self.method, self.numbers, self.is_reference = method, numbers, is_reference
+    def __init__(self, method: MethodPlan, numbers: dict[str, int], kernels: KernelLibrary) -> None:
+        self.method, self.numbers, self.kernels = method, numbers, kernels
         self.steps: list[Step] = []
 
-    def add(self, kernel: Kernel, node: nodes.Node | None = None, *more: Place) -> None:
+    def add(self, kernel: KernelSource, node: nodes.Node | None = None, *more: Place) -> None:
         places = (*(self.method.places[value] for value in kernel.operands), *more)
         number = self.numbers.setdefault(kernel.text, len(self.numbers))
         self.steps.append(Step(number, places, kernel.kind, node))
@@ -78,15 +72,11 @@ class _Sequencer:
             else:
                 self.add(self._kernel(node), node)
 
-    def _kernel(self, node: nodes.Node) -> Kernel:
+    def _kernel(self, node: nodes.Node) -> KernelSource:
         symbols = self.method.graph.symbols
-        if isinstance(node, nodes.Product):
-            kernel = tuned.product_kernel(node, symbols, self.is_reference)
-        else:
-            kernel = _GENERATORS[type(node)](node, symbols)
-        if not self.is_reference:
-            return kernel
-        return replace(kernel, kind=kernel.kind.replace("tuned ", "plain "))
+        if isinstance(node, nodes.KernelCall):
+            return calls.kernel_call(node, symbols, self.kernels.adjective)
+        return _GENERATORS[type(node)](node, symbols)
 
     def _loop(self, node: While) -> None:
         start, test, body, carry = node.regions
@@ -100,9 +90,9 @@ class _Sequencer:
             self.steps[-1] = replace(self.steps[-1], target=top)
 
 
-def steps_of(method: MethodPlan, numbers: dict[str, int], is_reference: bool = False) -> list[Step]:
+def steps_of(method: MethodPlan, numbers: dict[str, int], kernels: KernelLibrary) -> list[Step]:
     """`numbers` collects the distinct kernels by their text."""
-    sequencer = _Sequencer(method, numbers, is_reference)
+    sequencer = _Sequencer(method, numbers, kernels)
     sequencer.graph(method.graph)
     for value, place in method.commits:
         sequencer.add(serial.commit_kernel(value), None, place)

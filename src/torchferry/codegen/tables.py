@@ -127,7 +127,7 @@ def program_unit(
     embeds_weights: bool,
     procedures: Sequence[Procedure],
     has_backend: bool,
-    is_reference: bool,
+    own_kernels: str,
 ) -> str:
     lines, rows = [], []
     for number, method in enumerate(plan.methods):
@@ -138,7 +138,7 @@ def program_unit(
     fields = {
         "name": c_string(name),
         "description": c_string(description),
-        "own_kernels": c_string("reference" if is_reference else "cpu"),
+        "own_kernels": c_string(own_kernels),
         "backend": "&tf_the_backend" if has_backend else "NULL",
         "method_count": len(rows),
         "methods": "methods",

@@ -1,4 +1,4 @@
-"""A method's graph, a program of methods, and the rules that every graph obeys."""
+"""A method's graph, and a program of methods."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from torchferry.ir.dtype import DType
-from torchferry.ir.index import Axis, Shape, Symbol
-from torchferry.ir.nodes import Check, Map, Node, Reduce, Scan
+from torchferry.ir.index import Symbol
+from torchferry.ir.nodes import Node
+from torchferry.ir.printer import graph_text
 from torchferry.ir.scalar import Expr
 from torchferry.ir.value import Array, Value
 
@@ -39,6 +40,9 @@ class Graph:
     steady_count: int = 0
     """This many nodes, the first, need not run again then."""
 
+    def __str__(self) -> str:
+        return graph_text(self)
+
     @property
     def sizes(self) -> list[Symbol]:
         """The dynamic sizes that the caller chooses."""
@@ -65,32 +69,3 @@ class Program:
     initial_state: Mapping[str, Array]
     narrow_types: tuple[DType, ...] = ()
     """The half types that the model keeps weights in."""
-
-
-def _verify_axes(expr: Expr, extents: Shape) -> None:
-    for atom in expr.atoms:
-        if isinstance(atom, Axis):
-            assert extents[atom.position] == atom.extent, f"stray axis {atom.key} in {expr}"
-
-
-def verify(graph: Graph) -> None:
-    """Raise AssertionError if the graph is malformed."""
-    defined = {*graph.inputs.values(), *graph.state.values()}
-    names = {value.name: value for value in defined}
-    for node in graph.nodes:
-        for value in node.reads():
-            assert value in defined or value.data is not None, f"{value.name} is read unwritten"
-        for value in (*node.reads(), *node.outputs):
-            assert names.setdefault(value.name, value) is value, f"two values named {value.name}"
-        assert defined.isdisjoint(node.outputs), f"{node.output.name} is written twice"
-        defined.update(node.outputs)
-        if isinstance(node, Map | Scan):
-            assert node.body.dtype == node.output.dtype, f"{node.output.name} changes type"
-            _verify_axes(node.body, node.output.shape)
-        elif isinstance(node, Reduce):
-            _verify_axes(node.body, node.output.shape + node.extents)
-        elif isinstance(node, Check):
-            assert node.holds.dtype == DType.bool, "a check needs a condition"
-            _verify_axes(node.holds, node.extents)
-    assert graph.results <= {node.output for node in graph.nodes}, "a result is never written"
-    assert len(graph.results) == len(graph.outputs) + len(graph.updates), "results share a value"

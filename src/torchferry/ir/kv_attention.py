@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from torchferry.ir.index import Index, product
-from torchferry.ir.nodes import Node, OnExpr, OnView
+from torchferry.ir.nodes import KernelCall, OnExpr, OnView
 from torchferry.ir.value import Value, View
 
 STRIP = 64
@@ -15,7 +15,7 @@ DEPTH_MULTIPLE = 16
 
 
 @dataclass(frozen=True, kw_only=True)
-class CachedAttention(Node):
+class CachedAttention(KernelCall):
     """Writes new keys and values into two caches, then attends, as [query, head, value depth].
 
     The query is [query, head, depth]; the keys and values are [token, shared head, their depth].

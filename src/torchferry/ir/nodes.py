@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -11,6 +11,8 @@ import numpy as np
 
 from torchferry.ir.dtype import FLOATS, DType
 from torchferry.ir.index import Index, Shape, Symbol, axes_of, product
+from torchferry.ir.kernel import Kernel
+from torchferry.ir.printer import node_text
 from torchferry.ir.scalar import Const, Expr, Load, index_of, position
 from torchferry.ir.value import Value, View
 from torchferry.runtime.modules import CFunction, CModule
@@ -36,6 +38,9 @@ class Origin:
 class Node:
     output: Value
     origins: tuple[Origin, ...] = field(default=(), compare=False)
+
+    def __str__(self) -> str:
+        return node_text(self)
 
     def rewritten(self, on_expr: OnExpr, on_view: OnView) -> Self:
         """A copy with a function applied to each of its expressions and views."""
@@ -206,7 +211,7 @@ class SetSize(Node):
 class NewKey(Node):
     """Takes a key, an int64, from the session's generator, unless there is nothing to draw.
 
-    It does so even if the key is never read, so that later draws do not depend on what is pruned.
+    It does so even if the key is never read, so that later draws do not depend on dead code.
     """
 
     count: Index
@@ -259,6 +264,21 @@ class Routine(Node):
         return [self.function.module, *super().modules()]
 
 
+@dataclass(frozen=True, kw_only=True)
+class KernelCall(Node):
+    """A whole operator, which a kernel of the kernel library runs."""
+
+    kernel: Kernel | None = field(default=None, compare=False)
+    """Chosen by a pass."""
+
+    def modules(self) -> list[CModule]:
+        return [*([self.kernel.module] if self.kernel else []), *super().modules()]
+
+
+def chosen_kernels(nodes: Iterable[Node]) -> list[Kernel]:
+    return [node.kernel for node in nodes if isinstance(node, KernelCall) and node.kernel]
+
+
 @dataclass(frozen=True)
 class Window:
     """A convolution's geometry, as (down, across) pairs."""
@@ -299,7 +319,7 @@ def _optional(on_view: OnView, view: View | None) -> View | None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Product(Node):
+class Product(KernelCall):
     """A float32 matmul, or with a window a convolution, of `shape`; `output` holds it row-major.
 
     matmul: [group, row, depth] by [group or 1, depth, column] gives [group, row, column].
@@ -314,7 +334,6 @@ class Product(Node):
     depth: Index
     window: Window | None = None
     is_depthwise: bool = False
-    is_winograd: bool = False
     keeps_float: bool = False
     epilogue: Epilogue = Epilogue()
     zeros: View | None = None
@@ -370,7 +389,7 @@ class Product(Node):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Chain(Node):
+class Chain(KernelCall):
     """A depthwise convolution with the convolution before it, the pointwise one after it, or both.
 
     Each reads the whole result of the one before, and only the last one's is stored.
@@ -404,7 +423,7 @@ class Chain(Node):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Attention(Node):
+class Attention(KernelCall):
     """softmax(query keys * scale + mask) values, as [batch, query, head, value depth].
 
     The query is [batch, head, query, depth], the keys [batch, shared head, depth, key], the
@@ -434,7 +453,7 @@ class Attention(Node):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Softmax(Node):
+class Softmax(KernelCall):
     """Over each row of a float32 matrix."""
 
     input: View
@@ -444,7 +463,7 @@ class Softmax(Node):
 
 
 @dataclass(frozen=True, kw_only=True)
-class QuantizeInput(Node):
+class QuantizeInput(KernelCall):
     """Quantizes a matmul's input, for the products whose weights are in `format`."""
 
     input: View
@@ -455,7 +474,7 @@ class QuantizeInput(Node):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LayerNorm(Node):
+class LayerNorm(KernelCall):
     """Over each row of a float32 matrix."""
 
     input: View

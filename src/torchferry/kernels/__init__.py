@@ -1,4 +1,7 @@
-"""The tuned kernels: hand-written drivers, generated microkernels and weight packing."""
+"""The kernels that generated code calls. `library` lists them, and c/ has what they share.
+
+Each has a folder with its C module and a selector, which says when it applies and how it is called.
+"""
 
 from pathlib import Path
 
@@ -20,4 +23,4 @@ DRIVERS = CModule(
     {f"microkernels_{isa.name}.c": microkernel_unit(isa) for isa in ISAS},
     needs=[INTERFACE],
 )
-"""The tuned implementation."""
+"""What the tuned kernels share: blocking, threading, and each instruction set's microkernels."""

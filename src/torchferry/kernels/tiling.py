@@ -40,13 +40,3 @@ def pack_panels(matrices: NDArray[np.generic]) -> NDArray[np.generic]:
         part = matrices[..., panel * PANEL : (panel + 1) * PANEL]
         packed[..., panel, :, : part.shape[-1]] = part
     return packed
-
-
-def product_scratch_bytes(taps: int) -> int:
-    """Room for one block's row pointers."""
-    return taps * BLOCK_ROWS * 8
-
-
-def attention_scratch_bytes(keys: int) -> int:
-    """Room for one block's scores."""
-    return BLOCK_QUERIES * (keys + PANEL) * 4

@@ -84,7 +84,7 @@ def _lower_method(
                     raise Refusal("state cannot be of a half type; keep this buffer in float32")
             else:
                 scope.folded[node] = tensor if tensor.is_meta else tensor.detach().cpu()
-                if is_half(tensor) and not is_half(node.meta["val"]):  # a language model's matrix
+                if is_half(tensor) and not is_half(node.meta["val"]):  # traced as float32
                     scope.lowered[node] = builder.constant(as_array(tensor))
 
     scope.walk(method.graph)

@@ -1,20 +1,22 @@
-"""From a lowered graph to a launch plan. Each pass returns a new graph."""
+"""From a lowered graph to one that is ready for planning. Each pass returns a new graph."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 
 from torchferry.ir.control import Control
-from torchferry.ir.dtype import DType
-from torchferry.ir.graph import Graph, Program, verify
-from torchferry.passes.convolutions import chain_depthwise, choose_winograd
-from torchferry.passes.cropping import crop
-from torchferry.passes.dead_code import prune
+from torchferry.ir.graph import Graph, Program
+from torchferry.ir.verify import InvalidIR, verify, verify_lowered, verify_optimized
+from torchferry.kernels.library import TUNED, KernelLibrary
+from torchferry.passes.chain_fusion import fuse_chains
+from torchferry.passes.cropping import crop_unread_rows
+from torchferry.passes.dead_code import eliminate_dead_code
 from torchferry.passes.epilogue_fusion import fuse_epilogues
-from torchferry.passes.fusion import inline
-from torchferry.passes.hoist_invariants import hoist
+from torchferry.passes.fusion import fuse_maps
+from torchferry.passes.hoist_invariants import hoist_invariants
+from torchferry.passes.kernel_selection import select_kernels
 from torchferry.passes.packing import pack_activations, pack_constants
-from torchferry.passes.row_blocking import sweep_rows
+from torchferry.passes.row_blocking import block_rows
 from torchferry.passes.tied_weights import share_tied_tables
 from torchferry.quant import format_named
 from torchferry.quant.format import WeightFormat
@@ -26,55 +28,55 @@ from torchferry.quant.rewrite import quantize_weights
 Pass = Callable[[Graph], Graph]
 
 
-@dataclass(frozen=True)
-class Tuning:
-    """The rewrites that only our tuned kernels can run, which another back end does without."""
-
-    winograd: bool = True
-    chains: bool = True
-
-
-def _passes(
-    narrow_types: Sequence[DType], format: WeightFormat | None, tuning: Tuning
-) -> list[Pass]:
-    if format:
-        narrow_types = (*narrow_types, *format.narrow_types)
-    return [
-        prune,
-        crop,
-        pack_activations,
-        inline,
-        prune,
-        partial(fuse_epilogues, scales_weights=bool(format) or not narrow_types),
-        *([partial(quantize_weights, format=format)] if format else []),
-        widen_constants,
-        *[choose_winograd] * tuning.winograd,
-        share_tied_tables,
-        pack_constants,
-        *[chain_depthwise] * tuning.chains,
-        partial(narrow_constants, types=narrow_types),
-        hoist,
-        sweep_rows,
-    ]
+def pipeline(
+    program: Program, format: WeightFormat | None = None, kernels: KernelLibrary = TUNED
+) -> dict[str, Pass]:
+    """The passes by name, in the order that they run."""
+    narrow_types = (*program.narrow_types, *(format.narrow_types if format else ()))
+    return {
+        "dead code": eliminate_dead_code,
+        "cropping": crop_unread_rows,
+        "pack activations": pack_activations,
+        "fusion": fuse_maps,
+        "dead code after fusion": eliminate_dead_code,
+        "epilogue fusion": partial(fuse_epilogues, scales_weights=bool(format) or not narrow_types),
+        **({"quantization": partial(quantize_weights, format=format)} if format else {}),
+        "widen constants": widen_constants,
+        "kernel selection": partial(select_kernels, kernels=kernels),
+        "tied weights": share_tied_tables,
+        "pack constants": pack_constants,
+        "chain fusion": partial(fuse_chains, kernels=kernels),
+        "narrow constants": partial(narrow_constants, types=narrow_types),
+        "hoist invariants": hoist_invariants,
+        "row blocking": block_rows,
+    }
 
 
-def _optimized(graph: Graph, passes: Sequence[Pass]) -> Graph:
+def _run(passes: Mapping[str, Pass], graph: Graph) -> Graph:
     graph = graph.with_nodes(
-        replace(node, regions=tuple(_optimized(region, passes) for region in node.regions))
+        replace(node, regions=tuple(_run(passes, region) for region in node.regions))
         if isinstance(node, Control)
         else node
         for node in graph.nodes
     )
-    for run_pass in passes:
+    for name, run_pass in passes.items():
         graph = run_pass(graph)
-        verify(graph)
+        try:
+            verify(graph)
+        except InvalidIR as error:
+            raise InvalidIR(f"after the pass {name!r}, {error}") from None
     return graph
 
 
 def optimize(
-    program: Program, quantize: str | None = None, tuning: Tuning | None = None
+    program: Program, quantize: str | None = None, kernels: KernelLibrary = TUNED
 ) -> Program:
+    for graph in program.methods:
+        verify_lowered(graph)
     format = format_named(quantize) if quantize else None
     program = halve_caches(program) if format and format.halves_kv_cache else program
-    passes = _passes(program.narrow_types, format, tuning or Tuning())
-    return replace(program, methods=tuple(_optimized(graph, passes) for graph in program.methods))
+    passes = pipeline(program, format, kernels)
+    methods = tuple(_run(passes, graph) for graph in program.methods)
+    for graph in methods:
+        verify_optimized(graph)
+    return replace(program, methods=methods)

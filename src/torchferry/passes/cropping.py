@@ -60,7 +60,7 @@ def _only(axis: int, span: _Span | None, value: Value) -> _Spans:
 
 
 def _row_axes(node: Node, spans: _Spans) -> tuple[int, dict[str, int]] | None:
-    """For a tuned node: the axis of its independent rows, and the same in its views, by name."""
+    """For a kernel call: the axis of its independent rows, and the same in its views, by name."""
     if isinstance(node, LayerNorm | Softmax):
         return 0, {"input": 0}
     if isinstance(node, Product) and not node.window:
@@ -108,7 +108,7 @@ def _note_reads(node: Node, wanted: dict[Value, _Spans]) -> None:
         wanted[value] = tuple(new if new == known else None for new, known in pairs)
 
 
-def crop(graph: Graph) -> Graph:
+def crop_unread_rows(graph: Graph) -> Graph:
     wanted: dict[Value, _Spans] = {value: (None,) * value.rank for value in graph.pinned}
     smaller: dict[Value, tuple[Value, _Spans]] = {}
     backwards: list[Node] = []

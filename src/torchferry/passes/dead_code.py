@@ -1,4 +1,4 @@
-"""Drops the nodes that nothing needs."""
+"""Dead code elimination: drops the nodes that nothing needs."""
 
 from torchferry.ir.control import Control
 from torchferry.ir.graph import Graph
@@ -12,7 +12,7 @@ def _has_effect(node: Node) -> bool:
     return isinstance(node, SetSize | NewKey | Control)
 
 
-def prune(graph: Graph) -> Graph:
+def eliminate_dead_code(graph: Graph) -> Graph:
     needed, kept = graph.results, []
     for node in reversed(graph.nodes):
         if _has_effect(node) or not needed.isdisjoint(node.outputs):

@@ -1,4 +1,4 @@
-"""Fuses maps into the nodes that read them, so that views vanish and chains become one loop."""
+"""Loop fusion: puts maps into the nodes that read them, so that views vanish and loops merge."""
 
 from collections import Counter, defaultdict
 from dataclasses import replace
@@ -44,7 +44,7 @@ def _as_view(body: Expr, shape: Shape, must_be_dense: bool) -> View | None:
     )
 
 
-class _Inliner:
+class _Fuser:
     def __init__(self, graph: Graph) -> None:
         self.pinned = graph.pinned
         self.uses: Counter[Value] = Counter()
@@ -141,8 +141,8 @@ def _is_scale_and_shift(body: Expr) -> bool:
     return operations <= {"add", "mul"} and len(computed) == 1
 
 
-def inline(graph: Graph) -> Graph:
-    inliner = _Inliner(graph)
+def fuse_maps(graph: Graph) -> Graph:
+    fuser = _Fuser(graph)
     for node in graph.nodes:
-        inliner.visit(node)
-    return graph.with_nodes(inliner.nodes)
+        fuser.visit(node)
+    return graph.with_nodes(fuser.nodes)

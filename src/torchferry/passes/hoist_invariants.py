@@ -1,4 +1,4 @@
-"""In a method that a sampler repeats, sets apart the work that is the same each time."""
+"""Loop-invariant code motion, for a method that a sampler repeats: such work goes first."""
 
 from dataclasses import replace
 
@@ -22,7 +22,7 @@ def varying_values(graph: Graph) -> set[Value]:
     return varying
 
 
-def hoist(graph: Graph) -> Graph:
+def hoist_invariants(graph: Graph) -> Graph:
     if not graph.is_repeated:
         return graph
     varying = varying_values(graph)

@@ -1,4 +1,4 @@
-"""Runs the loops over a large table's rows together, on a block of rows at a time.
+"""Cache blocking: runs the loops over a large table's rows together, on a block of rows at a time.
 
 A regression's gradient reads the table once for the predictions and once more for the
 coefficients. This way the second reading comes from the cache.
@@ -21,7 +21,7 @@ BLOCK_BYTES = 1 << 17
 LEAST_BLOCK_ROWS = 64
 
 
-class _Entangled(Exception):
+class _RowDependence(Exception):
     """A row needs something of other rows."""
 
 
@@ -30,7 +30,7 @@ def _whole(value: Value) -> Expr:
 
 
 def _nothing(name: str) -> Value:
-    return Value(f"sweep_{name}", DType.bool, (Index.of(0),))
+    return Value(f"blocking_{name}", DType.bool, (Index.of(0),))
 
 
 def _region(name: str, nodes: Sequence[Node], outputs: Sequence[Value]) -> Graph:
@@ -44,7 +44,7 @@ def _filling(name: str, bodies: Mapping[Value, Expr], before: Sequence[Node] = (
     return _region(name, [*before, *maps], list(bodies))
 
 
-class _Sweep:
+class _BlockedLoop:
     def __init__(self, table: Value) -> None:
         self.length = table.shape[0]
         row_bytes = product(table.shape[1:]).most * table.dtype.bytes
@@ -71,7 +71,7 @@ class _Sweep:
             return expr
         axis, at = expr.value.shape.index(self.length), list(expr.indices)
         if len(at) != expr.value.rank or at[axis] != row + Index.of(self.start):
-            raise _Entangled
+            raise _RowDependence
         at[axis] = row
         return load(self.blocks[expr.value], at)
 
@@ -89,7 +89,7 @@ class _Sweep:
         (self.blocks if axis < old.rank else self.sums)[old] = output
 
     def looped(self) -> list[Node]:
-        done = Value("sweep_done", DType.int64, ())
+        done = Value("blocking_done", DType.int64, ())
         totals = {old: Value(f"{old.name}_total", DType.float64, old.shape) for old in self.sums}
         steps = {done: _whole(done) + self.block} | {
             total: _whole(total) + _whole(self.sums[old]).to(total.dtype)
@@ -101,7 +101,7 @@ class _Sweep:
             SetSize(output=_nothing("start"), symbol=self.start, number=_whole(done)),
             SetSize(output=_nothing("rows"), symbol=self.rows, number=position(left)),
         )
-        flag = Value("sweep_goes_on", DType.bool, ())
+        flag = Value("blocking_goes_on", DType.bool, ())
         regions = (
             _filling("start", {value: Const(0, value.dtype) for value in steps}),
             _filling("test", {flag: _whole(done) < position(self.length)}),
@@ -114,29 +114,29 @@ class _Sweep:
         ]
 
 
-def _swept(graph: Graph, table: Value) -> Graph:
-    sweep, count = _Sweep(table), graph.steady_count
+def _blocked(graph: Graph, table: Value) -> Graph:
+    loop, count = _BlockedLoop(table), graph.steady_count
     before, after = list(graph.nodes[:count]), []
     later: set[Value] = set()
     for node in graph.nodes[count:]:
         reads = node.reads()
-        is_late = any(value in later or value in sweep.sums for value in reads)
-        if isinstance(node, Map | Reduce) and sweep.covers(node) and not is_late:
-            sweep.add(node)
-        elif isinstance(node, SetSize | Control) or not sweep.blocks.keys().isdisjoint(reads):
-            raise _Entangled
+        is_late = any(value in later or value in loop.sums for value in reads)
+        if isinstance(node, Map | Reduce) and loop.covers(node) and not is_late:
+            loop.add(node)
+        elif isinstance(node, SetSize | Control) or not loop.blocks.keys().isdisjoint(reads):
+            raise _RowDependence
         elif is_late:
             after.append(node)
             later.update(node.outputs)
         else:
             before.append(node)
-    if not graph.results.isdisjoint(sweep.blocks):
-        raise _Entangled
-    symbols = (*graph.symbols, sweep.start, sweep.rows)
-    return replace(graph, nodes=(*before, *sweep.looped(), *after), symbols=symbols)
+    if not graph.results.isdisjoint(loop.blocks):
+        raise _RowDependence
+    symbols = (*graph.symbols, loop.start, loop.rows)
+    return replace(graph, nodes=(*before, *loop.looped(), *after), symbols=symbols)
 
 
-def sweep_rows(graph: Graph) -> Graph:
+def block_rows(graph: Graph) -> Graph:
     """Only where a sampler runs the method, for a block is too small to share among threads."""
     readers = Counter(value for node in graph.nodes[graph.steady_count :] for value in node.reads())
     tables = (value for value, count in readers.items() if count > 1 and value.rank > 1)
@@ -144,6 +144,6 @@ def sweep_rows(graph: Graph) -> Graph:
     if not graph.is_repeated or not table or table.most_bytes < LEAST_TABLE_BYTES:
         return graph
     try:
-        return _swept(graph, table) if table.shape[0].most > 4 * LEAST_BLOCK_ROWS else graph
-    except _Entangled:
+        return _blocked(graph, table) if table.shape[0].most > 4 * LEAST_BLOCK_ROWS else graph
+    except _RowDependence:
         return graph

@@ -46,8 +46,8 @@ class _Arena:
 
 
 def _overwritable(node: Node) -> Value | None:
-    """A residual that each tile reads just where it then writes."""
-    if not isinstance(node, Product) or node.is_depthwise or node.is_winograd:
+    """A residual that the kernel may write its result over."""
+    if not isinstance(node, Product) or not node.kernel or not node.kernel.overwrites_residual:
         return None
     residual = node.epilogue.residual
     if not residual or residual.offset != 0 or residual.value.count != node.output.count:

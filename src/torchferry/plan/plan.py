@@ -9,10 +9,8 @@ import numpy as np
 from torchferry.errors import UnsupportedError
 from torchferry.ir.control import all_nodes
 from torchferry.ir.graph import Graph, Program
-from torchferry.ir.kv_attention import CachedAttention
-from torchferry.ir.nodes import Attention, Chain, Node, Product
+from torchferry.ir.nodes import Chain, Product, chosen_kernels
 from torchferry.ir.value import Array, Value
-from torchferry.kernels import depthwise, kv_attention, tiling, winograd
 from torchferry.plan.arena import aligned, place_in_arena
 from torchferry.plan.weights_file import Weights, write_weights
 
@@ -64,17 +62,6 @@ class Plan:
         return max(method.arena_bytes for method in self.methods)
 
 
-def _scratch_bytes(node: Node) -> int:
-    if isinstance(node, CachedAttention):
-        return kv_attention.scratch_bytes(node)
-    if isinstance(node, Chain) or (isinstance(node, Product) and depthwise.slide_for(node)):
-        return depthwise.scratch_bytes(node)
-    if isinstance(node, Product):
-        transformed = winograd.scratch_bytes(node) if node.is_winograd else 0
-        return max(tiling.product_scratch_bytes(node.taps), transformed)
-    return tiling.attention_scratch_bytes(node.key_count.most) if isinstance(node, Attention) else 0
-
-
 def _plan_method(
     graph: Graph, constants: Mapping[Value, Place], state: Mapping[str, Place], keeps_inputs: bool
 ) -> MethodPlan:
@@ -122,13 +109,7 @@ def _place_blanks(
     return places, tuple(sizes)
 
 
-def make_plan(
-    program: Program, weights_file: Path, limit: int | None = None, keeps_inputs: bool = False
-) -> Plan:
-    """Also writes the weights. No buffer may have over `limit` bytes.
-
-    With `keeps_inputs`, nothing overwrites a staged input, so that a method can start again.
-    """
+def lay_out(program: Program, weights_file: Path, limit: int | None, keeps_inputs: bool) -> Plan:
     nodes = [node for graph in program.methods for node in all_nodes(graph)]
     constants = [value for node in nodes for value in node.reads() if value.data is not None]
     initial = program.initial_state
@@ -148,7 +129,9 @@ def make_plan(
     if extra + len(buffers) + len(blank_sizes) > MOST_BUFFERS:
         raise UnsupportedError(f"max_buffer_bytes would make over {MOST_BUFFERS:,} buffers")
     methods = tuple(_plan_method(graph, places, state, keeps_inputs) for graph in program.methods)
-    scratch_bytes = aligned(max(map(_scratch_bytes, nodes), default=0))
+    scratch_bytes = aligned(
+        max((kernel.scratch_bytes for kernel in chosen_kernels(nodes)), default=0)
+    )
     plan = Plan(methods, weights, scratch_bytes, extra, blank_sizes, limit)
     _check_fits("the working memory", plan.arena_bytes, limit)
     return plan

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -13,9 +13,11 @@ from numpy.typing import NDArray
 from torchferry.ir.dtype import DType
 from torchferry.ir.graph import Graph
 from torchferry.ir.index import Index, Shape
-from torchferry.ir.nodes import Product
+from torchferry.ir.kernel import Kernel, Variants
+from torchferry.ir.nodes import Product, QuantizeInput
 from torchferry.ir.scalar import Expr
 from torchferry.ir.value import Value
+from torchferry.kernels import matmul
 from torchferry.kernels.isa import Isa
 from torchferry.runtime.modules import CModule
 
@@ -134,6 +136,7 @@ class Kernels:
     """The fastest first."""
     tuned: CModule
     reference: CModule
+    """Each has a header, which declares the functions below."""
     folder: Path
     """Where a GPU back end looks for its shaders."""
     label: str
@@ -145,6 +148,22 @@ class Kernels:
     constants: Mapping[str, int] = field(default_factory=dict)
     input: InputFormat | None = None
     """Without one, they take float32."""
+
+    def kernel_for(self, node: Product | QuantizeInput) -> Kernel:
+        if isinstance(node, Product):
+            plain = matmul.kernel_for(node)
+            kernel = replace(plain, name=f"{self.label} {plain.name}", function=self.product)
+        else:
+            assert self.input and self.input.function
+            kernel = Kernel("quantizing", self.input.function, self.tuned)
+        rows = [(one.name, one.isa.name, one.feature) for one in self.variants]
+        return replace(
+            kernel,
+            module=self.tuned,
+            reference=self.reference,
+            arguments=list(self.constants.values()),
+            variants=Variants(self.family, rows),
+        )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from torchferry.runtime.modules import CModule, c_files, collect
+from torchferry.runtime.modules import CModule, c_files
+from torchferry.runtime.modules import collect as collect
 
 C_FOLDER = Path(__file__).parent / "c"
 _OS_FILES = ("torchferry.h", "os.h", "posix.h", "os_posix.c", "os_windows.c", "arm32.c")
@@ -15,7 +16,3 @@ CPU_DISPATCH = CModule("cpu_dispatch", [C_FOLDER / "cpu.c"], needs=[RUNTIME])
 """Defines cpu.h by asking the processor for its instruction sets."""
 HALVES = CModule("halves", [C_FOLDER / "halves.h"], needs=[RUNTIME], header="halves.h")
 """Conversions to and from float16 and bfloat16."""
-
-
-def c_sources() -> dict[str, str]:
-    return collect(RUNTIME)

@@ -35,12 +35,15 @@ class CModule:
         return [*written, *self.generated.items()]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class CFunction:
     """A function that the module's header declares."""
 
     name: str
     module: CModule
+
+    def __repr__(self) -> str:
+        return self.name
 
 
 def c_files(folder: Path, without: Iterable[str] = ()) -> list[Path]:

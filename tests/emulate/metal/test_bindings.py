@@ -6,7 +6,8 @@ from importlib.resources import files
 import pytest
 
 from tests.support.metal import bindings as published
-from torchferry.runtime import c_sources
+from torchferry.runtime import RUNTIME
+from torchferry.runtime.modules import collect
 from torchferry.targets import TARGETS
 from torchferry.toolchain.compiler import assembly_of
 
@@ -29,7 +30,7 @@ def _compiler_confirms(side, conditions):
     sources, header, _, targets = SIDES[side]
     lines = [f'#include "{header}"', *(f'_Static_assert({each}, "");' for each in conditions)]
     for target in targets:
-        texts = {**c_sources(), **sources, "facts.c": "\n".join(lines)}
+        texts = {**collect(RUNTIME), **sources, "facts.c": "\n".join(lines)}
         assembly_of("facts.c", texts, TARGETS[target])
 
 

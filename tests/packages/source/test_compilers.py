@@ -116,16 +116,19 @@ def assert_runs_like_eager(packaged, work, *settings, **options):
 
 def test_the_models_need_every_hand_written_file(packaged):
     libraries, _, _ = packaged
-    written = {path.name for path in Path(torchferry.__file__).parent.glob("kernels/**/*.[ch]")}
+    root, folders = Path(torchferry.__file__).parent, ("kernels", "quant", "lower")
+    written = {path.name for folder in folders for path in root.glob(f"{folder}/**/*.[ch]")}
     # A library has one family of quantized kernels: test_block_quantized.py builds the other.
     # test_decoder.py builds a language model's attention.
     # test_reference.py builds the reference.
-    others = "blockwise", "decoding", "reference"
+    others = "blockwise", "kv_", "half_lanes", "reference"
     written = {name for name in written if not name.startswith(others)}
     assert len(written) > 40
     assert written - {name for library in libraries for name in library.sources} == set()
-    assert "expand-depthwise-project chain" in libraries[0].explain()
-    assert "Winograd" in libraries[0].explain()
+    kernels = libraries[0].sources["model_kernels.h"]
+    assert all(
+        part in kernels for part in ("&expand_product", "&project_product", "tf_run_winograd")
+    )
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang-19"])

@@ -10,8 +10,10 @@ import torch
 from scipy import stats
 
 import torchferry
+from tests.support.ir import compiled_graphs, nodes_of
 from tests.support.pyro import linear
 from tests.support.pyro.moments import assert_mean, assert_posterior
+from torchferry.ir.control import While
 
 
 def assert_same(fit, other):
@@ -145,8 +147,9 @@ def test_a_table_that_is_read_in_blocks_gives_the_exact_posterior():
 
     rows = {0: torch.export.Dim("n", max=5000)}
     x, _, y = linear.data(seed=0, rows=7, columns=16)
-    lib = torchferry.compile_pyro(model, (x, y), dynamic_shapes=(rows, rows))
-    assert "block rows" in lib.explain()
+    with compiled_graphs() as graphs:
+        lib = torchferry.compile_pyro(model, (x, y), dynamic_shapes=(rows, rows))
+    assert any(graph.is_repeated and nodes_of(graph, While) for graph in graphs)
     for count in (2500, 1100):
         data = linear.data(seed=count, rows=count, columns=16, shared=0.0)
         exact = data.posterior()

@@ -11,7 +11,8 @@ from tests.support.platforms import IDLE_SESSION
 from torchferry.backends import BACKENDS
 from torchferry.emulate import Call
 from torchferry.emulate.metal import Simulation
-from torchferry.runtime import c_sources
+from torchferry.runtime import RUNTIME
+from torchferry.runtime.modules import collect
 from torchferry.targets import TARGETS
 from torchferry.toolchain import build_library
 
@@ -26,7 +27,7 @@ PRELUDE = "#include <metal_stdlib>\nusing namespace metal;\n"
 def build_player(target_name, folder):
     target = TARGETS[target_name]
     sources = {
-        name: c_sources()[name] for name in ("torchferry.h", "os.h", "posix.h")
+        name: collect(RUNTIME)[name] for name in ("torchferry.h", "os.h", "posix.h")
     } | IDLE_SESSION
     sources["player.c"] = Path(__file__).with_name("metal_player.c").read_text("utf-8")
     library = folder / target.library_file("player")

@@ -1,6 +1,6 @@
 """Large matmuls, and the convolutions that reduce to them, in the system's `cblas_sgemm`."""
 
-from torchferry.backends.backend import Backend, deferred
+from torchferry.backends.backend import Backend, deferred, kernel_library
 from torchferry.targets.target import framework
 
 LEAST_ROWS = 32
@@ -13,7 +13,7 @@ BACKEND = Backend(
     evidence="with OpenBLAS for it",
     readme="On iOS and macOS, this build runs large matmuls and convolutions in Accelerate.",
     systems=("ios", "macos"),
-    chains=False,
+    kernels=kernel_library("TUNED", without=["depthwise:select_chain"]),
     offloader=deferred("torchferry.backends.accelerate.offload:offload"),
     least_rows=LEAST_ROWS,
     is_on_the_cores=False,

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from torchferry.codegen.calls import Call, product_structure
 from torchferry.codegen.offload import Offload, Steps
 from torchferry.codegen.steps import Step
-from torchferry.codegen.tuned import Call, product_structure
 from torchferry.ir.dtype import DType
 from torchferry.ir.index import Symbol
 from torchferry.ir.nodes import Node, Product

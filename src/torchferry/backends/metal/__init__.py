@@ -1,6 +1,6 @@
 """Runs steps on the GPU of an Apple device."""
 
-from torchferry.backends.backend import Backend, deferred
+from torchferry.backends.backend import Backend, deferred, kernel_library
 from torchferry.targets import Target
 from torchferry.targets.target import Imports, framework
 
@@ -22,8 +22,7 @@ BACKEND = Backend(
     evidence="on a simulated GPU",
     readme="On iOS and macOS, this build runs on the GPU, through Metal.",
     systems=("ios", "macos"),
-    winograd=False,
-    chains=False,
+    kernels=kernel_library("TUNED", without=["depthwise:select_chain", "winograd:select"]),
     offloader=deferred("torchferry.backends.metal.offload:offload"),
     is_on_the_cores=False,
     imports=_imports,

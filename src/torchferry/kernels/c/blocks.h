@@ -63,7 +63,6 @@ static inline tf_heights tf_heights_of(const tf_tiles *tiles, int64_t rows) {
 
 /* Runs one column of tiles, and leaves `tile` somewhere within it. */
 void tf_run_tiles(const tf_tiles *tiles, tf_tile *tile, const tf_heights *heights, int64_t columns);
-void tf_multiply(const tf_launch *launch, const tf_tiles *tiles, const tf_product *product);
 void tf_multiply_block(const tf_tiles *tiles, const tf_block *block);
 /* Fills rows[taps][count] with where each output row, from `first` on, reads its input. */
 void tf_point_at_rows(const tf_product *product, const float *input, int64_t first, int64_t count,

@@ -1,70 +1,121 @@
-"""Depthwise convolutions whose tiles load each pixel once for all taps of a line, and their
-fusion with the convolutions around them. Only a library that has one gets these files."""
+"""Depthwise convolution: direct, by a sliding window, or chained with the convolutions around it.
 
-from collections.abc import Iterable
+A sliding tile loads each pixel once for a whole line of the filter.
+"""
+
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
-from torchferry.ir.nodes import Chain, Product
-from torchferry.kernels import DRIVERS
-from torchferry.kernels.isa import ISAS
-from torchferry.kernels.tiling import BLOCK_ROWS, PANEL, SLIDING_PIXELS
+from torchferry.ir.kernel import Kernel, Specialization
+from torchferry.ir.nodes import Attention as Attention
+from torchferry.ir.nodes import (
+    Chain,
+    Node,
+    Product,
+    Window,
+)
+from torchferry.ir.nodes import LayerNorm as LayerNorm
+from torchferry.ir.nodes import Softmax as Softmax
+from torchferry.kernels import DRIVERS, matmul, reference
+from torchferry.kernels.tiling import BLOCK_QUERIES as BLOCK_QUERIES
+from torchferry.kernels.tiling import (
+    BLOCK_ROWS,
+    PANEL,
+    SLIDING_PIXELS,
+)
 from torchferry.runtime.modules import CModule, c_files
 
-MODULE = CModule("sliding", c_files(Path(__file__).parent), needs=[DRIVERS], header="sliding.h")
-_MOST_TAPS, _MOST_STEP = 7, 2
-_WIDTHS = range(4, 9)
+_FOLDER = Path(__file__).parent
+DIRECT = CModule("depthwise", [_FOLDER / "depthwise.c"], needs=[DRIVERS])
+SLIDING = CModule(
+    "sliding", c_files(_FOLDER, without=["depthwise.c"]), needs=[DRIVERS], header="sliding.h"
+)
+
+_MOST_KERNEL_WIDTH, _MOST_STRIDE = 7, 2
+_TILE_WIDTHS = range(4, 9)
 _STRIPE_PIXELS = 56
 """A chain takes at least this many pixels at once, so that weights are read for many rows."""
+_LEAST_CHAIN_LINES = 14
+"""Threads share a chain by lines, and a smaller image stays in the cache unchained."""
+_MOST_CHAIN_BYTES = 1 << 21
+_POINTWISE = Window((1, 1), (1, 1), (1, 1), (0, 0))
 
 
-class Slide(NamedTuple):
-    taps: int
-    step: int
-    width: int
-    """Of a tile, in pixels."""
-
-    @property
-    def name(self) -> str:
-        return f"tf_slide_{self.taps}_{self.step}_{self.width}"
-
-    @property
-    def function(self) -> str:
-        return f"TF_OF_ISA({self.name})"
-
-
-def slide_for(node: Product) -> Slide | None:
-    if not node.window or not node.is_depthwise:
+def select_direct(node: Node) -> Kernel | None:
+    if not isinstance(node, Product) or not node.is_depthwise:
         return None
-    taps, step, pixels = node.window.taps[1], node.window.step[1], node.shape[2].most
-    if not step < taps <= _MOST_TAPS or step > _MOST_STEP or node.window.dilation[1] != 1:
+    scratch = matmul.scratch_bytes(node)
+    return Kernel(
+        "depthwise convolution", "depthwise", DIRECT, reference.MODULE, scratch_bytes=scratch
+    )
+
+
+def _pointer_count(window: Window) -> int:
+    pixels = (SLIDING_PIXELS + max(_TILE_WIDTHS)) * _MOST_STRIDE + _MOST_KERNEL_WIDTH
+    return window.taps[0] * pixels
+
+
+def sliding_kernel(size: int, stride: int, tile_width: int) -> Kernel:
+    function = f"TF_OF_ISA(tf_slide_{size}_{stride}_{tile_width})"
+    specialization = Specialization(
+        "sliding_lanes.h",
+        f"void {function}(const tf_slide *line)",
+        f"slide(line, {size}, {stride}, {tile_width});",
+    )
+    return Kernel(
+        "depthwise convolution",
+        "sliding",
+        SLIDING,
+        arguments=[function],
+        specialization=specialization,
+    )
+
+
+def select_sliding(node: Node) -> Kernel | None:
+    if not isinstance(node, Product) or not node.window or not node.is_depthwise:
         return None
-    return Slide(taps, step, min(_WIDTHS, key=lambda w: (-(-pixels // w) * (w + taps), -w)))
+    window, pixels = node.window, node.shape[2].most
+    size, stride = window.taps[1], window.step[1]
+    if not stride < size <= _MOST_KERNEL_WIDTH or stride > _MOST_STRIDE or window.dilation[1] != 1:
+        return None
+    width = min(_TILE_WIDTHS, key=lambda w: (-(-pixels // w) * (w + size), -w))
+    return replace(sliding_kernel(size, stride, width), scratch_bytes=8 * _pointer_count(window))
 
 
-def stripe_lines(node: Product) -> int:
-    return -(-_STRIPE_PIXELS // max(node.shape[2].most, 1))
+def can_expand(node: Product) -> bool:
+    """Whether it can come first in a chain."""
+    is_plain = node.kernel is not None and node.kernel.module is matmul.MODULE
+    return is_plain and bool(node.window) and node.weights.shape[0] == 1
 
 
-def scratch_bytes(node: Product | Chain) -> int:
+def can_project(node: Product, middle: Product) -> bool:
+    """Whether it can come last in a chain."""
+    return can_expand(node) and (node.window, node.shape[:3]) == (_POINTWISE, middle.shape[:3])
+
+
+def _chain_scratch_bytes(node: Chain, stripe_lines: int) -> int:
     """As sliding.c lays it out: progress, pointers, the expanded lines and a stripe of outputs."""
-    middle = node.depthwise if isinstance(node, Chain) else node
-    window = middle.window
+    middle, window = node.depthwise, node.depthwise.window
     assert window
-    table = window.taps[0] * ((SLIDING_PIXELS + max(_WIDTHS)) * _MOST_STEP + _MOST_TAPS)
-    if not isinstance(node, Chain):
-        return 8 * table
-    pointers = max(table, BLOCK_ROWS * (node.expand.taps if node.expand else 1))
-    lines = stripe_lines(middle)
-    ring = (lines - 1) * window.step[0] + (window.taps[0] - 1) * window.dilation[0] + 1
-    pixels = ring * middle.input.shape[2].most + lines * middle.shape[2].most
+    pointers = max(_pointer_count(window), BLOCK_ROWS * (node.expand.taps if node.expand else 1))
+    ring = (stripe_lines - 1) * window.step[0] + (window.taps[0] - 1) * window.dilation[0] + 1
+    pixels = ring * middle.input.shape[2].most + stripe_lines * middle.shape[2].most
     return 128 + 8 * pointers + 4 * pixels * (middle.shape[3].most + 2 * PANEL)
 
 
-def module(slides: Iterable[Slide]) -> CModule:
-    body = '#include "sliding_lanes.h"\n' + "".join(
-        f"TF_TARGET void {slide.function}(const tf_slide *line) {{\n"
-        f"    slide(line, {slide.taps}, {slide.step}, {slide.width});\n}}\n"
-        for slide in sorted(slides)
+def select_chain(node: Node) -> Kernel | None:
+    if not isinstance(node, Chain):
+        return None
+    sliding, (_, height, width, _) = node.depthwise.kernel, node.depthwise.shape
+    if not sliding or sliding.module is not SLIDING or height.most < _LEAST_CHAIN_LINES:
+        return None
+    stripe_lines = -(-_STRIPE_PIXELS // max(width.most, 1))
+    kernel = Kernel(
+        f"{'-'.join(node.stages)} chain",
+        "chain",
+        SLIDING,
+        fields={"slide": sliding.arguments[0], "stripe_lines": stripe_lines},
+        scratch_bytes=_chain_scratch_bytes(node, stripe_lines),
+        specialization=sliding.specialization,
     )
-    return MODULE.plus({f"sliding_{isa.name}.c": isa.vector_unit(body) for isa in ISAS})
+    return kernel if kernel.scratch_bytes <= _MOST_CHAIN_BYTES else None

@@ -6,18 +6,7 @@ It takes the same structures and packed weights as the tuned one, and shares no 
 from pathlib import Path
 
 from torchferry import kernels
-from torchferry.kernels import kv_attention
 from torchferry.runtime.modules import CModule, c_files
 
-_FOLDER = Path(__file__).parent
-
-MODULE = CModule(
-    "reference", c_files(_FOLDER, without=["reference_decoding.c"]), needs=[kernels.INTERFACE]
-)
-"""It has a cpu.c of its own, since one variant serves every processor."""
-KV_ATTENTION = CModule(
-    "reference_kv_attention",
-    [_FOLDER / "reference_decoding.c"],
-    needs=[MODULE, kv_attention.INTERFACE],
-    header="decoding.h",
-)
+MODULE = CModule("reference", c_files(Path(__file__).parent), needs=[kernels.INTERFACE])
+"""Its cpu.c is chosen in place of the runtime's, since one variant serves every processor."""

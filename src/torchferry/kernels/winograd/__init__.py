@@ -4,9 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from torchferry.ir.nodes import Product
+from torchferry.ir.kernel import Kernel
+from torchferry.ir.nodes import Node, Product
 from torchferry.ir.value import Array
-from torchferry.kernels import DRIVERS
+from torchferry.kernels import matmul
 from torchferry.kernels.isa import ISAS
 from torchferry.kernels.tiling import PANEL, WINOGRAD_COLUMNS, WINOGRAD_DEPTH
 from torchferry.runtime.modules import CModule, c_files
@@ -15,7 +16,7 @@ MODULE = CModule(
     "winograd",
     c_files(Path(__file__).parent),
     {f"winograd_{isa.name}.c": isa.vector_unit('#include "winograd_lanes.h"\n') for isa in ISAS},
-    needs=[DRIVERS],
+    needs=[matmul.MODULE],
     header="winograd.h",
 )
 POINTS = 36
@@ -35,10 +36,10 @@ def _shares_channels(weights: Array) -> bool:
     return not ((shares > 0) & (shares <= 1 / 4)).any()
 
 
-def suits(node: Product) -> bool:
+def _suits(node: Product) -> bool:
     """Weights of few distinct values count or mask, and then exact results may matter."""
     window, weights = node.window, node.weights.value.data
-    if not window or weights is None or node.is_depthwise or node.quantization:
+    if not window or weights is None or node.is_depthwise:
         return False
     groups, _, columns = weights.shape
     return (
@@ -50,15 +51,28 @@ def suits(node: Product) -> bool:
     )
 
 
-def block_tiles(node: Product) -> int:
+def _block_tiles(node: Product) -> int:
     """As many as stay in the second-level cache, but enough to pay for spreading the weights."""
     fitting = _SPREAD_INPUT_BYTES // (POINTS * node.depth.most * 4)
     return min(max(fitting, _LEAST_TILES), _MOST_TILES)
 
 
-def scratch_bytes(node: Product) -> int:
+def _scratch_bytes(node: Product) -> int:
     """A line for the block's number, and then for each point as winograd.c lays them out."""
-    tiles, slices = block_tiles(node), -(-node.depth.most // WINOGRAD_DEPTH)
+    tiles, slices = _block_tiles(node), -(-node.depth.most // WINOGRAD_DEPTH)
     inputs = slices * (tiles * WINOGRAD_DEPTH + PANEL)
     weights, sums = (WINOGRAD_COLUMNS * rows + PANEL for rows in (WINOGRAD_DEPTH, tiles))
     return 4 * (PANEL + POINTS * (inputs + weights + sums))
+
+
+def select(node: Node) -> Kernel | None:
+    """A tile that the transforms would spoil falls back to the matmul kernel."""
+    if not isinstance(node, Product) or not _suits(node):
+        return None
+    return Kernel(
+        "Winograd convolution",
+        "winograd",
+        MODULE,
+        arguments=["&TF_OF_ISA(tf_transforms)", _block_tiles(node)],
+        scratch_bytes=max(matmul.scratch_bytes(node), _scratch_bytes(node)),
+    )

@@ -1,4 +1,4 @@
-"""The operators that capture/llm puts in a language model."""
+"""The operators that stand for a KV cache."""
 
 from torchferry.ir.dtype import DType
 from torchferry.ir.index import Index

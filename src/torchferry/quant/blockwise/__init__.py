@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from torchferry import kernels
+from torchferry.kernels import matmul as matmul
 from torchferry.kernels import reference
 from torchferry.kernels.isa import AVX2, NEON, NEON32, PORTABLE, Isa
 from torchferry.quant.blockwise import packing
@@ -53,9 +54,13 @@ MODULE = CModule(
     c_files(_FOLDER, without=["blockwise.h", "reference_blockwise.c"]),
     {f"blockwise_{one.name}.c": one.unit() for one in MULTIPLIERS},
     needs=[INTERFACE, kernels.DRIVERS],
+    header="blockwise.h",
 )
 REFERENCE = CModule(
-    "reference_blockwise", [_FOLDER / "reference_blockwise.c"], needs=[INTERFACE, reference.MODULE]
+    "reference_blockwise",
+    [_FOLDER / "reference_blockwise.c"],
+    needs=[INTERFACE, reference.MODULE],
+    header="blockwise.h",
 )
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from torchferry import kernels
-from torchferry.kernels import reference
+from torchferry.kernels import matmul, reference
 from torchferry.quant.format import (
     EIGHT_BIT_LIMITS,
     LEAST_DEPTH,
@@ -25,10 +25,14 @@ MODULE = CModule(
     "int8",
     c_files(_FOLDER, without=["int8.h", "reference_int8.c"]),
     {f"int8_{dot.name}.c": int8_unit(dot) for dot in DOTS},
-    needs=[INTERFACE, kernels.DRIVERS],
+    needs=[INTERFACE, matmul.MODULE],
+    header="int8.h",
 )
 REFERENCE = CModule(
-    "reference_int8", [_FOLDER / "reference_int8.c"], needs=[INTERFACE, reference.MODULE]
+    "reference_int8",
+    [_FOLDER / "reference_int8.c"],
+    needs=[INTERFACE, reference.MODULE],
+    header="int8.h",
 )
 
 

@@ -1,7 +1,7 @@
 /* Quantizes a product's input. Each row has a range of its own, unless a convolution's taps mix
  * several rows in one sum: then each image has one. */
 #include "int8.h"
-#include "blocks.h"
+#include "matmul.h"
 
 #define ROWS_AT_ONCE 64
 

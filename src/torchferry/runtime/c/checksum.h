@@ -1,4 +1,4 @@
-/* Whether the weights are the bytes that were built. passes/checksum.py computes the same sums. */
+/* Whether the weights are the bytes that were built. plan/checksum.py computes the same sums. */
 #ifndef TF_CHECKSUM_H
 #define TF_CHECKSUM_H
 

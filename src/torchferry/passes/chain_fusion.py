@@ -1,32 +1,14 @@
-"""Chooses how convolutions run: by Winograd's transforms, or chained around a depthwise one."""
+"""Fuses a depthwise convolution with the convolutions around it, where a kernel runs the three."""
 
 from collections import Counter
 from dataclasses import replace
 
 from torchferry.ir.graph import Graph
 from torchferry.ir.index import row_major_strides
-from torchferry.ir.nodes import Chain, Node, Product, Window
+from torchferry.ir.nodes import Chain, Node, Product
 from torchferry.ir.value import Value
-from torchferry.kernels import depthwise, winograd
-
-LEAST_CHAIN_LINES = 14
-"""Threads share a chain by lines, and a smaller image stays in the cache unchained."""
-MOST_CHAIN_BYTES = 1 << 21
-_POINTWISE = Window((1, 1), (1, 1), (1, 1), (0, 0))
-
-
-def choose_winograd(graph: Graph) -> Graph:
-    return graph.with_nodes(
-        replace(node, is_winograd=True)
-        if isinstance(node, Product) and winograd.suits(node)
-        else node
-        for node in graph.nodes
-    )
-
-
-def _is_plain(node: Product) -> bool:
-    is_special = node.is_depthwise or node.is_winograd or node.quantization
-    return bool(node.window) and not is_special and node.weights.shape[0] == 1
+from torchferry.kernels import depthwise
+from torchferry.kernels.library import KernelLibrary
 
 
 def _feeds(source: Product, user: Product) -> bool:
@@ -42,7 +24,7 @@ def _feeds(source: Product, user: Product) -> bool:
     )
 
 
-def chain_depthwise(graph: Graph) -> Graph:
+def fuse_chains(graph: Graph, kernels: KernelLibrary) -> Graph:
     users = {value: node for node in graph.nodes for value in node.reads()}
     readers, pinned = Counter(v for node in graph.nodes for v in node.reads()), graph.pinned
     products = {node.output: node for node in graph.nodes if isinstance(node, Product)}
@@ -54,15 +36,14 @@ def chain_depthwise(graph: Graph) -> Graph:
         return is_private and is_free and _feeds(source, user)
 
     for middle in products.values():
-        if not depthwise.slide_for(middle) or middle.shape[1].most < LEAST_CHAIN_LINES:
+        if not middle.is_depthwise:
             continue
         expand, project = products.get(middle.input.value), users.get(middle.output)
-        if not (expand and _is_plain(expand) and links(expand, middle)):
+        if not (expand and depthwise.can_expand(expand) and links(expand, middle)):
             expand = None
         if not (
             isinstance(project, Product)
-            and _is_plain(project)
-            and (project.window, project.shape[:3]) == (_POINTWISE, middle.shape[:3])
+            and depthwise.can_project(project, middle)
             and links(middle, project)
         ):
             project = None
@@ -74,6 +55,7 @@ def chain_depthwise(graph: Graph) -> Graph:
             depthwise=middle,
             project=project,
         )
-        if len(stages) > 1 and depthwise.scratch_bytes(chain) <= MOST_CHAIN_BYTES:
-            replaced |= {stage.output: None for stage in stages} | {chain.output: chain}
+        if len(stages) > 1 and (kernel := kernels.select(chain)):
+            replaced |= {stage.output: None for stage in stages}
+            replaced[chain.output] = replace(chain, kernel=kernel)
     return graph.with_nodes(filter(None, (replaced.get(n.output, n) for n in graph.nodes)))

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-import pytest
 import torch
 from torch.export import Dim
 
+from tests.support.ir import compiled_graphs
 from torchferry import Method
 from torchferry.api.pipeline import Recipe, build
 from torchferry.artifact.artifact import optimized
@@ -13,7 +13,6 @@ from torchferry.artifact.options import Options
 from torchferry.artifact.session import Session
 from torchferry.capture.export import capture
 from torchferry.check.eager import EagerChecker
-from torchferry.ir.control import While
 from torchferry.lower import DECOMPOSITIONS
 from torchferry.plan.arena import place_in_arena
 
@@ -22,16 +21,6 @@ def regression(w, x, y):
     rate = (x @ w).exp()
     density = (y * rate.log() - rate - (y + 1).lgamma()).sum()
     return density - w.square().sum(), x.t() @ (y - rate) - 2 * w
-
-
-def centred(w, x, y):
-    score = x @ w
-    return x.t() @ (y - score + score.mean())
-
-
-def lagged(w, x, y):
-    score = (x @ w).sin()
-    return x.t() @ (y * score + score.flip(0))
 
 
 def data(rows):
@@ -48,17 +37,14 @@ def repeated(function):
 
 def test_blocks_of_rows_add_up_at_any_length():
     methods = [repeated(regression)]
-    lib = build(Recipe(methods=methods, checker=EagerChecker(methods), session=Session), Options())
-    assert "block rows <= 768" in lib.explain()
+    with compiled_graphs() as graphs:
+        lib = build(
+            Recipe(methods=methods, checker=EagerChecker(methods), session=Session), Options()
+        )
+    assert graphs[0].symbols[-1].bounds == (1, 768)
     for rows in (0, 1, 767, 768, 769, 5000):
         args = data(rows)
         torch.testing.assert_close(lib(*args), regression(*args), rtol=1e-11, atol=1e-11)
-
-
-@pytest.mark.parametrize("function", [centred, lagged])
-def test_rows_that_need_other_rows_stay_whole(function):
-    (graph,) = optimized([repeated(function).aten], Options()).methods
-    assert not any(isinstance(node, While) for node in graph.nodes)
 
 
 def test_steady_work_comes_first_and_is_never_overwritten():

@@ -1,5 +1,5 @@
-/* Attention over a cache. */
-#include "decoding.h"
+/* Attention over a KV cache. */
+#include "kv_attention.h"
 #include "reference.h"
 
 #include "halves.h"
@@ -56,10 +56,10 @@ static void attend(const tf_cached_attention *a, int64_t token, int64_t head, do
 }
 
 /* It has no parts for the driver to share out. */
-const tf_decoding_kernels tf_decoding_reference = {NULL, NULL};
+const tf_kv_kernels_kernels tf_kv_kernels_reference = {NULL, NULL};
 
 void tf_run_cached_attention(const tf_launch *launch, const tf_cached_attention *a,
-                             const tf_decoding_kernels *kernels) {
+                             const tf_kv_kernels_kernels *kernels) {
     (void)kernels;
     for (int64_t token = 0; token < a->keys.tokens; token++)
         for (int64_t head = 0; head < a->keys.heads; head++) append(a, token, head);

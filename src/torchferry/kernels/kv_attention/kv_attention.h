@@ -1,8 +1,8 @@
 /* Causal attention whose keys and values last from call to call. */
-#ifndef TF_DECODING_H
-#define TF_DECODING_H
+#ifndef TF_KV_ATTENTION_H
+#define TF_KV_ATTENTION_H
 
-#include "decoding_sizes.h"
+#include "kv_attention_sizes.h"
 #include "kernels.h"
 
 /* [tokens][heads][depth], with contiguous rows. */
@@ -31,16 +31,16 @@ static inline __attribute__((always_inline, unused)) uint16_t tf_cached_half(uin
 }
 
 /* Both work on one head of the caches. Its rows are the queries that share it, token by token. */
-typedef struct tf_decoding_kernels {
+typedef struct tf_kv_kernels_kernels {
     void (*append)(const tf_cached_attention *attention, int64_t head);
     void (*attend)(const tf_cached_attention *attention, int64_t head, int64_t first_row,
                    int64_t rows, float *scratch);
-} tf_decoding_kernels;
+} tf_kv_kernels_kernels;
 
-extern const tf_decoding_kernels tf_decoding_avx512, tf_decoding_avx2, tf_decoding_neon,
-    tf_decoding_neon32, tf_decoding_portable, tf_decoding_reference;
+extern const tf_kv_kernels_kernels tf_kv_kernels_avx512, tf_kv_kernels_avx2, tf_kv_kernels_neon,
+    tf_kv_kernels_neon32, tf_kv_kernels_portable, tf_kv_kernels_reference;
 
 void tf_run_cached_attention(const tf_launch *launch, const tf_cached_attention *attention,
-                             const tf_decoding_kernels *kernels);
+                             const tf_kv_kernels_kernels *kernels);
 
 #endif

@@ -1,5 +1,5 @@
 /* Matmul and convolution. A convolution is a matmul whose rows are pointers into the image. */
-#include "blocks.h"
+#include "matmul.h"
 
 /* Weights up to this size stay in the second-level cache from one block of rows to the next. */
 #define RESIDENT_WEIGHT_BYTES (160 * 1024)

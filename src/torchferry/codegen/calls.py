@@ -1,17 +1,26 @@
-"""C for the nodes that call the kernel library: each fills in a structure of kernels.h."""
+"""C for the nodes that call hand-written C: a kernel, described by a structure, or a routine."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import Any
 
 from torchferry.codegen.expressions import Writer
-from torchferry.codegen.kernel import ENTRY, NAME, SIZES, TUNED, Kernel, loop_functions
+from torchferry.codegen.kernel import ENTRY, NAME, SIZES, TUNED, KernelSource, loop_functions
 from torchferry.codegen.literals import c_number
 from torchferry.ir.dtype import DType
 from torchferry.ir.index import Index, Symbol, product
-from torchferry.ir.nodes import Attention, Chain, LayerNorm, Product, QuantizeInput, Softmax
+from torchferry.ir.kv_attention import CachedAttention
+from torchferry.ir.nodes import (
+    Attention,
+    Chain,
+    KernelCall,
+    LayerNorm,
+    Product,
+    QuantizeInput,
+    Routine,
+    Softmax,
+)
 from torchferry.ir.value import Value, View
-from torchferry.kernels import depthwise, winograd
 from torchferry.kernels.microkernels import indented
-from torchferry.quant import kernels_of
 
 Field = View | Index | int | str | None
 
@@ -33,10 +42,10 @@ class Call:
         self.writer.lines += [f"const tf_{kind} {prefix}{kind} = {{", *given, "};"]
         return f"&{prefix}{kind}"
 
-    def kernel(self, function: str, argument: str, kind: str) -> Kernel:
+    def kernel(self, function: str, argument: str, kind: str) -> KernelSource:
         call = f"tf_run_{function}(launch, {argument});"
         lines = [*self.functions, f"{ENTRY} {{", SIZES, *self.writer.lines, call, "return 0;", "}"]
-        return Kernel(indented([TUNED, *lines]), tuple(self.writer.operands), kind)
+        return KernelSource(indented([TUNED, *lines]), tuple(self.writer.operands), kind)
 
 
 def _finish(call: Call, node: Product, prefix: str) -> str | None:
@@ -111,51 +120,24 @@ def product_structure(
     return call.structure("product", fields, prefix)
 
 
-def _declared(call: Call, slide: depthwise.Slide) -> str:
-    call.functions.append(f"void {slide.function}(const tf_slide *line);")
-    return slide.function
+def _product(call: Call, node: Product) -> list[Field]:
+    structure, quantization = product_structure(call, node), node.quantization
+    if not quantization:
+        return [structure]
+    workspace = quantization.workspace and View.of(quantization.workspace)
+    return [structure, *filter(None, (quantization.scales, workspace))]
 
 
-def product_kernel(node: Product, symbols: Sequence[Symbol], is_reference: bool = False) -> Kernel:
-    call = Call(symbols)
-    argument = product_structure(call, node)
-    if not is_reference and (slide := depthwise.slide_for(node)):
-        arguments = f"{argument}, {_declared(call, slide)}"
-        return call.kernel("sliding", arguments, "tuned depthwise convolution")
-    if node.is_depthwise:
-        return call.kernel("depthwise", argument, "tuned depthwise convolution")
-    if node.is_winograd:
-        arguments = f"{argument}, &TF_OF_ISA(tf_transforms), {winograd.block_tiles(node)}"
-        return call.kernel("winograd", arguments, "tuned Winograd convolution")
-    kind = "convolution" if node.window else "matmul"
-    if quantization := node.quantization:
-        kernels, workspace = kernels_of(quantization.format), quantization.workspace
-        views = filter(None, (quantization.scales, workspace and View.of(workspace)))
-        fields: list[Field] = [argument, *views, *kernels.constants.values()]
-        arguments = ", ".join(map(call.text, fields))
-        return call.kernel(kernels.product, arguments, f"tuned {kernels.label} {kind}")
-    return call.kernel("product", argument, f"tuned {kind}")
-
-
-def chain_kernel(node: Chain, symbols: Sequence[Symbol]) -> Kernel:
-    call, slide = Call(symbols), depthwise.slide_for(node.depthwise)
-    assert slide
+def _chain(call: Call, node: Chain) -> list[Field]:
+    assert node.kernel
     unstored = {stage.output for stage in node.stages.values()} - {node.output}
-    fields: dict[str, Field] = {
-        **{
-            name: product_structure(call, it, f"{name}_", unstored)
-            for name, it in node.stages.items()
-        },
-        "slide": _declared(call, slide),
-        "stripe_lines": depthwise.stripe_lines(node.depthwise),
+    stages = {
+        name: product_structure(call, it, f"{name}_", unstored) for name, it in node.stages.items()
     }
-    kind = f"tuned {'-'.join(node.stages)} chain"
-    return call.kernel("chain", call.structure("chain", fields), kind)
+    return [call.structure("chain", {**stages, **node.kernel.fields})]
 
 
-def attention_kernel(node: Attention, symbols: Sequence[Symbol]) -> Kernel:
-    call = Call(symbols)
-
+def _attention(call: Call, node: Attention) -> list[Field]:
     def strides(view: View | None) -> str | None:
         return f"{{{', '.join(map(call.text, view.strides[:3]))}}}" if view else None
 
@@ -174,30 +156,93 @@ def attention_kernel(node: Attention, symbols: Sequence[Symbol]) -> Kernel:
         "scale": call.writer.expr(node.scale),
         "causal": int(node.is_causal),
     }
-    return call.kernel("attention", call.structure("attention", fields), "tuned attention")
+    return [call.structure("attention", fields)]
 
 
-def _rows_fields(node: Softmax | LayerNorm | QuantizeInput) -> dict[str, Field]:
-    return {
+def _cached_attention(call: Call, node: CachedAttention) -> list[Field]:
+    def heads(view: View) -> str:
+        parts: list[Field] = [view, *view.shape, *view.strides[:2]]
+        return f"{{{', '.join(map(call.text, parts))}}}"
+
+    positions = f"(const int64_t *)launch->operands[{call.writer.operand(node.positions.value)}]"
+    fields: dict[str, Field] = {
+        "query": heads(node.query),
+        "keys": heads(node.keys),
+        "values": heads(node.values),
+        "out": View.of(node.output),
+        "key_cache": View.of(node.key_cache),
+        "value_cache": View.of(node.value_cache),
+        "is_half": int(node.key_cache.dtype == DType.float16),
+        "context": node.value_cache.shape[1],
+        "start": f"({positions})[{call.text(node.positions.offset)}]",
+        "first_query": node.first_query,
+        "window": node.window,
+        "scale": c_number(node.scale, DType.float32),
+    }
+    return [call.structure("cached_attention", fields)]
+
+
+def _rows(call: Call, node: Softmax | LayerNorm | QuantizeInput) -> list[Field]:
+    fields: dict[str, Field] = {
         "input": node.input,
         "out": View.of(node.output),
         "rows": node.input.shape[-2],
         "columns": node.input.shape[-1],
         "row_stride": node.input.strides[-2],
     }
+    if isinstance(node, LayerNorm):
+        epsilon = c_number(node.epsilon, DType.float64)
+        fields |= {"weight": node.weight, "bias": node.bias, "epsilon": epsilon}
+    return [call.structure("rows", fields)]
 
 
-def quantize_kernel(node: QuantizeInput, symbols: Sequence[Symbol]) -> Kernel:
-    call, kernels = Call(symbols), kernels_of(node.format)
-    assert kernels.input and kernels.input.function
-    fields = call.structure("rows", _rows_fields(node)), *kernels.constants.values()
-    return call.kernel(kernels.input.function, ", ".join(map(str, fields)), "tuned quantizing")
+_DESCRIPTIONS: dict[type[KernelCall], Callable[[Call, Any], list[Field]]] = {
+    Product: _product,
+    Chain: _chain,
+    Attention: _attention,
+    CachedAttention: _cached_attention,
+    Softmax: _rows,
+    LayerNorm: _rows,
+    QuantizeInput: _rows,
+}
+"""The arguments that describe a node, the same for any kernel that runs it."""
 
 
-def rows_kernel(node: Softmax | LayerNorm, symbols: Sequence[Symbol]) -> Kernel:
-    call, fields = Call(symbols), _rows_fields(node)
-    if isinstance(node, Softmax):
-        return call.kernel("softmax", call.structure("rows", fields), "tuned softmax")
-    epsilon = c_number(node.epsilon, DType.float64)
-    fields |= {"weight": node.weight, "bias": node.bias, "epsilon": epsilon}
-    return call.kernel("layer_norm", call.structure("rows", fields), "tuned layer norm")
+def kernel_call(node: KernelCall, symbols: Sequence[Symbol], adjective: str) -> KernelSource:
+    call, chosen = Call(symbols), node.kernel
+    assert chosen
+    arguments = [*_DESCRIPTIONS[type(node)](call, node), *chosen.arguments]
+    if chosen.specialization:
+        call.functions.append(f"{chosen.specialization.prototype};")
+    text = ", ".join(map(call.text, arguments))
+    return call.kernel(chosen.function, text, f"{adjective} {chosen.name}")
+
+
+def routine_kernel(node: Routine, symbols: Sequence[Symbol]) -> KernelSource:
+    entry = Writer(symbols)
+    writer = Writer(symbols, entry.operands)
+
+    def part(value: Value) -> str:
+        if value.shape[0] == 1:
+            return writer.pointer(value)
+        return f"{writer.pointer(value)} + item * ({writer.index(product(value.shape[1:]))})"
+
+    with writer.block("for (int64_t item = first; item < end; item++)"):
+        arguments = [
+            *map(writer.pointer, node.inputs[: node.shared]),
+            *map(part, (*node.inputs[node.shared :], *node.results)),
+            *map(writer.expr, node.numbers),
+        ]
+        writer.line(f"{node.function.name}({', '.join(arguments)});")
+    count, cost = entry.index(node.iterations), entry.index(node.cost)
+    lines = [
+        *loop_functions(writer, "items", node.results, ["first", "end"]),
+        f"{ENTRY} {{",
+        SIZES,
+        *entry.lines,
+        f"tf_run_loop(launch, {NAME}_items, {count}, {cost});",
+        "return 0;",
+        "}",
+    ]
+    kind = node.function.name.removeprefix("tf_").replace("_", " ")
+    return KernelSource(indented(lines), tuple(entry.operands), f"{kind} routine")

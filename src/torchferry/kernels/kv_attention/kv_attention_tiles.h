@@ -1,7 +1,7 @@
 /* The one product that attention needs: a few rows of floats by a strip of a cache.
  * The including file defines MOST_ROWS. */
-#ifndef TF_DECODING_TILES_H
-#define TF_DECODING_TILES_H
+#ifndef TF_KV_ATTENTION_TILES_H
+#define TF_KV_ATTENTION_TILES_H
 
 #include "half_lanes.h"
 

@@ -1,12 +1,12 @@
-/* Shares out attention over a cache. No row's result depends on which rows go with it. */
-#include "decoding.h"
+/* Shares out attention over a KV cache. No row's result depends on which rows go with it. */
+#include "kv_attention.h"
 
 #include "blocks.h"
 
 typedef struct job {
     const tf_launch *launch;
     const tf_cached_attention *attention;
-    const tf_decoding_kernels *kernels;
+    const tf_kv_kernels_kernels *kernels;
     int64_t rows, block_rows, blocks; /* of each head */
 } job;
 
@@ -27,7 +27,7 @@ static void attend(const void *argument, int64_t task, int thread) {
 }
 
 void tf_run_cached_attention(const tf_launch *launch, const tf_cached_attention *attention,
-                             const tf_decoding_kernels *kernels) {
+                             const tf_kv_kernels_kernels *kernels) {
     const int64_t heads = attention->keys.heads;
     const int64_t rows = attention->query.tokens * (attention->query.heads / heads);
     const int64_t seen = least(attention->start + attention->keys.tokens, attention->window);

@@ -1,7 +1,7 @@
-/* Attention over a cache, compiled once per instruction set. All sums are grouped by position in
+/* Attention over a KV cache, compiled once per instruction set. All sums are grouped by position in
  * the cache, so a token's result is the same whether it comes alone or within a chunk. */
-#include "decoding.h"
-#include "decoding_tiles.h"
+#include "kv_attention.h"
+#include "kv_attention_tiles.h"
 
 /* For this many rows, a strip of float16 is widened once and not by each tile. */
 #define WIDENING_ROWS (3 * MOST_ROWS)
@@ -182,4 +182,4 @@ static TF_TARGET void attend(const tf_cached_attention *a, int64_t head, int64_t
         scaled(outs[row], b.sums + row * width, a->values.depth, 1 / totals[row]);
 }
 
-const tf_decoding_kernels TF_OF_ISA(tf_decoding) = {append, attend};
+const tf_kv_kernels_kernels TF_OF_ISA(tf_kv_kernels) = {append, attend};

@@ -1,0 +1,41 @@
+"""Matmul, and convolution as a matmul whose rows are pointers into the image."""
+
+from pathlib import Path
+
+from torchferry.ir.kernel import Kernel
+from torchferry.ir.kernel import Specialization as Specialization
+from torchferry.ir.nodes import Attention as Attention
+from torchferry.ir.nodes import Chain as Chain
+from torchferry.ir.nodes import LayerNorm as LayerNorm
+from torchferry.ir.nodes import (
+    Node,
+    Product,
+)
+from torchferry.ir.nodes import Softmax as Softmax
+from torchferry.kernels import DRIVERS, reference
+from torchferry.kernels.tiling import BLOCK_QUERIES as BLOCK_QUERIES
+from torchferry.kernels.tiling import BLOCK_ROWS
+from torchferry.kernels.tiling import PANEL as PANEL
+from torchferry.runtime.modules import CModule, c_files
+
+MODULE = CModule("matmul", c_files(Path(__file__).parent), needs=[DRIVERS])
+
+
+def scratch_bytes(node: Product) -> int:
+    """Room for one block's row pointers."""
+    return node.taps * BLOCK_ROWS * 8
+
+
+def kernel_for(node: Product) -> Kernel:
+    return Kernel(
+        "convolution" if node.window else "matmul",
+        "product",
+        MODULE,
+        reference.MODULE,
+        scratch_bytes=scratch_bytes(node),
+        overwrites_residual=True,
+    )
+
+
+def select(node: Node) -> Kernel | None:
+    return kernel_for(node) if isinstance(node, Product) and not node.is_depthwise else None
