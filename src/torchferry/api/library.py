@@ -162,8 +162,8 @@ class Library(Generic[SessionT]):
         arrays that a package takes.
 
         If the target has the back end and the CPU kernels took over, that is a BackendError, unless
-        `allow_fallback`. `backend="cpu"` checks those kernels alone. `backend_library` is an
-        XNNPACK for the target, and `device` the simulated GPU.
+        `allow_fallback`. `backend="cpu"` checks those kernels alone. `backend_library` is the
+        one that the back end loads on the target, and `device` the simulated GPU.
         """
         chosen = _one_target(target)
         runner = emulate.runner(chosen, cpu)
