@@ -1,5 +1,7 @@
 """The errors that torchferry raises."""
 
+import signal
+
 
 class Error(Exception):
     """Base of every torchferry error."""
@@ -42,3 +44,10 @@ def in_brief(error: BaseException, most_lines: int = 6) -> str:
     lines = [line for line in f"{type(error).__name__}: {error}".splitlines() if line.strip()]
     kept = [line if len(line) <= 300 else f"{line[:300]}..." for line in lines[:most_lines]]
     return "\n".join(kept + ["..."] * (len(lines) > most_lines))
+
+
+def exit_reason(status: int) -> str:
+    """Why a child process ended, from its return code."""
+    if status >= 0:
+        return f"exit status {status}"
+    return signal.strsignal(-status) or f"signal {-status}"

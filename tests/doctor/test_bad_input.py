@@ -98,7 +98,7 @@ def test_a_fuzzed_library_is_repaired_soundly_or_not_at_all(tmp_path):
     outcomes = set()
     for content in mutations(linked(*SAMPLES["opcodes"])):
         folder_of(tmp_path, {"libomp.dylib": copy, path.name: content})
-        rules = {finding.rule for finding in repair(path, Options()).findings}
+        rules = {finding.rule for finding in repair([path], Options()).findings}
         if "fixed" in rules:
             assert HOMEBREW_OPENMP not in read_binaries(path.read_bytes())[0].dependencies
             (tmp_path / "a.dylib.orig").unlink()
@@ -140,10 +140,10 @@ def test_ordinary_files_that_look_like_libraries_raise_no_alarm(tmp_path):
 def test_what_is_of_another_kind_is_wrong_usage(tmp_path):
     (tmp_path / "notes.txt").write_text("some words")
     with pytest.raises(UsageError, match="The doctor reads wheels"):
-        audit(tmp_path / "notes.txt", Options())
+        audit([tmp_path / "notes.txt"], Options())
     os.mkfifo(tmp_path / "liba.so")  # which would block whoever opened it
     with pytest.raises(UsageError, match="neither a file nor a folder"):
-        audit(tmp_path / "liba.so", Options())
+        audit([tmp_path / "liba.so"], Options())
     assert not findings(tmp_path)
 
 
@@ -155,7 +155,7 @@ def test_nothing_is_written_outside_the_scratch_folder(tmp_path, monkeypatch):
     names = ("../../a.so", f"{tmp_path}/b.so", "..\\..\\c.so")
     archive = zip_of(tmp_path / "a.zip", dict.fromkeys(names, library("linux-x86_64", "sample")))
     assert [finding.rule for finding in findings(archive)] == ["unsafe-path"] * 3
-    assert len(audit(archive, Options()).lines) == 4  # all were read
+    assert len(audit([archive], Options()).lines) == 4  # all were read
     assert set(tmp_path.rglob("*")) == {archive, scratch, scratch.parent}
 
 

@@ -35,7 +35,7 @@ def test_homebrews_openmp_is_asked_for_while_a_copy_lies_beside(tmp_path):
         line = only(path, MAC)
         assert line.startswith("error absolute-dependency libtorch_cpu.dylib: It asks for /opt/")
         assert "a copy lies at libomp.dylib. Refer to it as @loader_path/libomp.dylib" in line
-    report = audit(folder, Options())
+    report = audit([folder], Options())
     assert report.lines == [
         "lib, for macos-arm64:",
         "  liblantern.dylib",

@@ -299,7 +299,7 @@ def test_a_requirements_file_brings_its_index_markers_and_constraints(
 def test_a_file_reads_alike_however_it_was_saved(tmp_path, encoding, newline):
     text = "a==1\n\n# café \\\n\tB >= 2 , < 3  # why\nc \\ \n  ==4".replace("\n", newline)
     (tmp_path / "r.txt").write_bytes(text.encode(encoding))
-    wanted = requirements.Wanted(settings.Settings())
+    wanted = requirements.RequirementSet(settings.Settings())
     wanted.add_file(tmp_path / "r.txt")
     assert list(map(str, wanted.requirements)) == ["a==1", "B<3,>=2", "c==4"]
 

@@ -53,7 +53,7 @@ def test_a_library_fits_its_own_target_and_no_other(built, tmp_path):
         )
         wrong = "error wrong-architecture" if is_same_system else "error wrong-platform"
         assert verdicts(path, name) == ([] if name == built else [wrong]), name
-    assert audit(path, Options()).data["targets"] == [built]
+    assert audit([path], Options()).data["targets"] == [built]
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def test_a_universal_wheel_gets_a_new_record(tmp_path):
     )
     before = wheel.read_bytes()
     assert verdicts(wheel) == ["error absolute-dependency"]
-    repair(wheel, Options())
+    repair([wheel], Options())
     assert not findings(wheel)
     assert contents(tmp_path).keys() == {wheel.name, f"{wheel.name}.orig"}
     assert contents(tmp_path)[f"{wheel.name}.orig"] == before
@@ -99,12 +99,12 @@ def test_what_cannot_be_mended_is_left_alone(tmp_path):
     empty = library("macos-arm64", "libomp.dylib")
     other = folder_of(tmp_path / "other", {"libtorch_cpu.dylib": torch, "libomp.dylib": empty})
     before = contents(tmp_path)
-    (note,) = repair(far, Options()).findings
+    (note,) = repair([far], Options()).findings
     assert (note.rule, note.message) == ("not-fixed", "Its header has no room for the longer name.")
-    assert not repair(other, Options()).findings
+    assert not repair([other], Options()).findings
     assert contents(tmp_path) == before
     with pytest.raises(UsageError, match="unpack"):
-        repair(ipa_of(tmp_path, {}), Options())
+        repair([ipa_of(tmp_path, {})], Options())
 
 
 def test_a_library_that_the_change_would_damage_is_left_alone(tmp_path):
@@ -115,7 +115,7 @@ def test_a_library_that_the_change_would_damage_is_left_alone(tmp_path):
     image += torch[start : start + size]
     struct.pack_into("<I", image, binary.dyld_info.command_offset + 40, moved)
     before = contents(folder_of(tmp_path, {"a.dylib": bytes(image), "libomp.dylib": openmp}))
-    assert [note.rule for note in repair(tmp_path, Options()).findings] == ["not-fixed"]
+    assert [note.rule for note in repair([tmp_path], Options()).findings] == ["not-fixed"]
     assert contents(tmp_path) == before
 
 
@@ -132,7 +132,7 @@ def test_an_interrupted_repair_changes_nothing(module, step, tmp_path, monkeypat
 
     monkeypatch.setattr(module, step, interrupt)
     with pytest.raises(KeyboardInterrupt):
-        repair(tmp_path, Options())
+        repair([tmp_path], Options())
     assert contents(tmp_path) == before
 
 
@@ -183,7 +183,7 @@ def test_no_original_is_left_in_a_bundle(folder, original, tmp_path):
     before = contents(
         folder_of(tmp_path, {f"{folder}/Kit": torch, f"{folder}/libomp.dylib": openmp})
     )
-    repair(tmp_path / folder / "Kit", Options())
+    repair([tmp_path / folder / "Kit"], Options())
     after = contents(tmp_path)
     assert (after.keys() - before.keys(), after[original]) == ({original}, torch)
 

@@ -18,7 +18,7 @@ from conformance import libtorch as derivation
 from torchferry.cli.app import run_command
 from torchferry.doctor import Options, audit
 from torchferry.errors import UsageError
-from torchferry.formats import script_bytecode, script_code, torchscript
+from torchferry.formats import torchscript
 from torchferry.formats.model_files import Kind
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -61,7 +61,7 @@ def saved(tmp_path_factory):
 
 
 def problems(path, release):
-    found = audit(path, Options(libtorch=release)).findings
+    found = audit([path], Options(libtorch=release)).findings
     return [each for each in found if each.severity != "note"]
 
 
@@ -156,7 +156,7 @@ def test_a_call_that_the_bytecode_leaves_out_stops_only_the_full_interpreter(tmp
 
 def test_it_says_whether_xnnpack_is_used(saved):
     for path in (*MOBILE.glob("*.pt*"), *saved.glob("Attention.*")):
-        (note,) = (f for f in audit(path, Options()).findings if f.rule == "xnnpack")
+        (note,) = (f for f in audit([path], Options()).findings if f.rule == "xnnpack")
         assert ("was not optimised" in note.message) == (path.parent == saved)
 
 
@@ -210,9 +210,11 @@ def test_damage_is_refused_by_the_readers_and_reported_by_the_doctor(tmp_path):
     with zipfile.ZipFile(MOBILE / "scripted.ptl") as archive:
         code = next(name for name in archive.namelist() if name.endswith(".py"))
         samples = {
-            script_bytecode.read_pickled: archive.read("archive/bytecode.pkl"),
-            script_bytecode.read_flatbuffer: (MOBILE / "flatbuffer.ptl").read_bytes(),
-            lambda data: list(script_code.calls(data.decode("latin-1"))): archive.read(code),
+            torchscript.read_pickled: archive.read("archive/bytecode.pkl"),
+            torchscript.read_flatbuffer: (MOBILE / "flatbuffer.ptl").read_bytes(),
+            lambda data: list(torchscript.calls_in_code(data.decode("latin-1"))): archive.read(
+                code
+            ),
         }
     for read, data in samples.items():
         refused = 0

@@ -179,7 +179,7 @@ def apk_of(folder, files, **manifest):
 
 def findings(path, *targets, **options):
     """The errors and warnings."""
-    found = audit(path, Options(targets=targets, **options)).findings
+    found = audit([path], Options(targets=targets, **options)).findings
     return [each for each in found if each.severity != "note"]
 
 

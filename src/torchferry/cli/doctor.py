@@ -76,10 +76,8 @@ def doctor(
 ) -> None:
     """Say why PATH will not load, without loading it."""
     from torchferry.cli.doctor_output import show
-    from torchferry.doctor import Options, Report
-    from torchferry.doctor.audit import audit_each
+    from torchferry.doctor import Options, Report, audit, repair
     from torchferry.doctor.libtorch.releases import release_name
-    from torchferry.doctor.repair import repair_each
 
     options = Options(
         targets=_target_names(targets or []),
@@ -101,8 +99,8 @@ def doctor(
     if paths:
         paths = list(dict.fromkeys(path.expanduser() for path in paths))
         if fix:
-            reports.append(repair_each(paths, options))
-        reports.append(audit_each(paths, options))
+            reports.append(repair(paths, options))
+        reports.append(audit(paths, options))
     if packages or requirements:
         from torchferry.doctor.index.survey import survey
 

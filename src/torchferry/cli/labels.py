@@ -1,7 +1,6 @@
 """`--labels FILE`: the names of a model's classes."""
 
 import ast
-import codecs
 import json
 import re
 import warnings
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from torchferry.errors import UsageError
+from torchferry.formats.text import read_text
 
 MOST_BYTES = 64 * 2**20
 _FORMS = 'one name to a line, or JSON such as ["cat", "dog"] or {"0": "cat", "1": "dog"}'
@@ -30,7 +30,7 @@ _CODE = re.compile(
 
 def read(path: Path) -> list[str]:
     """One label to a line, or a list or a dictionary in JSON or Python."""
-    text = re.sub(r"\r*\n|\r", "\n", _text(path))
+    text = re.sub(r"\r*\n|\r", "\n", read_text(path, f"--labels: {path}", MOST_BYTES))
     sign = _CODE.search(text)
     if sign or path.suffix.lower() in _CODE_SUFFIXES:
         labels = _in_order(path, _parsed(path, text, sign.end() if sign else 0))
@@ -39,23 +39,6 @@ def read(path: Path) -> list[str]:
     if not labels:
         raise _error(path, "holds no labels")
     return labels
-
-
-def _text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MOST_BYTES + 1)
-        if len(data) > MOST_BYTES:
-            raise _error(path, f"is over the limit of {MOST_BYTES:,} bytes")
-        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if is_wide else "utf-8-sig")
-    except OSError as error:
-        raise _error(path, f"cannot be read: {error.strerror}") from error
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise _error(path, "is not UTF-8, or UTF-16 with a byte order mark; save it as UTF-8")
-    return text
 
 
 def _lines(path: Path, text: str) -> list[str]:

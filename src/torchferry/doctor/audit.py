@@ -20,13 +20,8 @@ _DAMAGED = Rule("damaged-file", "A malformed file, or a Git LFS pointer.")
 _OVER_LIMIT = Rule("over-limit", "A file past a size limit.")
 
 
-def audit(path: Path, options: Options) -> Report:
-    """Raises UsageError if `path` cannot be opened. Any fault in its content is a finding."""
-    return audit_package(open_package(path), options)
-
-
-def audit_each(paths: Sequence[Path], options: Options) -> Report:
-    """One report on them all. Wheels share the targets out, as they do in a folder."""
+def audit(paths: Sequence[Path], options: Options) -> Report:
+    """Raises UsageError if a path cannot be opened. Any fault in its content is a finding."""
     shares = _with_options([path.as_posix() for path in paths], options)
     return _report([(open_package(Path(path), len(paths) > 1), own) for path, own in shares])
 

@@ -17,7 +17,9 @@ ORIGINAL = ".orig"
 # Most of a wheel's files are these, and opening each would take longer than all the rules.
 _NEVER_NATIVE = (".py", ".pyi", ".pyc", ".h", ".hpp", ".cuh", ".png", ".xml", ORIGINAL)
 # An archive named as a library, to get it installed; a linker script; a link, as pip installs it.
-_STAND_IN = re.compile(rb"PK\x03\x04|\s*(/\*|INPUT|GROUP|OUTPUT_FORMAT)|[\w./+-]+\.(so|dylib)")
+_NAMED_LIKE_A_LIBRARY = re.compile(
+    rb"PK\x03\x04|\s*(/\*|INPUT|GROUP|OUTPUT_FORMAT)|[\w./+-]+\.(so|dylib)"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +79,7 @@ class Binaries:
             self.static_archives.append(member.path)
             return []
         if not is_binary(head[:HEAD_BYTES]):
-            if is_named and not member.is_companion and not _STAND_IN.match(head):
+            if is_named and not member.is_apple_double and not _NAMED_LIKE_A_LIBRARY.match(head):
                 kind = model_files.identify_start(head)
                 raise Unreadable(label, f"is no library: it is {kind.value}")
             return []

@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from torchferry.doctor.package import Package, Unreadable
+from torchferry.doctor.package import BUNDLE_SUFFIXES, Package, Unreadable
 from torchferry.doctor.platforms import Platform, arch_named
 from torchferry.targets import TARGETS
 
 APPS = (".app", ".appex")
 PRIVACY_FILE = "PrivacyInfo.xcprivacy"
-_SUFFIXES = (*APPS, ".framework", ".xcframework")
 _ABI = re.compile(r"arm64-v8a|armeabi(-v7a)?|x86(_64)?|mips(64)?|riscv64")
 _MOST_VERSIONS = 8
 _VARIANTS = {"simulator": "-sim", "maccatalyst": "-catalyst"}
@@ -30,8 +29,8 @@ class Bundles:
         self._package = package
         self._plists: dict[str, dict[str, Any]] = {}
         self.faults: list[Unreadable] = []
-        paths = (*package.members, *package.links)
-        found = {enclosing(p, s) for p in paths if not p.startswith("__MACOSX/") for s in _SUFFIXES}
+        paths = (p for p in (*package.members, *package.links) if not p.startswith("__MACOSX/"))
+        found = {enclosing(path, suffix) for path in paths for suffix in BUNDLE_SUFFIXES}
         self._all = sorted(filter(None, found))
         self.slice_libraries: dict[str, str] = {}
         """The library or framework that an XCFramework lists for each of its slices."""
@@ -99,9 +98,8 @@ class Bundles:
     def _parse(self, path: str) -> dict[str, Any]:
         member = self._package.find(path)
         content = self._package.read(member) if member else b""
-        if content.lstrip().startswith(
-            (b"{", b"//", b"/*")
-        ):  # NeXT's form, which Apple still reads
+        # The OpenStep format, which Apple still reads and plistlib does not.
+        if content.lstrip().startswith((b"{", b"//", b"/*")):
             return {}
         try:
             return dict(plistlib.loads(content.lstrip()).items())

@@ -5,7 +5,7 @@ Its docstring is the rule's summary in the manual.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import wraps
+from itertools import chain
 from typing import TypeVar
 
 from torchferry.doctor.binaries import Binary
@@ -31,48 +31,33 @@ PlatformCheck = Callable[[PlatformView], Iterable[Problem]]
 LibraryCheck = Callable[[Facts, Binary, PlatformView], Iterable[Problem]]
 
 
-def package_rule(name: str) -> Callable[[PackageCheck], PackageCheck]:
+def package_rule(name: str) -> Callable[[PackageCheck], None]:
     """The function is called once for a package. A lone file is a package of one member."""
-
-    def register(check: PackageCheck) -> PackageCheck:
-        _register(name, check, lambda inventory, _: check(inventory))
-        return check
-
-    return register
+    return lambda check: _register(name, check, lambda inventory, _: check(inventory))
 
 
-def platform_rule(name: str) -> Callable[[PlatformCheck], PlatformCheck]:
+def platform_rule(name: str) -> Callable[[PlatformCheck], None]:
     """The function is called for each platform that the package is examined for."""
-
-    def register(check: PlatformCheck) -> PlatformCheck:
-        _register(name, check, lambda _, views: (found for view in views for found in check(view)))
-        return check
-
-    return register
+    return lambda check: _register(name, check, lambda _, views: chain(*map(check, views)))
 
 
-def library_rule(
-    name: str, kind: type[Facts]
-) -> Callable[[LibraryCheck[Facts]], LibraryCheck[Facts]]:
+def library_rule(name: str, kind: type[Facts]) -> Callable[[LibraryCheck[Facts]], None]:
     """The function is called for each binary of that kind that a platform would load."""
 
-    def register(check: LibraryCheck[Facts]) -> LibraryCheck[Facts]:
-        @platform_rule(name)
-        @wraps(check)
-        def each_binary(view: PlatformView) -> Iterator[Problem]:
+    def problems(check: LibraryCheck[Facts], views: Sequence[PlatformView]) -> Iterator[Problem]:
+        for view in views:
             for binary in view.binaries:
                 facts = binary.facts
                 for found in check(facts, binary, view) if isinstance(facts, kind) else ():
-                    yield replace(as_warning(found, view.is_incidental(binary)), path=binary.path)
+                    if found.severity == "error" and view.is_incidental(binary):
+                        found = replace(found, severity="warning")
+                    yield replace(found, path=binary.path)
 
-        return check
-
-    return register
+    return lambda check: _register(name, check, lambda _, views: problems(check, views))
 
 
-def as_warning(problem: Problem, applies: bool = True) -> Problem:
-    is_error = problem.severity == "error"
-    return replace(problem, severity="warning") if applies and is_error else problem
+def error_if(is_fatal: object) -> Severity:
+    return "error" if is_fatal else "warning"
 
 
 def listed(names: Iterable[str], most: int = 4) -> str:

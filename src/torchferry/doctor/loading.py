@@ -27,6 +27,10 @@ class Link:
     is_weak: bool = False
     tried: tuple[str, ...] = ()
 
+    @property
+    def is_broken(self) -> bool:
+        return self.status in ("missing", "unreachable") and not self.is_weak
+
 
 @dataclass(frozen=True)
 class Load:
@@ -47,7 +51,7 @@ class Loader:
     def __init__(
         self, inventory: Inventory, platform: Platform, binaries: Sequence[Binary]
     ) -> None:
-        self._subject, self._platform, self._binaries = inventory, platform, binaries
+        self._inventory, self._platform, self._binaries = inventory, platform, binaries
         self._steps = 0
         self._by_name: dict[str, list[Binary]] = defaultdict(list)
         for binary in binaries:
@@ -84,12 +88,12 @@ class Loader:
         return Load(root, links)
 
     def _link(self, request: Request, loaded: dict[str, Binary]) -> Link:
-        name, asker = request.name, request.chain[0]
-        is_weak = name in asker.facts.weak_dependencies
+        name, dependent = request.name, request.chain[0]
+        is_weak = name in dependent.facts.weak_dependencies
         if self._key(name) in loaded and not search.is_absolute(name):
             return Link(name, "bundled", loaded[self._key(name)], is_weak)
         tried = []
-        for path in search.candidates(request, self._platform, self._subject.wheel is not None):
+        for path in search.candidates(request, self._platform, self._inventory.wheel is not None):
             found = self._at(path)
             if binary := next((each for each in found if self._platform.runs(each.facts)), None):
                 return Link(name, "bundled", binary, is_weak)
@@ -97,17 +101,17 @@ class Loader:
             tried.append(f"{path} (built for {others})" if found else path)
         if system_libraries.is_system_library(name, self._platform):
             return Link(name, "system", None, is_weak)
-        copy = self._copy(name, asker)
+        copy = self._copy(name, dependent)
         if copy and self._host_finds(name, copy, request):
             return Link(name, "bundled", copy, is_weak)
-        is_hosted = not self._subject.is_in_app(asker.path) and not asker.facts.is_program
+        is_hosted = not self._inventory.is_in_app(dependent.path) and not dependent.facts.is_program
         if is_hosted and system_libraries.is_interpreter(name):
             return Link(name, "interpreter", None, is_weak)
         return Link(name, "unreachable" if copy else "missing", copy, is_weak, tuple(tried))
 
     def _host_finds(self, name: str, copy: Binary, request: Request) -> bool:
         """Whether whatever loads the package will have told the loader where the copy is."""
-        inventory = self._subject
+        inventory = self._inventory
         if search.is_absolute(name):
             return False
         if self._platform.os == "windows":
@@ -123,28 +127,30 @@ class Loader:
             alike = self._by_name.get(self._key(name), ())
             self._count(len(alike))
             path = next((each.path for each in alike if each.folder == folder), None) or (
-                self._subject.package.spelling_on_disk(path)
+                self._inventory.package.spelling_on_disk(path)
             )
-        member = self._subject.package.find(path)
-        return self._subject.binaries.of(member) if member else []
+        member = self._inventory.package.find(path)
+        return self._inventory.binaries.of(member) if member else []
 
-    def _copy(self, name: str, asker: Binary) -> Binary | None:
+    def _copy(self, name: str, dependent: Binary) -> Binary | None:
         """The nearest library of that file name. An app ships without what lies around it."""
         leaf = file_name(name)
-        found = [*self._at(posixpath.join(asker.folder, leaf)), *self._by_name[self._key(leaf)]]
+        found = [*self._at(posixpath.join(dependent.folder, leaf)), *self._by_name[self._key(leaf)]]
         self._count(len(found))
-        if ".app/" in asker.path:
-            app = f"{asker.path.partition('.app/')[0]}.app/"
+        if ".app/" in dependent.path:
+            app = f"{dependent.path.partition('.app/')[0]}.app/"
             found = [each for each in found if each.path.startswith(app)]
         return max(
-            (each for each in found if each is not asker and self._platform.runs(each.facts)),
-            key=lambda each: len(posixpath.commonprefix([f"{each.folder}/", f"{asker.folder}/"])),
+            (each for each in found if each is not dependent and self._platform.runs(each.facts)),
+            key=lambda each: len(
+                posixpath.commonprefix([f"{each.folder}/", f"{dependent.folder}/"])
+            ),
             default=None,
         )
 
     def _app_program(self, binary: Binary) -> Binary | None:
         app = bundles.enclosing(binary.path, *bundles.APPS)
-        found = self._at(self._subject.bundles.executable(app)) if app else []
+        found = self._at(self._inventory.bundles.executable(app)) if app else []
         return next((each for each in found if self._platform.runs(each.facts)), None)
 
     def _key(self, name: str) -> str:
@@ -154,4 +160,4 @@ class Loader:
         self._steps += steps
         if self._steps > MOST_STEPS:
             limit = f"has dependencies that take over the limit of {MOST_STEPS:,} steps to follow"
-            raise OverLimit(self._subject.package.own_label, limit)
+            raise OverLimit(self._inventory.package.own_label, limit)

@@ -8,7 +8,6 @@ import re
 import stat
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -33,11 +32,8 @@ _IN_MEMORY_BYTES = 16 * 2**20
 Kind = Literal["wheel", "ipa", "apk", "aar", "zip", "folder", "file"]
 ARCHIVE_KINDS: dict[str, Kind] = {".whl": "wheel", ".ipa": "ipa", ".apk": "apk", ".aar": "aar"}
 FIXABLE_KINDS: tuple[Kind, ...] = ("wheel", "folder", "file")
-_BUNDLES = (".app", ".appex", ".framework", ".xcframework")
-_ZIP_FAULTS = (
-    *(zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError),
-    *(OSError, ValueError, OverflowError),
-)
+BUNDLE_SUFFIXES = (".app", ".appex", ".framework", ".xcframework")
+_READ_ERRORS = (*archives.ZIP_ERRORS, OSError, ValueError, OverflowError)
 
 
 class Unreadable(Error):
@@ -66,7 +62,7 @@ class Member:
         return posixpath.basename(self.path)
 
     @property
-    def is_companion(self) -> bool:
+    def is_apple_double(self) -> bool:
         """macOS keeps a file's attributes in one named after it, in archives and on other disks."""
         return self.name.startswith("._")
 
@@ -78,7 +74,7 @@ class Member:
 
 
 @dataclass
-class _Allowance:
+class _Budget:
     """What is left for an archive and all the archives in it."""
 
     size: int
@@ -100,7 +96,7 @@ class Package:
     """What leads to its members, if it lies in another package or is one of several."""
     shown_as: str | None = None
     depth: int = 0
-    allowance: _Allowance | None = None
+    budget: _Budget | None = None
 
     def label(self, path: str) -> str:
         """How findings name a member."""
@@ -117,7 +113,9 @@ class Package:
         return [
             member
             for path, member in self.members.items()
-            if path.lower().endswith(suffixes) and not member.is_companion and ".app/" not in path
+            if path.lower().endswith(suffixes)
+            and not member.is_apple_double
+            and ".app/" not in path
         ]
 
     def spelling_on_disk(self, path: str) -> str:
@@ -211,17 +209,17 @@ class Package:
         try:
             with member.open() as file:
                 yield file
-        except _ZIP_FAULTS as error:
+        except _READ_ERRORS as error:
             raise Unreadable(self.label(member.path), f"cannot be read: {_cause(error)}") from error
 
 
 @contextmanager
-def open_package(path: Path, has_company: bool = False) -> Iterator[Package]:
+def open_package(path: Path, one_of_many: bool = False) -> Iterator[Package]:
     """Raises UsageError if there is nothing to read, and Unreadable if the content is at fault.
 
-    In the company of others, its files are named by way of `path`.
+    If it is one of several, its files are named by way of `path`.
     """
-    label = path.as_posix() if has_company else None
+    label = path.as_posix() if one_of_many else None
     try:
         real = path.resolve(strict=True)
         if not (real.is_dir() or real.is_file()):
@@ -246,7 +244,6 @@ def open_package(path: Path, has_company: bool = False) -> Iterator[Package]:
 
 def _is_plain_zip(path: Path, label: str) -> bool:
     """Raises UsageError for a file of a kind that no rule is about."""
-    kinds = model_files.Kind
     with path.open("rb") as file:
         head = file.read(HEAD_BYTES)
     if is_binary(head) or head == STATIC_ARCHIVE or LIBRARY_NAME.search(path.name):
@@ -255,14 +252,14 @@ def _is_plain_zip(path: Path, label: str) -> bool:
         kind = model_files.identify(path)
     except UsageError:  # past a limit, which opening it will say
         return True
-    if kind in (kinds.TRUNCATED, kinds.EMPTY, kinds.LFS_POINTER, kinds.WEB_PAGE):
+    if kind in model_files.FAILED_DOWNLOADS:
         raise Unreadable(label, f"is {kind.value}")
-    if kind is not kinds.ZIP and kind not in model_files.FROM_PYTORCH:
+    if kind is not model_files.Kind.ZIP and kind not in model_files.FROM_PYTORCH:
         raise UsageError(
             f"{path} is {kind.value}. The doctor reads wheels, folders, libraries, "
             ".ipa, .apk, .aar and TorchScript files"
         )
-    return kind is kinds.ZIP
+    return kind is model_files.Kind.ZIP
 
 
 @contextmanager
@@ -273,7 +270,7 @@ def open_zip(
     package = Package(name, kind, {}, source=path, prefix=f"{label}!/" if label else "")
     package.shown_as = label
     package.depth = outer.depth + 1 if outer else 1
-    package.allowance = (outer and outer.allowance) or _Allowance(
+    package.budget = (outer and outer.budget) or _Budget(
         archives.most_unpacked_bytes(path.stat().st_size)
     )
     with ExitStack() as stack:
@@ -281,17 +278,17 @@ def open_zip(
             archive = stack.enter_context(archives.open_archive(path, "it"))
         except UsageError as error:
             raise OverLimit(package.own_label, str(error).removeprefix("it ")) from error
-        except _ZIP_FAULTS as error:
+        except _READ_ERRORS as error:
             message = f"is truncated, or is no zip archive: {_cause(error)}"
             raise Unreadable(package.own_label, message) from error
-        _list_entries(package, archive, package.allowance)
+        _list_entries(package, archive, package.budget)
         yield package
 
 
-def _list_entries(package: Package, archive: zipfile.ZipFile, allowance: _Allowance) -> None:
-    allowance.size -= sum(entry.file_size for entry in archive.infolist())
-    allowance.entries -= len(archive.infolist())
-    if min(allowance.size, allowance.entries) < 0:
+def _list_entries(package: Package, archive: zipfile.ZipFile, budget: _Budget) -> None:
+    budget.size -= sum(entry.file_size for entry in archive.infolist())
+    budget.entries -= len(archive.infolist())
+    if min(budget.size, budget.entries) < 0:
         message = "takes the archives around it past the limit on unpacked bytes or on entries"
         raise OverLimit(package.own_label, message)
     for entry in archive.infolist():
@@ -316,7 +313,7 @@ def _list_entries(package: Package, archive: zipfile.ZipFile, allowance: _Allowa
 def _folder(folder: Path) -> Package:
     """Links are not followed, so nothing is seen twice."""
     # A bundle's name says what it is, so it stays in the paths.
-    root = folder.parent if folder.suffix in _BUNDLES else folder
+    root = folder.parent if folder.suffix in BUNDLE_SUFFIXES else folder
     package = Package(folder.name, "folder", {}, root=root)
     pending, count = [folder], 0
     while pending:

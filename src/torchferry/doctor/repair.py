@@ -28,7 +28,7 @@ from torchferry.formats import macho
 from torchferry.formats.facts import MachOFacts
 from torchferry.formats.image import Image, Malformed
 from torchferry.targets import TARGETS, Target
-from torchferry.toolchain import macho_edit, macho_fat
+from torchferry.toolchain import macho_edit
 
 _FIXED = Rule("fixed", "What `--fix` changed.")
 _NOT_FIXED = Rule("not-fixed", "Why `--fix` left a library alone.")
@@ -42,15 +42,12 @@ class _Declined(Exception):
     """The message says why a library is left as it is."""
 
 
-def repair(path: Path, options: Options) -> Report:
-    """Each file is replaced whole, and only after its original has been kept."""
-    return repair_each([path], options)
+def repair(paths: Sequence[Path], options: Options) -> Report:
+    """Each file is replaced whole, and only after its original has been kept.
 
-
-def repair_each(paths: Sequence[Path], options: Options) -> Report:
-    """Nothing is changed unless every path is of a kind that can be."""
-    has_company = len(paths) > 1
-    wanted = [(path, has_company) for path in paths]
+    Nothing is changed unless every path is of a kind that can be.
+    """
+    wanted = [(path, len(paths) > 1) for path in paths]
     for path in paths:
         with suppress(Unreadable), open_package(path) as package:
             if package.kind not in FIXABLE_KINDS:
@@ -60,28 +57,28 @@ def repair_each(paths: Sequence[Path], options: Options) -> Report:
             start = path if package.root == path.resolve() else path.resolve().parent
             wanted += [(start / each.path, True) for each in inner]
     report = Report()
-    for path, is_one_of_several in wanted:
-        _repair(path, is_one_of_several, options, report)
+    for path, one_of_many in wanted:
+        _repair(path, one_of_many, options, report)
     return report
 
 
-def _repair(path: Path, has_company: bool, options: Options, report: Report) -> None:
+def _repair(path: Path, one_of_many: bool, options: Options, report: Report) -> None:
     # The package is closed before its file is replaced, and a damaged one is left to `audit`.
-    with suppress(Unreadable), ExitStack() as replacing, open_package(path, has_company) as package:
+    with suppress(Unreadable), ExitStack() as replacing, open_package(path, one_of_many) as package:
         scratch = Path(replacing.enter_context(tempfile.TemporaryDirectory(prefix="torchferry-")))
-        mended: dict[str, Path] = {}
+        patched: dict[str, Path] = {}
         planned = _plan(Inventory(package, options))
         for index, (name, changes) in enumerate(planned.items()):
             try:
                 _patch(package, package.members[name], changes, scratch / str(index))
-                mended[name] = scratch / str(index)
+                patched[name] = scratch / str(index)
             except _Declined as reason:
                 fix = "Link it again, with -headerpad_max_install_names."
                 report.findings.append(
                     _NOT_FIXED.finding("note", package.label(name), f"{reason}.", fix)
                 )
-        originals = _stage(package, mended, replacing)
-        for name in mended:
+        originals = _stage(package, patched, replacing)
+        for name in patched:
             pairs = {pair for changes in planned[name].values() for pair in changes.items()}
             message = " ".join(f"It now asks for {new}, not {old}." for old, new in sorted(pairs))
             message += f" The original is {originals[name].name}"
@@ -120,7 +117,7 @@ def _patch(package: Package, member: Member, changes: Changes, out: Path) -> Non
             _repoint(image, facts, target, names, member.name)
         parts[target] = out.with_suffix(f".{facts.arch}")
         parts[target].write_bytes(image)
-    macho_fat.combine(parts, out)
+    macho_edit.write_fat(parts, out)
 
 
 def _repoint(
@@ -131,30 +128,30 @@ def _repoint(
     if set(names.values()) & set(facts.dependencies) or len(set(names.values())) < len(names):
         raise _Declined("It would then name the same library twice")
     identifier = (facts.signature.identifier or file) if facts.signature else None
-    odd = _Declined("It is not laid out as a linker's output is")
+    unusual_layout = _Declined("It is not laid out as a linker's output is")
     try:
         macho_edit.rename_dependencies(image, target, names, identifier, facts.header_padding)
         after = macho.read(Image(image))
     except BuildError as error:
         raise _Declined(str(error)) from error
     except (Malformed, struct.error) as error:
-        raise odd from error
+        raise unusual_layout from error
     wanted = tuple(names.get(name, name) for name in facts.dependencies)
     if (after.dependencies, after.imports, after.exports) != (wanted, facts.imports, facts.exports):
-        raise odd
+        raise unusual_layout
 
 
-def _stage(package: Package, mended: Mapping[str, Path], replacing: ExitStack) -> dict[str, Path]:
+def _stage(package: Package, patched: Mapping[str, Path], replacing: ExitStack) -> dict[str, Path]:
     """Write the new files beside the old. They take their names when `replacing` ends well."""
-    files = {name: _file_of(package, name) for name in mended}
+    files = {name: _file_of(package, name) for name in patched}
     for file, name in {file: name for name, file in files.items()}.items():
         staged = replacing.enter_context(atomic_path(file))
         if package.source:
-            _rewrite_wheel(package, package.source, mended, staged)
+            _rewrite_wheel(package, package.source, patched, staged)
         else:
-            shutil.copyfile(mended[name], staged)
+            shutil.copyfile(patched[name], staged)
         shutil.copymode(file, staged)
-    kept = {file: _keep(file) for file in set(files.values())}
+    kept = {file: _back_up(file) for file in set(files.values())}
     return {name: kept[file] for name, file in files.items()}
 
 
@@ -173,7 +170,7 @@ def _bundle_around(file: Path) -> Path | None:
     return found
 
 
-def _keep(file: Path) -> Path:
+def _back_up(file: Path) -> Path:
     bundle = _bundle_around(file)
     place = bundle.with_name(f"{bundle.name}.{file.name}") if bundle else file
     names = (f"{place.name}{f'.{n}' if n else ''}{ORIGINAL}" for n in count())
@@ -183,11 +180,11 @@ def _keep(file: Path) -> Path:
     return original
 
 
-def _rewrite_wheel(package: Package, wheel: Path, mended: Mapping[str, Path], out: Path) -> None:
+def _rewrite_wheel(package: Package, wheel: Path, patched: Mapping[str, Path], out: Path) -> None:
     members = package.members
-    content = {name: Member.of(name, library) for name, library in mended.items()}
+    content = {name: Member.of(name, library) for name, library in patched.items()}
     if record := wheels.metadata_path(package, "RECORD"):
-        by_entry = {e.filename: file for n, file in mended.items() if (e := members[n].entry)}
+        by_entry = {e.filename: file for n, file in patched.items() if (e := members[n].entry)}
         content[record] = Member.of(record, _record(package.read(members[record]), by_entry))
     changed = {e.filename: new for name, new in content.items() if (e := members[name].entry)}
     # From the archive's own list, since `members` leaves folders out.

@@ -9,7 +9,7 @@ from torchferry.doctor.platform_view import PlatformView
 from torchferry.doctor.search import file_name
 
 _BRIEF_LINES = 30
-_GIVEN = ("system", "interpreter")
+_NOT_BUNDLED = ("system", "interpreter")
 
 
 def rows(view: PlatformView) -> list[dict[str, Any]]:
@@ -39,8 +39,7 @@ def lines(view: PlatformView, is_whole: bool) -> list[str]:
 
 
 def _is_broken(load: Load) -> bool:
-    links = (link for links in load.links.values() for link in links)
-    return any(link.status in ("unreachable", "missing") and not link.is_weak for link in links)
+    return any(link.is_broken for links in load.links.values() for link in links)
 
 
 def _lines(load: Load, shown: set[tuple[Binary, tuple[Link, ...]]]) -> Iterator[str]:
@@ -54,10 +53,10 @@ def _lines(load: Load, shown: set[tuple[Binary, tuple[Link, ...]]]) -> Iterator[
         yield indent + text
         if binary:
             shown.add((binary, tuple(links)))
-        for status in reversed(_GIVEN):
+        for status in reversed(_NOT_BUNDLED):
             if names := [file_name(link.name) for link in links if link.status == status]:
                 pending.append((depth + 1, f"from the {status}: {', '.join(names)}", None))
-        own = [link for link in reversed(links) if link.status not in _GIVEN]
+        own = [link for link in reversed(links) if link.status not in _NOT_BUNDLED]
         pending += [(depth + 1, _described(link), link.binary) for link in own]
 
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -15,7 +14,13 @@ from torchferry.emulate import protocol, qemu, wine
 from torchferry.emulate.driver import ExtraImports, build_bionic, build_driver
 from torchferry.emulate.protocol import Call, Result
 from torchferry.emulate.stand_in import StandIn
-from torchferry.errors import BuildError, EmulatorError, MissingEmulatorError, UsageError
+from torchferry.errors import (
+    BuildError,
+    EmulatorError,
+    MissingEmulatorError,
+    UsageError,
+    exit_reason,
+)
 from torchferry.formats import read_library
 from torchferry.targets import Target, host, linux_for
 
@@ -133,7 +138,7 @@ class Runner:
                 raise EmulatorError(f"cannot start {command[0]}: {error.strerror}") from error
         reply = (folder / "reply").read_bytes()
         said = (folder / "log").read_text("utf-8", errors="replace").strip()
-        ending = _ending(status) + (f": {said}" if said else "")
+        ending = exit_reason(status) + (f": {said}" if said else "")
         if not reply.startswith(protocol.STARTED):
             raise EmulatorError(f"no {self.target.name} program starts {self.how} ({ending})")
         if status != 0:
@@ -200,9 +205,3 @@ def runner(target: Target, cpu: str | None = None) -> Runner:
         what = target.name if cpu is None else f"{target.name} on another CPU"
         raise MissingEmulatorError(f"running {what} needs qemu-user or wine on a Linux machine")
     return target.look_up("runner", RUNNERS, target.runner).on_linux(target, cpu, machine)
-
-
-def _ending(status: int) -> str:
-    if status >= 0:
-        return f"exit status {status}"
-    return signal.strsignal(-status) or f"signal {-status}"

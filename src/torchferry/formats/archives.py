@@ -3,6 +3,7 @@
 import io
 import struct
 import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,8 @@ FREE_EXPANSION_BYTES = 512 * 2**20
 """Up to here an archive may expand by any factor, as one of zeros does."""
 MOST_DESCRIPTION_BYTES = 512 * 2**20
 """For all the parts that are parsed, as against copied."""
+ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError)
+"""What zipfile raises for a damaged archive."""
 
 _DESCRIPTIONS = (".json", ".py", ".pkl")
 _ENCRYPTED = 1

@@ -106,7 +106,6 @@ def read(image: Image) -> ElfFacts:
         is_program=kind == _PROGRAM or bool(is_pie),
         is_loadable=arch is not None and (kind == _PROGRAM or bool(dynamic.entries)),
         own_name=own_name,
-        file_bytes=image.size,
         machine_code_bytes=sum(each.size for each in sections if each.flags & _CODE_SECTION),
         segments=tuple(_segment(index, load) for index, load in enumerate(loads)),
         dependencies=dynamic.names(_Tag.NEEDED),

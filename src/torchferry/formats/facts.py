@@ -37,7 +37,6 @@ class LibraryFacts:
     """Not so an object file, debugging data, or code for a GPU, a DSP or a virtual machine."""
     own_name: str | None
     """The install name, the SONAME, or the name in a DLL's export table."""
-    file_bytes: int
     machine_code_bytes: int
     segments: tuple[Segment, ...]
     dependencies: tuple[str, ...]
@@ -67,7 +66,6 @@ class Signature:
     matches: bool
     """Whether its hashes fit the file's pages."""
     identifier: str | None = None
-    is_ad_hoc: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)

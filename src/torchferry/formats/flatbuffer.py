@@ -4,6 +4,8 @@ import struct
 from dataclasses import dataclass
 from typing import Any, Self
 
+from torchferry.formats.image import Bytes
+
 
 @dataclass(frozen=True)
 class Table:
@@ -13,7 +15,7 @@ class Table:
     start: int
 
     @classmethod
-    def root(cls, data: bytes) -> Self:
+    def root(cls, data: Bytes) -> Self:
         return cls(memoryview(data), 0)._follow(0)
 
     def read(self, code: str, position: int) -> Any:

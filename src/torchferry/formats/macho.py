@@ -29,7 +29,6 @@ _NARROW_SEGMENT = ("16s4I4xII", 56, "36xII12xI8x")
 _COMMAND = "a load command"
 _CONTAINER, _DIRECTORY = 0xFADE0CC0, 0xFADE0C02
 _HASHES = {1: hashlib.sha1, 2: hashlib.sha256, 3: hashlib.sha256, 4: hashlib.sha384}
-_AD_HOC = 2
 _PAGE_SHIFTS = range(12, 17)
 
 
@@ -103,7 +102,6 @@ def read(image: Image) -> MachOFacts:
         is_program=kind == _PROGRAM,
         is_loadable=is_loadable,
         own_name=next(iter(commands.names(_Command.ID_DYLIB)), None),
-        file_bytes=image.size,
         machine_code_bytes=sum(size for size, _, own in sections if own & _CODE_SECTION),
         segments=tuple(segments),
         dependencies=dependencies,
@@ -243,8 +241,8 @@ def _signature(image: Image, start: int, size: int, encryption: Encryption | Non
         magic, _, count = blob.fields("III", 0, what)
         # Slot 0 is the main directory; others repeat it with other hashes.
         at = dict(blob.table("II", 12, count, what)).get(0, size)
-        kind, flags, hashes_at, name_at, pages, limit, hash_bytes, hash_kind, shift = blob.fields(
-            "I8xIII4xIIBBxB", at, what
+        kind, hashes_at, name_at, pages, limit, hash_bytes, hash_kind, shift = blob.fields(
+            "I12xII4xIIBBxB", at, what
         )
         identifier = blob.name(at + name_at)
         hashes = blob.read(at + hashes_at, pages * hash_bytes, what)
@@ -268,4 +266,4 @@ def _signature(image: Image, start: int, size: int, encryption: Encryption | Non
             for index, offset in enumerate(range(0, limit, page))
         )
     )
-    return Signature(matches, identifier, bool(flags & _AD_HOC))
+    return Signature(matches, identifier)

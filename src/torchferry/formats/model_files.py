@@ -3,14 +3,12 @@
 import errno
 import pickletools
 import re
-import zipfile
-import zlib
 from contextlib import suppress
 from enum import Enum
 from pathlib import Path
 
 from torchferry.errors import UsageError
-from torchferry.formats.archives import open_archive
+from torchferry.formats.archives import ZIP_ERRORS, open_archive
 
 _HEAD_BYTES = 2**20
 
@@ -46,10 +44,12 @@ class Kind(Enum):
     UNKNOWN = "of no kind that torchferry knows"
 
 
-FROM_PYTORCH = frozenset(
-    {Kind.EXPORTED, Kind.TORCHSCRIPT, Kind.LITE, Kind.FLATBUFFER, Kind.OLD_TORCHSCRIPT}
-    | {Kind.STATE_DICT, Kind.CHECKPOINT, Kind.PICKLED_MODULE, Kind.PACKAGE, Kind.PICKLE}
+TORCHSCRIPT_KINDS = (Kind.TORCHSCRIPT, Kind.LITE, Kind.FLATBUFFER)
+FROM_PYTORCH = (
+    *(*TORCHSCRIPT_KINDS, Kind.OLD_TORCHSCRIPT, Kind.EXPORTED, Kind.PACKAGE),
+    *(Kind.STATE_DICT, Kind.CHECKPOINT, Kind.PICKLED_MODULE, Kind.PICKLE),
 )
+FAILED_DOWNLOADS = (Kind.TRUNCATED, Kind.EMPTY, Kind.LFS_POINTER, Kind.WEB_PAGE)
 _SIGNATURES = {
     Kind.FLATBUFFER: rb"....PTMF",
     Kind.TFLITE: rb"....TFL3",
@@ -107,7 +107,7 @@ def _archive_kind(path: Path) -> Kind:
             if "data.pkl" in inner:
                 with archive.open(inner["data.pkl"]) as file:
                     return _saved_kind(file.read(_HEAD_BYTES), pickles=1)
-    except (zipfile.BadZipFile, zlib.error, EOFError, UnicodeError, NotImplementedError):
+    except (*ZIP_ERRORS, UnicodeError):
         return Kind.TRUNCATED
     except OSError as error:
         if error.errno != errno.EINVAL:  # a seek to before the start

@@ -43,7 +43,6 @@ def read(image: Image) -> PeFacts:
         is_program=not flags & _DLL,
         is_loadable=not is_managed and bool(ordinals or any(s.executable for s in segments)),
         own_name=own_name,
-        file_bytes=image.size,
         machine_code_bytes=sum(segment.memory_bytes for segment in segments if segment.executable),
         segments=segments,
         dependencies=tuple(dll for dll, _ in imports + delayed),

@@ -7,7 +7,7 @@ import torch
 
 from torchferry.capture.compat import torch_lock
 from torchferry.errors import UsageError
-from torchferry.formats.model_files import Kind, identify
+from torchferry.formats.model_files import TORCHSCRIPT_KINDS, Kind, identify
 from torchferry.importers import torchscript
 from torchferry.importers.pt2 import archive
 from torchferry.importers.source import Source
@@ -17,7 +17,6 @@ _HUB = "For a transformers checkpoint, give hf:FOLDER"
 _ORIGINAL = "torchferry compiles PyTorch programs; give it the PyTorch model, if there is one"
 _DOWNLOAD = "Download or copy it again"
 _EXPECTED = "Write the model with torch.export.save or torch.jit.save, or name a file.py:factory"
-_SCRIPTS = (Kind.TORCHSCRIPT, Kind.LITE, Kind.FLATBUFFER)
 _ADVICE = {
     Kind.STATE_DICT: f"In a function, build the model, call load_state_dict, {_FACTORY}. {_HUB}",
     Kind.CHECKPOINT: f"In a function, build the model, load its weights from it, {_FACTORY}",
@@ -44,7 +43,7 @@ def load(path: Path, trust: bool) -> Source:
     kind = identify(path)
     if kind is Kind.EXPORTED:
         return archive.load(path, trust)
-    if kind in _SCRIPTS:
+    if kind in TORCHSCRIPT_KINDS:
         return torchscript.from_file(path, kind is Kind.FLATBUFFER, trust)
     raise UsageError(f"{path} is {kind.value}.\n{_ADVICE.get(kind, _EXPECTED)}.")
 
@@ -56,7 +55,7 @@ def load_torchscript(path: str | os.PathLike[str], *, trust: bool = False) -> to
     Unlike torch.jit.load, it reads files that were optimized for mobile.
     """
     file = Path(path).expanduser()
-    if (kind := identify(file)) not in _SCRIPTS:
+    if (kind := identify(file)) not in TORCHSCRIPT_KINDS:
         raise UsageError(f"{file} is {kind.value}, and not TorchScript")
     module: torch.nn.Module = load(file, trust).model
     return module

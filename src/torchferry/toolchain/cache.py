@@ -20,8 +20,8 @@ _BLOCK_BYTES = 4096
 # An entry, or what a killed build left of one. The user may keep other things in the folder.
 _OURS = re.compile(r"[0-9a-f]{64}|\.[0-9a-f]{16}\.partial")
 # By folder, how much this process may still write before it looks at the cache's size again.
-_allowances: dict[Path, int] = {}
-_charging = threading.Lock()
+_bytes_until_trim: dict[Path, int] = {}
+_trim_lock = threading.Lock()
 
 
 def cache_folder() -> Path:
@@ -44,22 +44,22 @@ def provide(file: Path, recipe: object, make: Callable[[], None]) -> None:
         file.write_bytes(content)
         with suppress(OSError):
             os.utime(entry)
-        _charge(entry.parents[1], 0)
+        _record_write(entry.parents[1], 0)
         return
     make()
     content = file.read_bytes()
     with suppress(OSError), atomic_path(entry) as partial:
         partial.write_bytes(_checksum(entry, content) + content)
-    _charge(entry.parents[1], _on_disk(_CHECKSUM_BYTES + len(content)))
+    _record_write(entry.parents[1], _on_disk(_CHECKSUM_BYTES + len(content)))
 
 
-def _charge(objects: Path, size: int) -> None:
-    with _charging:
-        left = _allowances.get(objects, -1) - size
+def _record_write(objects: Path, size: int) -> None:
+    with _trim_lock:
+        left = _bytes_until_trim.get(objects, -1) - size
         if left < 0:
             left = LIMIT_BYTES // 16
             _trim(objects, LIMIT_BYTES - left)
-        _allowances[objects] = left
+        _bytes_until_trim[objects] = left
 
 
 def _trim(objects: Path, limit: int) -> None:

@@ -17,7 +17,7 @@ _C_FLAGS = (
     *("-fvisibility=hidden", "-ffunction-sections", "-fdata-sections", "-fno-stack-protector"),
     "-Werror=incompatible-pointer-types",
 )
-_HEADERS = ("-nostdinc", "-isystem", str(zig.FOLDER / "lib" / "include"))
+HEADER_FLAGS = ("-nostdinc", "-isystem", str(zig.FOLDER / "lib" / "include"))
 _INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
 
 
@@ -41,7 +41,7 @@ def assembly_of(unit: str, sources: Mapping[str, str], target: Target) -> str:
     with tempfile.TemporaryDirectory(prefix="torchferry-") as scratch:
         folder = Path(scratch)
         _write(sources, folder)
-        zig.run(*_flags(target), *_HEADERS, "-S", unit, "-o", "unit.s", folder=folder)
+        zig.run(*_flags(target), *HEADER_FLAGS, "-S", unit, "-o", "unit.s", folder=folder)
         return (folder / "unit.s").read_text("utf-8")
 
 
@@ -52,7 +52,7 @@ def _write(sources: Mapping[str, str], folder: Path) -> None:
 
 def assemble(stem: str, text: str, target: Target, folder: Path) -> str:
     (folder / f"{stem}.s").write_bytes(text.encode())
-    zig.run(*_clang(target), "-c", f"{stem}.s", "-o", f"{stem}.s.o", folder=folder)
+    zig.run(*clang_for(target), "-c", f"{stem}.s", "-o", f"{stem}.s.o", folder=folder)
     return f"{stem}.s.o"
 
 
@@ -78,21 +78,21 @@ def embed_weights(weights: Path, target: Target, folder: Path, alignment: int | 
     return assemble("weights", "\n".join(lines) + "\n", target, folder)
 
 
-def _clang(target: Target) -> list[str]:
+def clang_for(target: Target) -> list[str]:
     # `zig cc` would turn -O3 into -O2 and ignore some flags; `zig clang` is the plain driver.
     return ["clang", "--no-default-config", f"--target={target.triple}"]
 
 
 def _flags(target: Target) -> list[str]:
     for_cpu = (flag.format(cpu=target.cpu) for flag in target.architecture.flags)
-    return [*_clang(target), *_C_FLAGS, *for_cpu, *target.system.format.flags]
+    return [*clang_for(target), *_C_FLAGS, *for_cpu, *target.system.format.flags]
 
 
 def _compile(unit: str, sources: Mapping[str, str], target: Target, folder: Path) -> str:
     output = f"{unit}.o"
     command = [*_flags(target), "-c", unit, "-o", output]
     recipe = [command, _with_includes(unit, sources)]
-    cache.provide(folder / output, recipe, lambda: zig.run(*command, *_HEADERS, folder=folder))
+    cache.provide(folder / output, recipe, lambda: zig.run(*command, *HEADER_FLAGS, folder=folder))
     return output
 
 

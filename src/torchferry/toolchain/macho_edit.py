@@ -1,10 +1,11 @@
-"""Edits Mach-O files, in place of Apple's install_name_tool, codesign and nmedit.
+"""Edits Mach-O files, in place of Apple's install_name_tool, codesign, nmedit and lipo.
 
 Code and data stay where they are; only load commands and the tables after them are written anew.
 """
 
 import hashlib
 import os
+import shutil
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
@@ -61,6 +62,10 @@ _SHA256 = 2
 _AD_HOC_AND_LINKER_SIGNED = 0x20002
 _CONTAINER = struct.Struct(">5I")
 _DIRECTORY = struct.Struct(">9I4B24x3Q")
+
+_FAT_MAGIC = 0xCAFEBABE
+_TYPE_AND_SUBTYPE = {"x86_64": (0x01000007, 3), "arm64": (0x0100000C, 0)}
+_FAT_ALIGNMENT_SHIFT = 14  # the largest page, so that each part can be mapped where it lies
 
 
 class _Symbol(NamedTuple):
@@ -144,6 +149,29 @@ def prefix_symbols(objects: Sequence[Path], export: str) -> None:
         image = bytearray(path.read_bytes())
         _rename_symbols(image, new_names, entry)
         path.write_bytes(image)
+
+
+def write_fat(parts: Mapping[Target, Path], out: Path) -> None:
+    """Write what `lipo -create` would. A single part stays as it is."""
+    if len(parts) == 1:
+        (only,) = parts.values()
+        shutil.copyfile(only, out)
+        return
+    header = struct.pack(">2I", _FAT_MAGIC, len(parts))
+    with out.open("wb") as fat:
+        end = 1
+        for target, part in parts.items():
+            start, size = end + -end % (1 << _FAT_ALIGNMENT_SHIFT), part.stat().st_size
+            end = start + size
+            if end >= 1 << 32:
+                raise BuildError('a fat Mach-O file holds 4 GB at most; use weights="file"')
+            cpu = target.look_up("Mach-O CPU type", _TYPE_AND_SUBTYPE, target.arch)
+            header += struct.pack(">5I", *cpu, start, size, _FAT_ALIGNMENT_SHIFT)
+            fat.seek(start)
+            with part.open("rb") as source:
+                shutil.copyfileobj(source, fat)
+        fat.seek(0)
+        fat.write(header)
 
 
 def _external_symbols(image: bytearray) -> Iterator[_Symbol]:

@@ -14,9 +14,10 @@ int hand_over_to_child(void) {
     return 0; /* no request here asks for it */
 }
 
-void *load_function(const char *path, const char *name, const char **why) {
-    (void)path, (void)name, (void)why;
-    return (void *)linear_api;
+const char *load_function(const char *path, const char *name, void **function) {
+    (void)path, (void)name;
+    *function = (void *)linear_api;
+    return NULL;
 }
 
 int main(void) {

@@ -6,6 +6,7 @@ import re
 import shlex
 import tempfile
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from torchferry.doctor.environment import compiler
@@ -29,12 +30,12 @@ def audit_environment(program: str | None = None) -> Report:
         message = "Python records no flags on Windows, so no compiler was tried."
         report.findings.append(_UNTRIED.finding("note", python.executable, message, ""))
         return report
-    about["compiler"] = " ".join(
-        word for flag in compiler.commands(python)[0]["CC"] for word in flag
-    )
+    about["compiler"] = " ".join(chain(*compiler.commands(python)[0]["CC"]))
     report.lines.append(f"Compiler: {about['compiler']}")
     with tempfile.TemporaryDirectory(prefix="torchferry-") as scratch:
-        report.findings += compiler.Trial(python, Path(scratch)).findings(has_headers=not missing)
+        report.findings += compiler.TrialBuild(python, Path(scratch)).findings(
+            has_headers=not missing
+        )
     return report
 
 

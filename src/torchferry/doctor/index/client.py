@@ -73,7 +73,7 @@ class Client:
         if index in self._unreachable:
             raise self._unreachable[index]
         try:
-            with _worded(self._settings.timeout):
+            with _as_index_fault(self._settings.timeout):
                 return self._listing(f"{_address(index).rstrip('/')}/{name}/")
         except _Unreachable as fault:
             self._unreachable[index] = fault
@@ -83,7 +83,7 @@ class Client:
         """Of a --find-links page or folder, which holds any project's. Raises IndexFault once."""
         if source not in self._flat:
             self._flat[source] = []
-            with _worded(self._settings.timeout):
+            with _as_index_fault(self._settings.timeout):
                 link = Link(_address(source))
                 if link.is_file and link.file_path.is_dir():
                     self._flat[source] = list(map(Link.from_path, link.file_path.iterdir()))
@@ -94,7 +94,7 @@ class Client:
     def small_file(self, link: Link, most_bytes: int) -> bytes | None:
         """None if it is larger. Raises IndexFault."""
         with (
-            _worded(self._settings.timeout),
+            _as_index_fault(self._settings.timeout),
             self.session.stream("GET", link.url_without_fragment) as response,
         ):
             _check_status(response)
@@ -151,7 +151,7 @@ def _origin(address: str) -> str:
 
 
 @contextmanager
-def _worded(timeout: float) -> Iterator[None]:
+def _as_index_fault(timeout: float) -> Iterator[None]:
     """The libraries' own messages quote addresses, so none is passed on."""
     try:
         yield

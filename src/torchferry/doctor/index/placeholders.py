@@ -3,16 +3,13 @@
 import ast
 import re
 import warnings
-import zipfile
-import zlib
 
-from torchferry.errors import UsageError
-from torchferry.formats.archives import open_archive
+from torchferry.formats.archives import ZIP_ERRORS, open_archive
 
 MOST_BYTES = 32 * 2**10
 """A larger wheel is taken to hold code."""
 _MOST_UNPACKED_BYTES = 2**20
-_ANNOUNCERS = ("print", "warnings.warn", "warn", "sys.exit", "exit")
+_MESSAGE_FUNCTIONS = ("print", "warnings.warn", "warn", "sys.exit", "exit")
 
 
 def is_placeholder(wheel: bytes) -> bool:
@@ -23,7 +20,7 @@ def is_placeholder(wheel: bytes) -> bool:
             return sum(entry.file_size for entry in entries) <= _MOST_UNPACKED_BYTES and all(
                 _offers_nothing(entry.filename, archive.read(entry)) for entry in entries
             )
-    except (UsageError, zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError):
+    except (*ZIP_ERRORS, ValueError):  # UsageError is one
         return False
 
 
@@ -52,5 +49,5 @@ def _is_inert(statement: ast.stmt) -> bool:
         case ast.Import(names):
             return all(each.name in ("sys", "warnings") for each in names)
         case ast.Expr(ast.Call(function)):
-            return ast.unparse(function) in _ANNOUNCERS
+            return ast.unparse(function) in _MESSAGE_FUNCTIONS
     return False

@@ -1,6 +1,5 @@
 """Reads requirements as pip does. No message quotes an address, which may hold a password."""
 
-import codecs
 import os
 import re
 import unicodedata
@@ -12,6 +11,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from torchferry.doctor.index.settings import Settings
 from torchferry.errors import UsageError
+from torchferry.formats.text import read_text
 
 MOST_BYTES = 4 * 2**20
 MOST_FILES = 100
@@ -26,7 +26,7 @@ _LOCATION = re.compile(r"(?i)\.|[^;]*([/\\@]|\.(whl|zip|tar\.\w+|tgz)(\[.*\])?\s
 
 
 @dataclass
-class Wanted:
+class RequirementSet:
     settings: Settings
     """A file's options change them."""
     requirements: list[Requirement] = field(default_factory=list)
@@ -42,7 +42,8 @@ class Wanted:
         self._files.add(key)
         if len(self._files) > MOST_FILES:
             raise UsageError(f"{path} is past the limit of {MOST_FILES} requirements files")
-        for number, line in _lines(_text(path)):
+        # Requirements are ASCII, so another encoding spoils only comments.
+        for number, line in _lines(read_text(path, str(path), MOST_BYTES, errors="replace")):
             place = f"{path}, line {number}"
             if line.startswith("-"):
                 self._add_options(line, path, place, constrains)
@@ -94,22 +95,6 @@ def _plain(text: str) -> str:
     """Without the odd spaces and invisible marks that come with text from a web page."""
     kinds = {"Zs": " ", "Cf": ""}
     return "".join(kinds.get(unicodedata.category(each), each) for each in text).strip()
-
-
-def _text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MOST_BYTES + 1)
-    except (OSError, ValueError) as error:
-        raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error
-    if len(data) > MOST_BYTES:
-        raise UsageError(f"{path} is over the limit of {MOST_BYTES:,} bytes")
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    # Requirements are ASCII, so another encoding spoils only comments.
-    text = data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
-    if "\0" in text:
-        raise UsageError(f"{path} is not UTF-8, or UTF-16 with a byte order mark; save it as UTF-8")
-    return text
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:

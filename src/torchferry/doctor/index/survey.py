@@ -13,8 +13,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from torchferry import targets
-from torchferry.doctor.checks import listed
-from torchferry.doctor.findings import Finding, Report, Rule, Severity
+from torchferry.doctor.checks import error_if, listed
+from torchferry.doctor.findings import Finding, Report, Rule
 from torchferry.doctor.index import candidates, placeholders, requirements, settings, table
 from torchferry.doctor.index.candidates import File, Python
 from torchferry.doctor.index.client import Client, IndexFault, label
@@ -40,7 +40,7 @@ def survey(
     """Raises UsageError for a requirement or a setting that cannot be read."""
     asked = sorted(set(map(Python.named, pythons)))
     named = [requirements.parse(name, "--package") for name in names]
-    wanted = requirements.Wanted(settings.configured(), named)
+    wanted = requirements.RequirementSet(settings.configured(), named)
     for path in files:
         wanted.add_file(path.expanduser())
     projects: dict[str, list[Requirement]] = defaultdict(list)
@@ -64,7 +64,7 @@ def survey(
 @dataclass
 class _Survey:
     client: Client
-    wanted: requirements.Wanted
+    wanted: requirements.RequirementSet
     pythons: list[Python]
     options: Options
     report: Report
@@ -100,7 +100,7 @@ class _Survey:
                 files += candidates.files_of(name, read())
             except IndexFault as fault:
                 faults.append(f"No list of its files came from {label(source)}: it {fault}.")
-        severity: Severity = "warning" if files else "error"
+        severity = error_if(not files)
         fix = "Try again, or check pip's index-url, credentials, proxy, cert and timeout."
         self.report.findings += (_INDEX_ERROR.finding(severity, name, f, fix) for f in faults)
         if not files and not faults:
@@ -145,10 +145,10 @@ def _findings(name: str, cells: Sequence[Cell]) -> Iterator[Finding]:
             is_mobile = any(targets.TARGETS[each].system.is_mobile for each in names)
             message = f"It has no wheel for {where}, only the source of {version}."
             fix = f"{elsewhere} Or build one; `torchferry doctor --env` checks the compiler."
-            yield _NO_WHEEL.finding("error" if is_mobile else "warning", name, message, fix)
+            yield _NO_WHEEL.finding(error_if(is_mobile), name, message, fix)
         elif status == "placeholder":
             message = f"The newest wheel for {where} is {version}, which holds no code."
-            yield _PLACEHOLDER.finding("warning" if newer else "error", name, message, elsewhere)
+            yield _PLACEHOLDER.finding(error_if(not newer), name, message, elsewhere)
         elif status == "yanked":
             message = f"The wheel of {version} for {where} was withdrawn by its makers."
             yield _YANKED.finding("warning", name, message, "Pin another release.")

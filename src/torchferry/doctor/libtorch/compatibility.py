@@ -3,14 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from torchferry.doctor.checks import listed
+from torchferry.doctor.checks import error_if, listed
 from torchferry.doctor.findings import Finding, Rule
 from torchferry.doctor.libtorch.releases import NAMES, NAMESPACES, Release, releases
-from torchferry.formats.script_bytecode import Operator
-from torchferry.formats.script_code import Call
-from torchferry.formats.torchscript import Script
+from torchferry.formats.torchscript import Call, Operator, Script
 
-WAY_OUT = "compile the model with `torchferry build`, which needs no LibTorch"
+ALTERNATIVE = "compile the model with `torchferry build`, which needs no LibTorch"
 _OPERATOR = Rule("libtorch-operator", "An operator that the LibTorch release lacks.")
 _ARGUMENTS = Rule("libtorch-arguments", "A call with arguments that the release rejects.")
 _BYTECODE = Rule("libtorch-bytecode", "A bytecode version that the release cannot read.")
@@ -95,7 +93,7 @@ def _refusal(use: Call | Operator, release: Release, file: str) -> Finding:
         )
         verdict = "lacks" if is_sure else "is not known to have"
         message = f"It calls {name}, which LibTorch {release.name} {verdict}."
-        return _OPERATOR.finding("error" if is_sure else "warning", file, message, fix)
+        return _OPERATOR.finding(error_if(is_sure), file, message, fix)
     count = use.positional if isinstance(use, Call) else use.arguments
     passed = f"{count} argument{'s' * (count != 1)}"
     if isinstance(use, Call) and use.keywords:
@@ -108,4 +106,4 @@ def _refusal(use: Call | Operator, release: Release, file: str) -> Finding:
 def _fix(release: Release, serves: Callable[[Release], bool]) -> str:
     others = [other.name for other in releases().values() if serves(other)]
     switch = f"Use a LibTorch that can ({', '.join(others)}); or export" if others else "Export"
-    return f"{switch} it from PyTorch {release.name}; or {WAY_OUT}."
+    return f"{switch} it from PyTorch {release.name}; or {ALTERNATIVE}."

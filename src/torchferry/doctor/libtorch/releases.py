@@ -7,8 +7,7 @@ from functools import cache
 from importlib import resources
 
 from torchferry.errors import UsageError
-from torchferry.formats.script_bytecode import Operator
-from torchferry.formats.script_code import Call
+from torchferry.formats.torchscript import Call, Operator
 
 NAMES = ("1.9", "1.10", "1.11", "1.12", "1.13", "2.0", "2.1")
 NAMESPACES = ("aten", "prim", "quantized", "_quantized", "prepacked")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from torchferry.doctor import bundles
 from torchferry.doctor.binaries import Binary
-from torchferry.doctor.checks import Problem, as_warning, library_rule, listed, platform_rule
+from torchferry.doctor.checks import Problem, error_if, library_rule, listed, platform_rule
 from torchferry.doctor.platform_view import PlatformView
 from torchferry.formats.facts import MachOFacts
 
@@ -40,13 +40,13 @@ def code_signature(facts: MachOFacts, binary: Binary, view: PlatformView) -> Ite
     is_final = platform.arch == "arm64" and (is_in_app or platform.os == "macos")
     if facts.signature and not facts.signature.matches:
         message = "Its code signature does not match its content, so the process is killed."
-        yield as_warning(Problem("error", message, fix), not is_final)
+        yield Problem(error_if(is_final), message, fix)
     elif is_device and view.is_unsigned:
         if facts.is_program:
             yield Problem("note", "The whole app is unsigned.", "Sign it before you install it.")
     elif not facts.signature and platform.arch == "arm64":
         message = "It has no code signature, and no unsigned code runs on Apple's processors."
-        yield as_warning(Problem("error", message, fix), not is_final)
+        yield Problem(error_if(is_final), message, fix)
 
 
 @library_rule("load-commands", MachOFacts)
@@ -56,14 +56,14 @@ def load_commands(facts: MachOFacts, binary: Binary, view: PlatformView) -> Iter
     if not any(facts.uuid or b""):
         message = "It has no UUID, without which dyld refuses a library of a recent SDK."
         is_checked = facts.uuid is None and sdk >= _UUID_SINCE.get(view.platform.os, (0,))
-        yield as_warning(Problem("error", message, "Link it without -no_uuid."), not is_checked)
+        yield Problem(error_if(is_checked), message, "Link it without -no_uuid.")
     for what, names in (("dependency", facts.dependencies), ("search path", facts.search_paths)):
         if twice := [name for name, count in Counter(names).items() if count > 1]:
             message = (
                 f"It names a {what} twice, which dyld refuses from SDK 26 on: {listed(twice)}."
             )
             fix = "Link it with each given once."
-            yield as_warning(Problem("error", message, fix), sdk < _NO_DUPLICATES_SINCE)
+            yield Problem(error_if(sdk >= _NO_DUPLICATES_SINCE), message, fix)
 
 
 @library_rule("encryption-info", MachOFacts)
@@ -72,8 +72,8 @@ def encryption_info(facts: MachOFacts, binary: Binary, view: PlatformView) -> It
     is_linked = facts.is_shared_library or facts.is_program  # Apple's linker gives a bundle none
     if view.platform.system == "ios" and is_linked and facts.encryption is None:
         message = "It has no LC_ENCRYPTION_INFO_64, which the App Store requires."
-        problem = Problem("error", message, "Link it with Apple's linker, or with ld64.lld.")
-        yield as_warning(problem, not view.inventory.is_in_app(binary.path))
+        fix = "Link it with Apple's linker, or with ld64.lld."
+        yield Problem(error_if(view.inventory.is_in_app(binary.path)), message, fix)
 
 
 @platform_rule("loose-library")
@@ -95,8 +95,8 @@ def loose_library(view: PlatformView) -> Iterator[Problem]:
     for path in filter(view.includes, inventory.binaries.static_archives):
         if (inventory.is_in_app(path) or inventory.wheel) and ".framework/" not in path:
             message = "The App Store rejects an app that holds a static archive."
-            problem = Problem("error", message, "Leave it out: nothing can load it.", path)
-            yield as_warning(problem, not inventory.is_in_app(path))
+            fix = "Leave it out: nothing can load it."
+            yield Problem(error_if(inventory.is_in_app(path)), message, fix, path)
 
 
 @library_rule("privacy-manifest", MachOFacts)
@@ -114,7 +114,7 @@ def privacy_manifest(facts: MachOFacts, binary: Binary, view: PlatformView) -> I
         is_rejected = app and _undeclared(facts, _declared(view, own + manifests.get(app, [])))
         place = f"{bundle}/{bundles.PRIVACY_FILE}" if bundle else beside
         yield Problem(
-            "error" if is_rejected else "warning",
+            error_if(is_rejected),
             f"It uses {listed(undeclared)}, for which the App Store wants a reason, and no privacy "
             "manifest of its own gives one.",
             f"Declare {listed(_CATEGORY + each for each in undeclared.values())} in {place}.",
@@ -166,12 +166,12 @@ def bundle_layout(view: PlatformView) -> Iterator[Problem]:
             message = f"It has no binary at {path}."
             fix = "Give the binary the name in CFBundleExecutable, and keep links when you copy."
             # On a Mac, a framework may hold only headers.
-            is_spare = view.platform.os == "macos" and not is_in_app and package.name != bundle
-            yield as_warning(Problem("error", message, fix, bundle), is_spare)
+            is_needed = view.platform.os != "macos" or is_in_app or package.name == bundle
+            yield Problem(error_if(is_needed), message, fix, bundle)
         elif is_in_app and path in inventory.binaries.static_archives:
             message = "It is a static framework, so nothing can load it when the app runs."
             fix = "Build it as a dynamic framework; or link it, and choose Do Not Embed."
             yield Problem("error", message, fix, bundle)
         if view.platform.os == "ios" and not has_info:
             message = "It has no Info.plist, without which iOS does not install the app."
-            yield as_warning(Problem("error", message, "Add one.", bundle), not is_in_app)
+            yield Problem(error_if(is_in_app), message, "Add one.", bundle)

@@ -4,12 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from torchferry.doctor import search, symbols, system_libraries
+from torchferry.doctor import search, symbols
 from torchferry.doctor.binaries import Binary
-from torchferry.doctor.checks import Problem, as_warning, listed, platform_rule
+from torchferry.doctor.checks import Problem, error_if, listed, platform_rule
 from torchferry.doctor.loading import Link, Load
 from torchferry.doctor.package import FIXABLE_KINDS
 from torchferry.doctor.platform_view import PlatformView
+from torchferry.doctor.system_libraries import is_driver, is_system_library, is_visual_c_runtime
 
 _OPENMP = re.compile(r"(?i)(lib)?(omp|iomp5(md)?|gomp|vcomp)(\d{2,3})?([-.].*)?")
 # auditwheel and delvewheel put a hash in the name of what they copy into a wheel.
@@ -17,10 +18,8 @@ _VENDORED = re.compile(r"-[0-9a-f]{8,32}\.")
 _BUNDLERS = {"macos": "delocate", "linux": "auditwheel", "windows": "delvewheel"}
 
 
-def _broken(view: PlatformView) -> Iterator[tuple[Load, Binary, Link]]:
-    for load, binary, link in view.links():
-        if link.status in ("missing", "unreachable") and not link.is_weak:
-            yield load, binary, link
+def _broken(view: PlatformView) -> list[tuple[Load, Binary, Link]]:
+    return [(load, binary, link) for load, binary, link in view.links() if link.is_broken]
 
 
 @platform_rule("absolute-dependency")
@@ -31,10 +30,8 @@ def absolute_dependency(view: PlatformView) -> Iterator[Problem]:
             message = f"It asks for {link.name}, which is not part of the system"
             if link.binary:
                 message += f", though a copy lies at {link.binary.path}"
-            problem = Problem(
-                "error", f"{message}.", _how_to_reach(view, binary, link), binary.path
-            )
-            yield as_warning(problem, view.is_incidental(load.root))
+            severity = error_if(not view.is_incidental(load.root))
+            yield Problem(severity, f"{message}.", _how_to_reach(view, binary, link), binary.path)
 
 
 @platform_rule("unreachable-dependency")
@@ -56,8 +53,8 @@ def unreachable_dependency(view: PlatformView) -> Iterator[Problem]:
         is_moved = inventory.wheel is not None and (
             view.platform.os == "android" or ".data/" in copy.path + binary.path
         )
-        problem = Problem("error", message, _how_to_reach(view, binary, link), binary.path)
-        yield as_warning(problem, may_be_loaded or is_moved or view.is_incidental(load.root))
+        severity = error_if(not (may_be_loaded or is_moved or view.is_incidental(load.root)))
+        yield Problem(severity, message, _how_to_reach(view, binary, link), binary.path)
 
 
 @platform_rule("missing-dependency")
@@ -65,19 +62,16 @@ def missing_dependency(view: PlatformView) -> Iterator[Problem]:
     """A dependency that neither the package nor the system has."""
     expected: dict[tuple[str, str], set[str]] = defaultdict(set)
     for load, binary, link in _broken(view):
-        if (
-            link.binary
-            or search.is_absolute(link.name)
-            or system_libraries.is_visual_c_runtime(link.name)
-        ):
+        has_own_rule = search.is_absolute(link.name) or is_visual_c_runtime(link.name)
+        if link.binary or has_own_rule:
             continue
         if supplier := _possible_supplier(view, binary, link):
             expected[binary.path, supplier].add(link.name)
             continue
         message = f"It needs {link.name}, which is neither here nor part of the system"
         message += f"; {_tried(link)}." if link.tried else "."
-        problem = Problem("error", message, _how_to_reach(view, binary, link), binary.path)
-        yield as_warning(problem, view.is_incidental(load.root))
+        severity = error_if(not view.is_incidental(load.root))
+        yield Problem(severity, message, _how_to_reach(view, binary, link), binary.path)
     for (path, supplier), names in expected.items():
         message = f"It needs {listed(names, 12)}, which is neither here nor on every system."
         yield Problem("warning", message, f"Make sure that {supplier} supplies that.", path)
@@ -86,7 +80,7 @@ def missing_dependency(view: PlatformView) -> Iterator[Problem]:
 def _possible_supplier(view: PlatformView, binary: Binary, link: Link) -> str | None:
     """What, outside the package, may yet hold the library."""
     inventory, platform, wheel = view.inventory, view.platform, view.inventory.wheel
-    if system_libraries.is_driver(link.name):
+    if is_driver(link.name):
         return "the device's driver"
     is_own = _VENDORED.search(link.name) or any("(built for" in path for path in link.tried)
     if link.name.startswith("@loader_path/"):  # which may yet lead into another package
@@ -110,9 +104,8 @@ def _possible_supplier(view: PlatformView, binary: Binary, link: Link) -> str | 
 def _tried(link: Link) -> str:
     if not link.tried:
         return "the loader is given no folder to look in"
-    return f"the loader tries only {', '.join(link.tried[:4])}" + " and others" * (
-        len(link.tried) > 4
-    )
+    others = " and others" if len(link.tried) > 4 else ""
+    return f"the loader tries only {', '.join(link.tried[:4])}{others}"
 
 
 def _how_to_reach(view: PlatformView, binary: Binary, link: Link) -> str:
@@ -147,10 +140,8 @@ def _when_fixed(view: PlatformView, binary: Binary) -> str:
 def visual_c_runtime(view: PlatformView) -> Iterator[Problem]:
     """A need for `msvcp140.dll` or a related DLL, which Windows lacks."""
     names = {link.name.lower() for _, _, link in _broken(view) if link.status == "missing"}
-    given = (
-        {"vcruntime140.dll", "vcruntime140_1.dll"} if view.inventory.wheel else set()
-    )  # by Python
-    if needed := list(filter(system_libraries.is_visual_c_runtime, names - given)):
+    from_python = {"vcruntime140.dll", "vcruntime140_1.dll"} if view.inventory.wheel else set()
+    if needed := list(filter(is_visual_c_runtime, names - from_python)):
         message = f"It needs {listed(needed)}, which a new installation of Windows lacks."
         yield Problem("warning", message, "Install the Visual C++ Redistributable, or bundle them.")
 
@@ -175,16 +166,18 @@ def missing_symbol(view: PlatformView) -> Iterator[Problem]:
             if key not in seen:
                 seen.add(key)
                 for lack in symbols.missing(binary, load, view.platform):
-                    yield as_warning(_described(lack, binary, view), view.is_incidental(load.root))
+                    yield _symbol_problem(lack, binary, view, not view.is_incidental(load.root))
 
 
-def _described(lack: symbols.MissingSymbols, binary: Binary, view: PlatformView) -> Problem:
+def _symbol_problem(
+    lack: symbols.MissingSymbols, binary: Binary, view: PlatformView, is_fatal: bool
+) -> Problem:
     names = listed(lack.names)
     if lack.library:
         verb = "needs the symbol version" if lack.are_versions else "imports"
         message = f"It {verb} {names} from {lack.library.path}, which has no such export."
         fix = f"Use the build of {lack.library.name} that it was linked against."
-        return Problem("error", message, fix, binary.path)
+        return Problem(error_if(is_fatal), message, fix, binary.path)
     message = f"It imports {names}, which nothing that it loads exports."
     holder = next((each for each in view.binaries if each.exports & lack.names), None)
     if all(re.match(r"_?Py", name) for name in lack.names):
@@ -194,11 +187,9 @@ def _described(lack: symbols.MissingSymbols, binary: Binary, view: PlatformView)
     else:
         fix = "Link it to the library that has them, in the version that it was compiled against."
     # On Linux, a plug-in may count on its program, or on a library loaded with RTLD_GLOBAL.
-    has_own = any(
-        not system_libraries.is_system_library(n, view.platform) for n in binary.facts.dependencies
-    )
+    has_own = any(not is_system_library(n, view.platform) for n in binary.facts.dependencies)
     may_be_global = view.platform.os == "linux" and (holder is not None or not has_own)
-    return as_warning(Problem("error", message, fix, binary.path), may_be_global)
+    return Problem(error_if(is_fatal and not may_be_global), message, fix, binary.path)
 
 
 @platform_rule("two-openmp-runtimes")

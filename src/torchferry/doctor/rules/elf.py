@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from torchferry.doctor.binaries import Binary
-from torchferry.doctor.checks import Problem, library_rule
+from torchferry.doctor.checks import Problem, error_if, library_rule
 from torchferry.doctor.platform_view import PlatformView
 from torchferry.formats import archives
 from torchferry.formats.facts import ElfFacts, LibraryFacts
@@ -46,7 +46,7 @@ def text_relocations(facts: ElfFacts, binary: Binary, view: PlatformView) -> Ite
     if facts.has_text_relocations:
         is_android = view.platform.os == "android"
         yield Problem(
-            "error" if is_android else "warning",
+            error_if(is_android),
             f"It has text relocations, which {'Android' if is_android else 'SELinux'} refuses.",
             "Compile all of it with -fPIC, assembly too, and link with -Wl,-z,text.",
         )
@@ -60,7 +60,7 @@ def writable_code(facts: LibraryFacts, binary: Binary, view: PlatformView) -> It
     for segment in facts.segments:
         if segment.writable and segment.executable:
             yield Problem(
-                "error" if is_refused else "warning",
+                error_if(is_refused),
                 f"Its segment {segment.name} is both writable and executable.",
                 "Link it with code and data apart, and without a packer.",
             )
@@ -84,9 +84,8 @@ def android_linker(facts: ElfFacts, binary: Binary, view: PlatformView) -> Itera
         return
     if not facts.has_section_headers:
         message = "It has no section headers, without which Android refuses it."
-        yield Problem(
-            "error", message, "Strip it with llvm-strip --strip-unneeded, and no further."
-        )
+        fix = "Strip it with llvm-strip --strip-unneeded, and no further."
+        yield Problem("error", message, fix)
     if facts.has_static_thread_locals:
         message = "It uses initial-exec thread-local storage, which dlopen refuses on Android."
         yield Problem("error", message, "Compile it without -ftls-model=initial-exec.")
@@ -100,9 +99,7 @@ def apk_layout(facts: ElfFacts, binary: Binary, view: PlatformView) -> Iterator[
         return
     if not re.fullmatch(r"lib.*\.so", binary.name):
         yield Problem(
-            "error"
-            if inventory.manifest.extracts_libraries and package.kind == "apk"
-            else "warning",
+            error_if(inventory.manifest.extracts_libraries and package.kind == "apk"),
             "Android's tools package and extract only libraries named lib*.so.",
             "Rename it, and its SONAME with it.",
         )

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from torchferry.doctor import bundles, system_libraries
 from torchferry.doctor.binaries import Binary
-from torchferry.doctor.checks import Problem, as_warning, library_rule, listed, platform_rule
+from torchferry.doctor.checks import Problem, error_if, library_rule, listed, platform_rule
 from torchferry.doctor.findings import Severity
 from torchferry.doctor.platform_view import PlatformView
 from torchferry.doctor.platforms import Platform, Version, built_for, is_newer, parse_version
@@ -29,7 +29,7 @@ _ANDROID_THREAD_LOCALS_SINCE = (29,)
 def wrong_architecture(view: PlatformView) -> Iterator[Problem]:
     """A binary for another processor."""
     platform = view.platform
-    for severity, binaries in _misfits(view):
+    for severity, binaries in _mismatched(view):
         if arches := [b.facts.arch for b in binaries if platform.has_system_of(b.facts)]:
             message = (
                 f"It is built for {listed(arches)}, and {platform.name} needs {platform.arch}."
@@ -44,7 +44,7 @@ def wrong_architecture(view: PlatformView) -> Iterator[Problem]:
 def wrong_platform(view: PlatformView) -> Iterator[Problem]:
     """A binary for another system, such as the simulator on a device or glibc on Android."""
     platform = view.platform
-    for severity, binaries in _misfits(view):
+    for severity, binaries in _mismatched(view):
         if not any(platform.has_system_of(binary.facts) for binary in binaries):
             own = listed(built_for(binary.facts).title for binary in binaries)
             message = f"It is built for {own}, not for {platform.title}."
@@ -52,27 +52,31 @@ def wrong_platform(view: PlatformView) -> Iterator[Problem]:
             yield Problem(severity, message, fix, binaries[0].path)
 
 
-def _misfits(view: PlatformView) -> Iterator[tuple[Severity, list[Binary]]]:
+def _mismatched(view: PlatformView) -> Iterator[tuple[Severity, list[Binary]]]:
     """A package may hold a library several times, and choose one when it runs."""
     inventory, platform = view.inventory, view.platform
+    is_targeted = inventory.asked or inventory.declared
     fitting = {binary.path for binary in view.compatible}
-    twins: dict[str, set[frozenset[str]]] = defaultdict(set)
+    builds: dict[str, set[frozenset[str]]] = defaultdict(set)
     for path in fitting:
-        twins[_stem(path)].add(_marks(path))
+        builds[_stem(path)].add(_platform_words_in(path))
     for path, binaries in view.files.items():
         if path in fitting:
             continue
-        if inventory.bundles.slice_of(path) or bundles.enclosing(path, *bundles.APPS):
-            if inventory.asked or inventory.declared or inventory.bundles.slice_of(path):
-                yield "error", binaries
-        elif inventory.asked or inventory.declared:
+        if inventory.bundles.slice_of(path) or (
+            is_targeted and bundles.enclosing(path, *bundles.APPS)
+        ):
+            yield "error", binaries
+        elif is_targeted:
             is_foreign = bool(fitting) and binaries[0].facts.format != platform.format
             # A namesake is another build only if its format or its path tells the two apart.
-            if any(is_foreign or marks != _marks(path) for marks in twins[_stem(path)]):
+            if any(
+                is_foreign or words != _platform_words_in(path) for words in builds[_stem(path)]
+            ):
                 continue
             is_asset = inventory.package.kind in ("apk", "aar")
-            is_spare = is_foreign or is_asset or view.is_incidental(binaries[0])
-            yield "warning" if is_spare or _is_launcher(binaries[0], view) else "error", binaries
+            is_optional = is_foreign or is_asset or view.is_incidental(binaries[0])
+            yield error_if(not (is_optional or _is_launcher(binaries[0], view))), binaries
 
 
 def _is_launcher(binary: Binary, view: PlatformView) -> bool:
@@ -89,7 +93,7 @@ def _stem(path: str) -> str:
     return re.sub(rf"[-_]({_PLATFORM_WORDS})", "", name)
 
 
-def _marks(path: str) -> frozenset[str]:
+def _platform_words_in(path: str) -> frozenset[str]:
     """The words of a path that name a platform."""
     return frozenset(filter(_PLATFORM_MARK.fullmatch, re.split(r"[\W_]", path.lower())))
 
@@ -132,21 +136,20 @@ def minimum_os(facts: LibraryFacts, binary: Binary, view: PlatformView) -> Itera
         needs = f"It needs {platform.version_text(version)}{reason}"
         if floor and is_newer(version, floor.version):
             oldest = platform.version_text(floor.version)
-            problem = Problem(
-                "error",
+            # dyld on a Mac refuses such a library only once a symbol is missing.
+            is_tolerated = floor.is_of_tag and platform.os == "macos"
+            yield Problem(
+                error_if(is_fatal and not is_tolerated),
                 f"{needs}, but {floor.source} gives {oldest}.",
                 f"Build it for {oldest}, or raise the minimum to {platform.version_text(version)}.",
             )
-            # dyld on a Mac refuses such a library only once a symbol is missing.
-            is_tolerated = floor.is_of_tag and platform.os == "macos"
-            yield as_warning(problem, is_tolerated or not is_fatal)
         framework = bundles.enclosing(binary.path, ".framework")
         promised = (
             view.declared_minimum_os(framework) if framework and platform.os == "ios" else None
         )
         if promised and is_newer(version, promised):
             yield Problem(
-                "error" if view.inventory.is_in_app(binary.path) else "warning",
+                error_if(view.inventory.is_in_app(binary.path)),
                 f"{needs}, but its Info.plist gives {platform.version_text(promised)}. "
                 "The App Store rejects that.",
                 "Raise MinimumOSVersion in the framework's Info.plist.",

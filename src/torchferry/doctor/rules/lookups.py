@@ -6,8 +6,7 @@ import re
 from collections.abc import Iterator
 
 from torchferry.doctor import bundles, search, system_libraries
-from torchferry.doctor.checks import Problem, listed, platform_rule
-from torchferry.doctor.findings import Severity
+from torchferry.doctor.checks import Problem, error_if, listed, platform_rule
 from torchferry.doctor.package import Member, Unreadable
 from torchferry.doctor.platform_view import PlatformView
 
@@ -63,7 +62,7 @@ def _opened(
     is_found = any(_is_searched(view, each, name) for each in meant)
     if is_found or system_libraries.is_system_library(name, view.platform):
         return
-    severity: Severity = "error" if is_certain else "warning"
+    severity = error_if(is_certain)
     if meant:
         folder = "jniLibs/ABI" if view.platform.os == "android" else "the app's Frameworks folder"
         message = f"{who} {name}, which lies at {meant[0]}, where the loader does not look."
@@ -115,12 +114,11 @@ def _named_in_dart(view: PlatformView, path: str) -> list[str]:
     names = set()
     with package.mapped(package.members[path]) as code:
         for at, found in [(match.start(), match[1]) for match in pattern.finditer(code)][:1000]:
+            before = code[max(at - len(found) - 1, 0) : at]
             if view.platform.format == "elf":
                 names.add(found.decode())
             # A framework's binary has its name. The system's are opened by an absolute path.
-            elif (before := code[max(at - len(found) - 1, 0) : at])[1:] == found and before[
-                :1
-            ] != b"/":
+            elif before[1:] == found and before[:1] != b"/":
                 names.add(f"{found.decode()}.framework/{found.decode()}")
     return sorted(names)
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from torchferry.doctor.checks import CHECKS
-from torchferry.doctor.findings import Finding, Rule, Severity
+from torchferry.doctor.checks import CHECKS, error_if
+from torchferry.doctor.findings import Finding, Rule
 from torchferry.doctor.inventory import Inventory
 from torchferry.doctor.libtorch import compatibility
 from torchferry.doctor.libtorch.releases import NAMES, releases
@@ -12,7 +12,7 @@ from torchferry.doctor.package import Member, OverLimit, Package, Unreadable
 from torchferry.doctor.platform_view import PlatformView
 from torchferry.errors import UsageError
 from torchferry.formats import model_files, torchscript
-from torchferry.formats.model_files import Kind
+from torchferry.formats.model_files import FAILED_DOWNLOADS, TORCHSCRIPT_KINDS, Kind
 from torchferry.formats.torchscript import Script
 
 _SUMMARY = Rule("torchscript", "A model's kind, and the releases that it suits.")
@@ -22,7 +22,6 @@ _SUFFIXES = (".pt", ".ptl", ".pth", ".torchscript")
 _START = re.compile(
     rb"....PTMF|PK\x03\x04.{26}[^/]+/(\.?data[./]|code/|extra/|constants|version)", re.DOTALL
 )
-_NO_FILE = (Kind.TRUNCATED, Kind.EMPTY, Kind.LFS_POINTER, Kind.WEB_PAGE)
 
 
 def _check(inventory: Inventory, _: Sequence[PlatformView]) -> Iterator[Finding]:
@@ -43,7 +42,7 @@ def _check(inventory: Inventory, _: Sequence[PlatformView]) -> Iterator[Finding]
 
 
 def _may_be_model(package: Package, member: Member) -> bool:
-    return not member.is_companion and (
+    return not member.is_apple_double and (
         _is_named_as_model(member) or bool(_START.match(package.head(member, 512)))
     )
 
@@ -57,24 +56,23 @@ def _findings(package: Package, member: Member, release: str | None) -> Iterator
     with package.local(member) as path:
         try:
             kind = model_files.identify(path)
-            script = torchscript.read_script(path, kind) if kind in torchscript.KINDS else None
+            script = torchscript.read_script(path, kind) if kind in TORCHSCRIPT_KINDS else None
         except UsageError as error:
-            raise OverLimit(
-                file, str(error).removeprefix(f"{path} ").removeprefix("it ")
-            ) from error
+            reason = str(error).removeprefix(f"{path} ").removeprefix("it ")
+            raise OverLimit(file, reason) from error
         except ValueError as error:
             raise Unreadable(file, f"cannot be read as TorchScript: {error}") from error
     if script:
         yield from compatibility.faults(script, releases()[release], file) if release else ()
         yield from compatibility.custom_operators(script, file)
         yield from (_summary(script, kind, file), _optimisation(script, file))
-    elif kind in _NO_FILE and _is_named_as_model(member):
+    elif kind in FAILED_DOWNLOADS and _is_named_as_model(member):
         raise Unreadable(file, f"is {kind.value}")
     elif kind in model_files.FROM_PYTORCH:
         # An app may read weights by other means.
-        severity: Severity = "error" if release and package.kind == "file" else "warning"
+        severity = error_if(release and package.kind == "file")
         message = f"LibTorch for mobile cannot load it as a model. It is {kind.value}."
-        fix = f"Save it from the model's code with torch.jit.save, or {compatibility.WAY_OUT}."
+        fix = f"Save it from the model's code with torch.jit.save, or {compatibility.ALTERNATIVE}."
         yield _NOT_TORCHSCRIPT.finding(severity, file, message, fix)
 
 
@@ -90,7 +88,7 @@ def _summary(script: Script, kind: Kind, file: str) -> Finding:
         message += f" Its operators and versions suit LibTorch {', '.join(fit)}."
     else:
         message += f" It suits no LibTorch from {NAMES[0]} to {NAMES[-1]}; --libtorch says why."
-    fix = f"LibTorch for mobile ends at {NAMES[-1]}. You can {compatibility.WAY_OUT}."
+    fix = f"LibTorch for mobile ends at {NAMES[-1]}. You can {compatibility.ALTERNATIVE}."
     return _SUMMARY.finding("note", file, message, fix)
 
 

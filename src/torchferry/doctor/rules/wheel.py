@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from torchferry.doctor.checks import Problem, listed, package_rule
+from torchferry.doctor.checks import Problem, error_if, listed, package_rule
 from torchferry.doctor.inventory import Inventory
 from torchferry.doctor.platforms import built_for, is_newer
 from torchferry.doctor.wheels import Tag, metadata_path
@@ -60,7 +60,7 @@ def _against_the_content(inventory: Inventory, tag: Tag) -> Iterator[Problem]:
             yield Problem("error", message, _RETAG)
     if "any" in tag.platform_tags and len(set(map(built_for, libraries))) == 1:
         message = f"Its tag {tag.text} promises every platform, but its code is for {own}."
-        yield Problem("error" if any(map(_EXTENSION.search, files)) else "warning", message, _RETAG)
+        yield Problem(error_if(any(map(_EXTENSION.search, files))), message, _RETAG)
     pythons = {match[1] for path in files if (match := _EXTENSION.search(path))}
     promised = {match[1] for abi in tag.abis if (match := re.match(r"cp(3\d+)", abi))}
     if pythons and promised - pythons:

@@ -185,10 +185,11 @@ int drive(void) {
     if (!request) return 1;
     put_word(STARTED);
 
-    const char *path = take_blob(), *name = take_blob(), *why = "";
-    const tf_api *(*get_api)(void) = load_function(path, name, &why);
+    const char *path = take_blob(), *name = take_blob();
+    void *get_api = NULL;
+    const char *why = load_function(path, name, &get_api);
     if (!report(get_api ? TF_OK : NOT_LOADED, why)) return 0;
-    const tf_api *api = get_api();
+    const tf_api *api = ((const tf_api *(*)(void))get_api)();
     if (take_word())
         run_sessions(api);
     else

@@ -14,8 +14,8 @@ void write_reply(const void *data, size_t bytes);
  * system without fork, it ends the driver. */
 int hand_over_to_child(void);
 
-/* Loads a library and finds a function in it. On failure, returns null and says why. */
-void *load_function(const char *path, const char *name, const char **why);
+/* Loads a library and finds a function in it. Returns why not, or null. */
+const char *load_function(const char *path, const char *name, void **function);
 
 /* For our own loaders: a whole file, mapped read-only, or null. */
 const uint8_t *map_file(const char *path, uint64_t *bytes);

@@ -157,7 +157,7 @@ static void *find_export(table exports, const char *name) {
     return image + read_unsigned(&at);
 }
 
-static const char *load(const char *path, const char *name, void **function) {
+const char *load_function(const char *path, const char *name, void **function) {
     uint64_t file_bytes, image_bytes = 0;
     file = map_file(path, &file_bytes);
     const file_header *header = (const file_header *)file;
@@ -193,10 +193,4 @@ static const char *load(const char *path, const char *name, void **function) {
             return "its segments cannot be protected";
     *function = find_export(info->exports, name);
     return *function ? NULL : "it does not export the function";
-}
-
-void *load_function(const char *path, const char *name, const char **why) {
-    void *function = NULL;
-    *why = load(path, name, &function);
-    return function;
 }

@@ -76,7 +76,7 @@ static int protection(const section_header *section) {
            (section->flags >> WRITE_BIT ? PROT_WRITE : 0);
 }
 
-static const char *load(const char *path, const char *name, void **function) {
+const char *load_function(const char *path, const char *name, void **function) {
     uint64_t file_bytes;
     const uint8_t *file = map_file(path, &file_bytes);
     if (!file || *(const uint16_t *)file != DOS_MAGIC) return "it is not a PE file";
@@ -98,10 +98,4 @@ static const char *load(const char *path, const char *name, void **function) {
             return "its sections cannot be protected";
     *function = find_export(header->exports, name);
     return *function ? NULL : "it does not export the function";
-}
-
-void *load_function(const char *path, const char *name, const char **why) {
-    void *function = NULL;
-    *why = load(path, name, &function);
-    return function;
 }

@@ -2,9 +2,8 @@
 #include "dlfcn.h"
 #include "driver.h"
 
-void *load_function(const char *path, const char *name, const char **why) {
+const char *load_function(const char *path, const char *name, void **function) {
     void *library = dlopen(path, RTLD_NOW);
-    void *function = library ? dlsym(library, name) : NULL;
-    if (!function) *why = dlerror();
-    return function;
+    *function = library ? dlsym(library, name) : NULL;
+    return *function ? NULL : dlerror();
 }

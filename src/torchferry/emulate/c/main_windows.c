@@ -29,12 +29,13 @@ int hand_over_to_child(void) {
     return 0;
 }
 
-void *load_function(const char *path, const char *name, const char **why) {
+const char *load_function(const char *path, const char *name, void **function) {
     static uint16_t wide[LONGEST_PATH];
     MultiByteToWideChar(CP_UTF8, 0, path, -1, wide, LONGEST_PATH);
     void *library = LoadLibraryW(wide);
-    *why = library ? "it does not export the function" : "LoadLibrary refuses it";
-    return library ? GetProcAddress(library, name) : NULL;
+    if (!library) return "LoadLibrary refuses it";
+    *function = GetProcAddress(library, name);
+    return *function ? NULL : "it does not export the function";
 }
 
 /* Ends with the exception's code, where the system would wait in a dialog or a debugger. */

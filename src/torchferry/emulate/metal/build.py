@@ -14,7 +14,7 @@ from torchferry.targets import Target
 from torchferry.targets.libc import DLFCN
 from torchferry.targets.target import system_imports_with
 from torchferry.toolchain import build_tool, cache, link_elf, zig
-from torchferry.toolchain.compiler import compile_units
+from torchferry.toolchain.compiler import HEADER_FLAGS, clang_for, compile_units
 from torchferry.toolchain.link import Link
 
 _FOLDER = Path(__file__).parent
@@ -39,7 +39,6 @@ _AS_METAL = (
     "-fsanitize-minimal-runtime",
 )
 _CODE = ("-O1", "-fPIC", "-fno-math-errno", "-fno-strict-aliasing")
-_HEADERS = ("-ffreestanding", "-nostdinc", "-isystem", str(zig.FOLDER / "lib" / "include"))
 
 
 def build_device(system: Target, out: Path) -> None:
@@ -77,8 +76,7 @@ def build_shaders(source: str, system: Target, has_simd_groups: bool, out: Path)
 
 def _compile(source: str, system: Target, has_simd_groups: bool, folder: Path) -> str:
     def clang(*arguments: str) -> None:
-        target = f"--target={system.triple}"
-        zig.run("clang", "--no-default-config", target, *arguments, folder=folder)
+        zig.run(*clang_for(system), *arguments, folder=folder)
 
     def clang_as_metal(*arguments: str) -> None:
         try:
@@ -97,7 +95,7 @@ def _compile(source: str, system: Target, has_simd_groups: bool, folder: Path) -
     translation = language.translate((folder / "expanded").read_text("utf-8"), has_simd_groups)
     (folder / "shaders.cpp").write_bytes(translation.text.encode())
     clang_as_metal(
-        *(*_AS_METAL, *_CODE, *_HEADERS, "-fvisibility=hidden"),
+        *(*_AS_METAL, *_CODE, "-ffreestanding", *HEADER_FLAGS, "-fvisibility=hidden"),
         f"-D__HAS_SIMD_GROUPS={has_simd_groups:d}",
         *("-Xclang", "-disable-llvm-passes", "-S", "-emit-llvm", "shaders.cpp", "-o", "plain.ll"),
     )

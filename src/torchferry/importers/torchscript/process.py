@@ -15,13 +15,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from torchferry.errors import Error, UsageError
+from torchferry.errors import Error, UsageError, exit_reason
 from torchferry.importers.torchscript import archive
 from torchferry.importers.torchscript.loaded import Loaded, State, brief
 from torchferry.importers.torchscript.program import Program
 
-PATIENCE_VARIABLE = "TORCHFERRY_TORCHSCRIPT_SECONDS"
-_PATIENCE_SECONDS = 300
+TIMEOUT_VARIABLE = "TORCHFERRY_TORCHSCRIPT_SECONDS"
+_TIMEOUT_SECONDS = 300
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
 
@@ -29,7 +29,7 @@ class Remote:
     """Stands in for the `Loaded` of the child, which lives as long as this object."""
 
     def __init__(self, path: Path, is_flat: bool, trust: bool) -> None:
-        self._path, self._seconds, self._lock = path, _patience(), threading.Lock()
+        self._path, self._seconds, self._lock = path, _timeout(), threading.Lock()
         self._failure: UsageError | None = None
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._child = subprocess.Popen(
@@ -79,11 +79,11 @@ class Remote:
             if is_late.is_set():
                 problem = (
                     f"was still {doing} {self._path} after {self._seconds:g} seconds. It may loop "
-                    f"forever; if it is only slow, set {PATIENCE_VARIABLE}"
+                    f"forever; if it is only slow, set {TIMEOUT_VARIABLE}"
                 )
             else:
                 problem = (
-                    f"crashed ({_ending(status)}) while {doing} {self._path}. The file may be "
+                    f"crashed ({exit_reason(status)}) while {doing} {self._path}. The file may be "
                     "damaged, or too large for this machine's memory"
                 )
             self._failure = UsageError(f"PyTorch {problem}")
@@ -94,16 +94,12 @@ class Remote:
             timer.cancel()
 
 
-def _patience() -> float:
-    text = os.environ.get(PATIENCE_VARIABLE) or str(_PATIENCE_SECONDS)
+def _timeout() -> float:
+    text = os.environ.get(TIMEOUT_VARIABLE) or str(_TIMEOUT_SECONDS)
     with suppress(ValueError):
         if float(text) > 0:
             return min(float(text), threading.TIMEOUT_MAX)
-    raise UsageError(f"{PATIENCE_VARIABLE} must be a number of seconds, not {text!r}")
-
-
-def _ending(status: int) -> str:
-    return (status < 0 and signal.strsignal(-status)) or f"exit status {status}"
+    raise UsageError(f"{TIMEOUT_VARIABLE} must be a number of seconds, not {text!r}")
 
 
 def _stop(child: "subprocess.Popen[bytes]", log: IO[bytes], owner: int) -> None:

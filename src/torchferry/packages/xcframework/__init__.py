@@ -14,7 +14,7 @@ from torchferry.packages.linking import linking_of
 from torchferry.packages.render import Templates
 from torchferry.targets import Target
 from torchferry.targets.target import ApplePlatform, library_stem
-from torchferry.toolchain import build_apple_archive, macho_edit, macho_fat
+from torchferry.toolchain import build_apple_archive, macho_edit
 
 _TEMPLATES = Templates(__package__)
 _PRIVACY_FILE = "PrivacyInfo.xcprivacy"
@@ -218,7 +218,7 @@ def _fat(part: Slice, build: Callable[[Target, Path], None], out: Path) -> Path:
     thin = {target: out.with_stem(f"thin-{target.arch}") for target in part.targets}
     for target, path in thin.items():
         build(target, path)
-    macho_fat.combine(thin, out)
+    macho_edit.write_fat(thin, out)
     return out
 
 
