@@ -102,6 +102,7 @@ def test_packed_sequences_are_refused_by_name():
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.newest_torch
 def test_any_length_inside_a_branch_and_a_loop():
     class Model(nn.Module):
         def __init__(self):
