@@ -8,7 +8,7 @@ from torch import nn
 import torchferry
 from torchferry import MismatchError, vision
 from torchferry.capture.export import Method, capture
-from torchferry.check.quantization.judging import Judge
+from torchferry.check.quantization.judge import Judge
 from torchferry.check.quantization.layer_errors import measure_layers
 from torchferry.check.quantization.pictures import natural_calls
 from torchferry.check.tolerance import Sample

@@ -93,7 +93,7 @@ class Library(Generic[SessionT]):
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name.startswith("_"):
             raise AttributeError(name)
-        if hasattr(Session, name):
+        if name in vars(Session):
             raise AttributeError(f"{name} belongs to a session, which lib.session() opens")
         method: Callable[..., Any] | None = getattr(self._default_session(), name, None)
         if method is None:

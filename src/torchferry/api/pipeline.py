@@ -13,7 +13,7 @@ from torchferry.bindings.python.native import NativeSession
 from torchferry.capture.captured import Captured
 from torchferry.capture.structure import Structure
 from torchferry.check.checker import Checker
-from torchferry.check.quantization import fitting
+from torchferry.check.quantization import mixed_precision
 from torchferry.ir.value import Array
 from torchferry.runtime.extension import Extension
 
@@ -54,7 +54,7 @@ def build(recipe: Recipe[SessionT], options: Options) -> Library[SessionT]:
         if recipe.builds_in_float_first:
             compiled(methods, replace(options, quantize=None))
         judge = checker.judge = checker.new_judge(options.quantize)
-        artifact, errors = fitting.quantized(
+        artifact, errors = mixed_precision.quantized(
             judge, lambda methods: compiled(methods, options, judge.format), options.say
         )
     checker.check_procedures(artifact)

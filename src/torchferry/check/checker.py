@@ -9,7 +9,7 @@ import torch
 from torchferry import emulate
 from torchferry.artifact.artifact import Artifact
 from torchferry.capture.captured import Captured
-from torchferry.check.quantization.judging import Judge, worst
+from torchferry.check.quantization.judge import Judge, worst
 from torchferry.check.report import Checked
 from torchferry.check.tolerance import Sample, largest_error
 from torchferry.errors import MismatchError, UsageError

@@ -22,7 +22,7 @@ from torchferry.check.bisect import first_wrong_layer
 from torchferry.check.checker import Checker
 from torchferry.check.precision import as_output, precision_of
 from torchferry.check.probes import Probe, other_layouts, probes
-from torchferry.check.quantization.judging import Judge
+from torchferry.check.quantization.judge import Judge
 from torchferry.check.quantization.pictures import natural_calls
 from torchferry.check.rng_replay import Draws, drawing, random_calls
 from torchferry.check.tolerance import Sample, matches

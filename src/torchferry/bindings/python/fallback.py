@@ -23,6 +23,6 @@ def warn_caller(message: str, category: type[Warning]) -> None:
     """The warning points at the caller's own line, however deep in this package it arises."""
     frame, level = sys._getframe(), 1
     ours = _package(frame)
-    while frame.f_back and _package(frame) == ours:
+    while frame.f_back and _package(frame) in (ours, "contextlib"):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)

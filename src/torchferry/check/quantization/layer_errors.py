@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, fx
 
 from torchferry.aten import AtenMethod
-from torchferry.check.quantization.replaying import CACHE, OPERANDS, LayerCall, Replay
+from torchferry.check.quantization.replay import CACHE, OPERANDS, LayerCall, Replay
 from torchferry.check.rng_replay import drawing_for
 from torchferry.check.tolerance import Sample
 from torchferry.quant import format_named

@@ -16,7 +16,7 @@ from torch import Tensor, fx
 from torchferry.aten import AtenMethod, operator_calls
 from torchferry.capture.structure import as_flat_output
 from torchferry.check.precision import as_output
-from torchferry.check.quantization.replaying import CACHE, OPERANDS, LayerCall, Replay, kind_of
+from torchferry.check.quantization.replay import CACHE, OPERANDS, LayerCall, Replay, kind_of
 from torchferry.check.rng_replay import drawing_for, random_calls
 from torchferry.check.tolerance import Sample
 from torchferry.ir.value import Array

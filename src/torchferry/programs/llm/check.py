@@ -1,7 +1,7 @@
 """Checks a language model's logits, tokens and tokenizer against transformers."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any
@@ -11,20 +11,22 @@ import torch
 
 from torchferry import emulate
 from torchferry.artifact.artifact import Artifact
+from torchferry.aten import AtenMethod
 from torchferry.capture.captured import Captured
 from torchferry.capture.compat import torch_lock
 from torchferry.capture.kv_cache import Replay
 from torchferry.check.checker import Checker
 from torchferry.check.precision import precision_of
-from torchferry.check.quantization.judging import Judge
+from torchferry.check.quant_error import QuantError
+from torchferry.check.quantization.judge import Judge, Outputs
 from torchferry.check.report import Checked
 from torchferry.check.tolerance import TOLERANCE, Sample, largest_error
 from torchferry.errors import MismatchError, UsageError, in_brief
 from torchferry.ir.graph import Graph
 from torchferry.ir.value import Array
 from torchferry.programs.llm.capture.modules import Reference
-from torchferry.programs.llm.logits_judge import LogitsJudge
 from torchferry.programs.llm.procedures import NEXT, START_IDS
+from torchferry.quant import llm_formats
 
 CALL_LENGTHS = (11, 7, 1, 1)
 """A prompt, a second chunk, and two steps of decoding."""
@@ -51,6 +53,26 @@ def _greedy_calls(prompt: Sequence[int]) -> list[emulate.Call]:
     ]
     steps = [emulate.Call(NEXT.name, [np.array(0)])] * GENERATED_TOKENS
     return [emulate.Call(START_IDS.name, inputs), *steps]
+
+
+def _centred(rows: Iterable[Array]) -> Array:
+    stacked = np.stack(list(rows))
+    return np.asarray(stacked - stacked.mean(1, keepdims=True))
+
+
+class _LogitsJudge(Judge):
+    def __init__(
+        self, methods: Mapping[str, AtenMethod], samples: Sequence[Sample], quantize: str
+    ) -> None:
+        super().__init__(methods, samples, quantize)
+        self.format = llm_formats()[quantize].name
+
+    def losses(self, samples: Sequence[Sample], outputs: Outputs) -> list[QuantError]:
+        """One for all calls. Logits are taken less their mean, which no probability depends on."""
+        (name,) = samples[0].outputs
+        expected = _centred(one.outputs[name] for one in samples)
+        got = _centred(logits for (logits,) in outputs)
+        return [self._measured(samples[0].method, name, got, expected)]
 
 
 class LlmChecker(Checker):
@@ -108,7 +130,7 @@ class LlmChecker(Checker):
                 self._check_text(session.run_flat)
 
     def new_judge(self, quantize: str) -> Judge:
-        return LogitsJudge({self._aten.name: self._aten}, self.samples, quantize)
+        return _LogitsJudge({self._aten.name: self._aten}, self.samples, quantize)
 
     def calls(self, samples: Sequence[Sample] | None) -> list[emulate.Call]:
         """Its own trial ends with a few tokens that the library generates by itself."""

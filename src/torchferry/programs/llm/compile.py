@@ -91,6 +91,7 @@ def compile_llm(
     token ids. `context` is how many tokens a session can hold: by default 2,048, or the model's
     limit if that is less. A prompt is read `chunk` tokens at a time. The rest is as in `compile`.
     """
+    check_choice("quantize", quantize, (None, *llm_formats()))
     options = Options(
         name="model" if name is None else name,
         quantize=quantize,
@@ -100,7 +101,6 @@ def compile_llm(
         backend_library=backend_library,
         progress=progress,
     )
-    check_choice("quantize", quantize, (None, *llm_formats()))
     _check_count("context", 2 if context is None else context, 2)
     _check_count("chunk", chunk, 2)
     say = options.say

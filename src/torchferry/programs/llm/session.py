@@ -1,7 +1,7 @@
 """A session of a language model, on this machine."""
 
 from torchferry.artifact.session import Session, translated
-from torchferry.bindings.python import native as binding
+from torchferry.bindings.python import native
 from torchferry.bindings.python.llm import Language
 
 
@@ -10,5 +10,5 @@ class LlmSession(Language, Session):
 
     _translated = staticmethod(translated)
 
-    def _native_session(self) -> binding.NativeSession:
+    def _native_session(self) -> native.NativeSession:
         return self._native

@@ -1,33 +1,18 @@
 """A session of a Pyro model, on this machine."""
 
-import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 
 import torchferry.runtime.pyro_fits  # noqa: F401 (it gives the fits the names that pickles store)
-from torchferry.artifact.session import Session, translated
+from torchferry.artifact.session import Session, translating
 from torchferry.bindings.python import errors
 from torchferry.bindings.python.native import NativeSession
 from torchferry.bindings.python.pyro import Inference
 from torchferry.bindings.python.tensor import Tensor
 from torchferry.capture.compat import pytree
 from torchferry.capture.structure import Slot, Structure
-
-_Parameters = ParamSpec("_Parameters")
-_Result = TypeVar("_Result")
-
-
-def _translating(method: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
-    @functools.wraps(method)
-    def call(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
-        try:
-            return method(*args, **kwargs)
-        except errors.Error as error:
-            raise translated(error) from None
-
-    return call
 
 
 def _as_torch(tensor: Tensor) -> torch.Tensor:
@@ -44,10 +29,10 @@ class PyroSession(Inference, Session):
         Session.__init__(self, native, structures)
         Inference.__init__(self, native, _as_torch)
 
-    log_density = _translating(Inference.log_density)
-    nuts = _translating(Inference.nuts)
-    svi = _translating(Inference.svi)
-    predict = _translating(Inference.predict)
+    log_density = translating()(Inference.log_density)
+    nuts = translating()(Inference.nuts)
+    svi = translating()(Inference.svi)
+    predict = translating()(Inference.predict)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.log_density(*args, **kwargs)

@@ -1,14 +1,14 @@
 """A session that trains, on this machine."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from torch.optim import Optimizer
 
-from torchferry.artifact.session import Session, translated
-from torchferry.bindings.python import errors, training
+from torchferry.artifact.session import Session, translating
+from torchferry.bindings.python import training
 from torchferry.bindings.python.native import NativeSession
 from torchferry.capture.structure import Structure
 from torchferry.errors import InputError, UsageError
@@ -92,15 +92,11 @@ class TrainingSession(Session):
 
     def save(self, path: Path) -> None:
         """Write all that training has changed to a safetensors file, atomically."""
-        self._with_file(training.save, path)
+        with translating():
+            training.save(self._native, path)
 
     def restore(self, path: Path) -> None:
         """Resume from what `save` wrote. A damaged or foreign file is refused: nothing changes."""
-        self._with_file(training.restore, path)
+        with translating():
+            training.restore(self._native, path)
         self._seen = {}
-
-    def _with_file(self, act: Callable[[NativeSession, Path], None], path: Path) -> None:
-        try:
-            act(self._native, path)
-        except errors.Error as error:
-            raise translated(error) from None

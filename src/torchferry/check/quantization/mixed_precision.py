@@ -9,7 +9,7 @@ from torchferry.artifact.options import Progress
 from torchferry.aten import AtenMethod
 from torchferry.bindings.python.fallback import warn_caller
 from torchferry.check.quant_error import QuantError
-from torchferry.check.quantization.judging import Judge, worst
+from torchferry.check.quantization.judge import Judge, worst
 from torchferry.check.quantization.layer_errors import LayerQuantError, measure_layers
 
 _MOST_NAMED = 8
