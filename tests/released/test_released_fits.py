@@ -12,7 +12,7 @@ import torch
 import torchferry
 from tests.support.r import emitted, install, run_program
 from tests.support.wheels import run, unpack
-from torchferry.packages.r.text import literal
+from torchferry.bindings.r.syntax import literal
 
 HERE = Path(__file__).parent
 Y = torch.tensor([0.5, 1.5, 1.0, 2.0])

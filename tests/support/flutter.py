@@ -9,7 +9,7 @@ from typing import Any
 
 from tests.support import ROOT, needs
 
-PROGRAMS = ROOT / "tests/packages/flutter"
+PROGRAMS = ROOT / "tests/bindings/dart/programs"
 
 
 def dart(*arguments: object, cwd: Path, check: bool = True, **options: Any):

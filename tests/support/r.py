@@ -24,6 +24,16 @@ refusal_of <- function(call) {
   tryCatch({ call; "no error" }, torchferry_input_error = conditionMessage)
 }
 """
+# What R CMD check asks of the help pages, at a tenth of its cost.
+HELP_CHECKS = """
+    for (check in list(tools::undoc, tools::codoc, tools::checkDocFiles, tools::checkS3methods))
+      writeLines(format(check(package)))
+    for (page in tools::Rd_db(package)) {
+      writeLines(as.character(tools::checkRd(page, def_enc = TRUE)))
+      tools::Rd2ex(page, example <- tempfile())
+      if (file.exists(example)) capture.output(source(example))
+    }
+"""
 
 
 def r(*arguments: object, library: Path, cwd: Path | None = None, **variables: str) -> str:

@@ -7,7 +7,6 @@ from typing import Any
 
 from torchferry.backends import BACKENDS, Backend
 from torchferry.bindings import render
-from torchferry.bindings.render import visible as visible
 
 
 def backend_of(description: Mapping[str, Any]) -> Backend:

@@ -1,54 +1,20 @@
 """A Dart package for Flutter, whose build hook hands the app its target's library."""
 
-import json
-import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
+from torchferry.bindings.dart import BINDING
+from torchferry.bindings.dart.syntax import KEYWORDS
 from torchferry.errors import UsageError
 from torchferry.packages.bundle import Bundle
 from torchferry.packages.folder import write_folder
 from torchferry.packages.render import Templates
-from torchferry.targets import Target
+from torchferry.targets import TARGETS, Target
 
 _TEMPLATES = Templates(__package__)
-_SOURCES = """
-    abi backend call cancelling exceptions halves memory method model session tensor timing watching
-    weights
-"""
-_FIXED_FILES = ("analysis_options.yaml", "hook/build.dart")
-_RENDERED_FILES = ("README.md", "pubspec.yaml", "lib/src/name.dart")
-# What a kind of library adds, by its key in the description: sources, and their public names.
-_KINDS = {
-    "pyro": {
-        "arguments": "",
-        "cancelling": "CancelToken, CancelledException",
-        "data": "",
-        "diagnosis": "",
-        "fits": "Fit, Guide, NutsFit, NutsStart, SviFit, SviStart",
-        "prediction": "Prediction",
-        "pyro": "Inference",
-        "summary": "FitSummary, SiteSummary",
-        "watching": "OnProgress",
-    },
-    "training": {"arguments": "", "files": "", "training": "Training"},
-    "llm": {
-        "arguments": "",
-        "generation": "FinishReason, Generation",
-        "language": "Language, Message, Role",
-    },
-}
-_SEEDING = {"arguments": "", "seeding": "Seeding"}
+_RENDERED_FILES = ("README.md", "pubspec.yaml", "hook/build.dart")
 
-_KEYWORDS = """
-    abstract as assert await break case catch class const continue covariant default deferred do
-    dynamic else enum export extends extension external factory false final finally for get if
-    implements import in inout interface is late library mixin native new null of on operator out
-    part patch required rethrow return set source static super switch sync this throw true try
-    typedef var void while with yield
-"""
 _PACKAGES_OF_FLUTTER = """
     async boolean_selector characters clock collection cupertino_icons fake_async ffi flutter
     flutter_driver flutter_lints flutter_localizations flutter_test flutter_web_plugins
@@ -57,7 +23,7 @@ _PACKAGES_OF_FLUTTER = """
     vm_service
 """
 _TAKEN_NAMES = {
-    **dict.fromkeys(_KEYWORDS.split(), "Dart reserves that word"),
+    **dict.fromkeys(KEYWORDS, "Dart reserves that word"),
     **dict.fromkeys(_PACKAGES_OF_FLUTTER.split(), "Flutter apps use a package of that name"),
     **dict.fromkeys(
         ("aux", "con", "nul", "prn", *(f"{port}{n}" for port in ("com", "lpt") for n in range(10))),
@@ -75,29 +41,23 @@ def check(name: str, version: str, targets: Sequence[Target]) -> None:
 
 
 def write(bundle: Bundle, targets: Sequence[Target], out: Path, version: str) -> list[Path]:
-    kind = next((key for key in _KINDS if key in bundle.description), "plain")
-    procedures = {entry["name"] for entry in bundle.description["procedures"]}
-    is_seeded = "random.seed" in procedures and kind != "pyro"  # whose calls each take a seed
-    added = {**_KINDS.get(kind, {}), **(_SEEDING if is_seeded else {})}
-    fixed = (*_FIXED_FILES, *(f"lib/src/{source}.dart" for source in (*_SOURCES.split(), *added)))
+    code = BINDING.code(bundle.interfaces, name=bundle.name, model=bundle.description)
     values = {
         "name": bundle.name,
         "version": _semantic_version(version),
         "model": bundle.description,
         "targets": [target.name for target in targets],
-        "kind": kind,
-        "is_seeded": is_seeded,
-        "exports": {source: names for source, names in added.items() if names},
-        "example_inputs": _example_inputs,
-        "literal": _literal,
+        "all_targets": TARGETS.values(),
+        "sections": code.sections,
         "has_weights_file": bundle.weights_file is not None,
     }
     files: dict[str, str | Path] = {
-        **{file: _TEMPLATES.read(file) for file in fixed},
+        **{f"lib/{path}": text for path, text in code.files.items()},
         **{file: _TEMPLATES.render(file, **values) for file in _RENDERED_FILES},
-        f"lib/{bundle.name}.dart": _TEMPLATES.render("lib/library.dart", **values),
-        "example/example.dart": _TEMPLATES.render(f"example/{kind}.dart", **values),
+        "analysis_options.yaml": _TEMPLATES.read("analysis_options.yaml"),
+        "example/example.dart": code.example,
     }
+    files[f"lib/{bundle.name}.dart"] = files.pop("lib/library.dart")
     for target in targets:
         library = target.library_file(bundle.name)
         files[f"native/{target.name}/{library}"] = bundle.library(target)
@@ -122,17 +82,3 @@ def _semantic_version(version: str) -> str:
         )
     numbers, suffix = match.groups()
     return numbers + ".0" * (2 - numbers.count(".")) + suffix
-
-
-def _literal(text: str) -> str:
-    """Dart reads JSON's strings, except that a dollar sign begins an expression."""
-    return json.dumps(text).replace("$", "\\$")
-
-
-def _example_inputs(method: Mapping[str, Any]) -> list[str]:
-    """Dart for a tensor of each input's type and example shape."""
-    return [
-        f"Tensor.{entry['dtype']}(List.filled({math.prod(shape)}, "
-        f"{'true' if entry['dtype'] == 'bool' else 1}), {list(shape)})"
-        for entry, shape in zip(method["inputs"], method["example_shapes"], strict=True)
-    ]

@@ -7,35 +7,19 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
+from torchferry.bindings.r import BINDING
+from torchferry.bindings.r.syntax import RESERVED_WORDS
 from torchferry.errors import UsageError
 from torchferry.packages.bundle import Bundle
 from torchferry.packages.c_sources import REQUIRED_FLAGS, SPEED_FLAGS, WEIGHTS_APART
 from torchferry.packages.folder import write_folder
 from torchferry.packages.linking import linking_of
-from torchferry.packages.r.text import literal, rd_text
-from torchferry.packages.render import Templates, visible
+from torchferry.packages.render import Templates
 from torchferry.packages.tarball import check_replaceable, write_tarball
-from torchferry.runtime.rng import SEED
 from torchferry.targets import Target
 
 _TEMPLATES = Templates(__package__)
-_FIXED_FILES = (
-    *("LICENSE", "R/backend.R", "R/columns.R", "R/errors.R", "R/inputs.R", "R/model.R"),
-    *("R/session.R", "src/r_arrays.c", "src/r_arrays.h", "src/r_session.c"),
-)
-_RENDERED_FILES = (
-    *("DESCRIPTION", "NAMESPACE", "R/compiled.R", "src/r_package.h"),
-    *("man/load_model.Rd", "man/package.Rd", "man/predict.Rd"),
-)
-_FILES_BY_SPECIALITY = {
-    "pyro": ("R/pyro.R", "R/pyro_fits.R"),
-    "training": ("R/training.R", "src/r_files.c", "src/r_files.h"),
-    "llm": ("R/llm.R", "R/llm_text.R"),
-    "random": ("R/random.R",),
-}
-"""Each also has a help page, man/NAME.Rd, and defines `NAME_members` for the model's `$`."""
 # Debugging information for the unrolled kernels would be most of the library and of its build.
 _FLAGS = (*SPEED_FLAGS, *REQUIRED_FLAGS, "-g0", f"-D{WEIGHTS_APART}")
 _WEIGHTS_HEADER_BYTES = 64  # They hold a hash of the rest.
@@ -45,7 +29,6 @@ _PACKAGES_OF_R = """
     lattice mass matrix methods mgcv nlme nnet parallel rpart spatial splines stats stats4 survival
     tcltk tools translations utils
 """
-_RESERVED_WORDS = "break else FALSE for function if in Inf NA NaN next NULL repeat TRUE while"
 
 
 def check(name: str, version: str, targets: Sequence[Target]) -> None:
@@ -77,7 +60,7 @@ def _name_fault(name: str) -> str | None:
         )
     if name.lower() in _PACKAGES_OF_R.split():
         return "R comes with a package of that name"
-    if name in _RESERVED_WORDS.split():
+    if name in RESERVED_WORDS:
         return "it is a reserved word in R"
     if re.fullmatch(r"(aux|con|nul|prn|com\d|lpt\d)(_.*)?", name.lower()):
         return "Windows allows no folder of that name"
@@ -87,27 +70,21 @@ def _name_fault(name: str) -> str | None:
 def _files(bundle: Bundle, package: str, version: str) -> dict[str, str | Path]:
     weights = bundle.weights_file or bundle.embedded_weights
     assert weights is not None
-    specialities = _specialities(bundle.description)
-    fixed = [*_FIXED_FILES, *(name for one in specialities for name in _FILES_BY_SPECIALITY[one])]
-    texts = {
-        **{f"src/{name}": text for name, text in bundle.sources.items()},
-        **{name: _TEMPLATES.read(name) for name in fixed},
-    }
-    values = {
-        "package": package,
-        "class_name": f"{bundle.name}_torchferry",
-        "version": version,
-        "day": _packaging_day(),
-        "build_hash": _build_hash(texts, weights),
-        "model": bundle.description,
-        "signature": _signature(bundle.description),
-        "specialities": specialities,
-        "literal": literal,
-        "rd_text": rd_text,
-    }
-    values["summary"] = _TEMPLATES.render("summary", visible=visible, **values).rstrip()
-    rendered = *_RENDERED_FILES, *(f"man/{one}.Rd" for one in specialities)
-    texts |= {name: _TEMPLATES.render(name, **values) for name in rendered}
+    values = {"package": package, "model": bundle.description}
+
+    def code(build_hash: str) -> dict[str, str]:
+        class_name = f"{bundle.name}_torchferry"
+        made = BINDING.code(
+            bundle.interfaces, **values, class_name=class_name, build_hash=build_hash
+        )
+        return {name: text for name, text in made.files.items() if text}
+
+    texts = {f"src/{name}": text for name, text in bundle.sources.items()}
+    texts |= code(_build_hash(texts | code(""), weights))
+    texts["LICENSE"] = _TEMPLATES.read("LICENSE")
+    texts["DESCRIPTION"] = _TEMPLATES.render(
+        "DESCRIPTION", **values, version=version, day=_packaging_day()
+    )
     units = sorted(name.removesuffix(".c") for name in bundle.sources if name.endswith(".c"))
     for name, is_windows in ("src/Makevars", False), ("src/Makevars.win", True):
         texts[name] = _TEMPLATES.render(
@@ -120,34 +97,11 @@ def _files(bundle: Bundle, package: str, version: str) -> dict[str, str | Path]:
     return {**texts, "inst/extdata/weights.bin": weights}
 
 
-def _specialities(description: Mapping[str, Any]) -> list[str]:
-    found = [key for key in _FILES_BY_SPECIALITY if key in description]
-    draws = any(one["name"] == SEED.name for one in description.get("procedures", ()))
-    # Each of Pyro's procedures takes a seed of its own.
-    return [*found, "random"] if draws and "pyro" not in found else found
-
-
 def _packaging_day() -> str:
     """R CMD check wants a Packaged field, and citation() wants a date in it."""
     fixed = os.environ.get("SOURCE_DATE_EPOCH", "")
     seconds = int(fixed) if re.fullmatch("[0-9]{1,10}", fixed) else None
     return time.strftime("%Y-%m-%d", time.gmtime(seconds))
-
-
-def _signature(description: Mapping[str, Any]) -> dict[str, Any]:
-    """The description without the user's text, and with lists that answer by name."""
-
-    def by_name(entries: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-        return {entry["name"]: entry for entry in entries}
-
-    methods = [
-        {**method, "inputs": by_name(method["inputs"]), "outputs": by_name(method["outputs"])}
-        for method in description["methods"]
-    ]
-    rest = {key: it for key, it in description.items() if key not in ("description", "labels")}
-    # A procedure's inputs stay in a plain list: one of the data may be named as an option is.
-    procedures = by_name(description.get("procedures", ()))
-    return {**rest, "methods": by_name(methods), "procedures": procedures}
 
 
 def _build_hash(texts: Mapping[str, str], weights: Path) -> str:

@@ -41,11 +41,32 @@ def _checkpoints(name: str, default: object) -> dict[str, Any]:
 
 
 _OPTIONS = (
-    real("temperature", "0 takes the likeliest token", 0, 1e30, **_checkpoints("temperature", 0)),
-    integer("top_k", "0 turns it off", 0, **_checkpoints("top_k", 0)),
-    real("top_p", "1 turns it off", 0, 1, **_checkpoints("top_p", 1)),
     real(
-        "repetition_penalty", "1 turns it off", 1e-30, 1e30, **_checkpoints("repetition_penalty", 1)
+        "temperature",
+        "0 takes the likeliest token; above 0, tokens are drawn",
+        0,
+        1e30,
+        **_checkpoints("temperature", 0),
+    ),
+    integer(
+        "top_k",
+        "Draws from only this many of the likeliest; 0 turns it off",
+        0,
+        **_checkpoints("top_k", 0),
+    ),
+    real(
+        "top_p",
+        "Then from the fewest whose probabilities reach it; 1 turns it off",
+        0,
+        1,
+        **_checkpoints("top_p", 1),
+    ),
+    real(
+        "repetition_penalty",
+        "Above 1, makes tokens that have occurred less likely",
+        1e-30,
+        1e30,
+        **_checkpoints("repetition_penalty", 1),
     ),
     integer("seed", "-1 draws one from the session's RNG", -1, default=-1),
     flag("stop_at_eos", "Ends at the end-of-text token", default=True),

@@ -3,3 +3,6 @@ analyzer:
     strict-casts: true
     strict-inference: true
     strict-raw-types: true
+
+formatter:
+  trailing_commas: preserve
