@@ -181,6 +181,11 @@ class Builder:
         output = self.value(DType.int64 if kind.startswith("arg") else body.dtype, outer)
         return self.add(Reduce(output=output, kind=kind, extents=inner, body=body))
 
+    def reduce_all(self, kind: str, x: Value, dtype: DType | None = None) -> Expr:
+        """To one number, computed in `dtype`."""
+        total = self.reduce(kind, (), x.shape, lambda _, at: load(x, at).to(dtype or x.dtype))
+        return load(total, ())
+
     def assemble(
         self,
         pieces: Iterable[Piece],
@@ -255,6 +260,14 @@ class Builder:
     def require_equal(self, left: Size, right: Size) -> None:
         self.require(apply("eq", position(left), position(right)), f"{left} to equal {right}")
 
+    def require_shape(self, shape: Sequence[Size], wanted: Sequence[Size]) -> None:
+        for left, right in zip(shape, wanted, strict=True):
+            self.require_equal(left, right)
+
+    def require_positive(self, *sizes: Size) -> None:
+        for size in sizes:
+            self.require_at_most(1, size)
+
     def broadcast(self, value: Value, at: Sequence[Index], shape: Sequence[Size]) -> Expr:
         """The element of `value` at position `at` of a `shape` that it broadcasts to."""
         skipped = len(shape) - value.rank
@@ -273,8 +286,7 @@ class Builder:
 
     def full(self, shape: Iterable[Size], number: Number, dtype: DType) -> Value:
         extents = as_shape(shape)
-        sizes = [extent.constant for extent in extents if extent.constant is not None]
-        if len(sizes) == len(extents):
+        if (sizes := fixed(extents)) is not None:
             return self.constant(np.full(sizes, number, dtype.numpy))
         return self.map(extents, lambda _: Const(number, dtype))
 
@@ -294,6 +306,11 @@ def as_expr(number: Scalar) -> Expr:
     types: dict[type, DType] = {bool: DType.bool, float: DType.float64}
     dtype = number.dtype if isinstance(number, Expr) else types.get(type(number), DType.int64)
     return scalar(number, dtype)
+
+
+def element_of(x: Value) -> Expr:
+    """The current element, in a loop over the shape of `x`."""
+    return load(x, axes_of(x.shape))
 
 
 def fixed(sizes: Iterable[Size]) -> list[int] | None:

@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterable, Sequence
 
 from torchferry.ir.dtype import DType
-from torchferry.ir.index import Index, Shape, Size, as_shape, axes_of, product
+from torchferry.ir.index import Index, Shape, Size, product
 from torchferry.ir.scalar import FALSE, Expr, apply, load, position, where
 from torchferry.ir.value import Value
-from torchferry.lower.builder import Builder
-from torchferry.lower.operators.views import broadcast_to, reshape
+from torchferry.lower.builder import Builder, element_of
+from torchferry.lower.operators.views import broadcast_shapes, broadcast_to, reshape
 from torchferry.runtime.modules import CFunction
 
 WIDE = DType.float64
@@ -65,14 +65,8 @@ def mirrored(b: Builder, x: Value, from_upper: bool) -> Value:
 
 def check_finite(b: Builder, x: Value, unless: Expr = FALSE) -> None:
     """Where eager's NaNs end up, and which numbers survive, differs with its LAPACK."""
-    is_finite = apply("abs", load(x, axes_of(x.shape))) < math.inf
+    is_finite = apply("abs", element_of(x)) < math.inf
     b.check(x.shape, is_finite | unless, "expected a matrix without NaN or infinity")
-
-
-def joint_batch(*batches: Shape) -> Shape:
-    rank = max(map(len, batches))
-    aligned = (as_shape([1] * (rank - len(batch))) + batch for batch in batches)
-    return tuple(next((n for n in ns if n != 1), ns[0]) for ns in zip(*aligned, strict=True))
 
 
 def for_each(
@@ -87,7 +81,7 @@ def for_each(
     """Runs a routine over a batch of any rank. Each input comes with the rank of one item; its
     other axes are broadcast. The results' shapes are those of one item. `tables` follow the
     inputs, and already have a batch of 1."""
-    batch = joint_batch(*(x.shape[: x.rank - rank] for x, rank in inputs))
+    batch = broadcast_shapes(*(x.shape[: x.rank - rank] for x, rank in inputs))
 
     def stacked(x: Value, rank: int) -> Value:
         own, item = x.shape[: x.rank - rank], x.shape[x.rank - rank :]

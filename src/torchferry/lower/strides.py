@@ -15,7 +15,7 @@ from torchferry.ir.index import Index, Shape, as_shape, axes_of, product
 from torchferry.ir.nodes import Piece
 from torchferry.ir.scalar import load, position
 from torchferry.ir.value import Value
-from torchferry.lower.builder import Builder
+from torchferry.lower.builder import Builder, element_of
 from torchferry.lower.operators.views import flat, permute, whole
 from torchferry.lower.sizes import Sizes
 from torchferry.lower.table import Refusal
@@ -117,7 +117,7 @@ class Memory:
 
     def write(self, source: Value, strides: Sequence[Any], offset: Any) -> None:
         old, address = self.elements, self.address(source.shape, strides, offset)
-        body = load(source, axes_of(source.shape)).to(old.dtype)
+        body = element_of(source).to(old.dtype)
         pieces = whole(old), Piece(source.shape, (address,), body, may_repeat=True)
         self.elements = self.b.assemble(pieces, old.dtype, old.shape)
 
@@ -129,7 +129,6 @@ def lower_strided(memory: Memory, example: torch.Tensor, arguments: Sequence[Any
     offset = own_offset if offset is None else offset
     if not sources:
         return memory.read(as_shape(shape), strides, offset)
-    for given, needed in zip(sources[0].shape, shape, strict=True):
-        memory.b.require_equal(given, needed)
+    memory.b.require_shape(sources[0].shape, shape)
     memory.write(sources[0], strides, offset)
     return memory.read(x.shape, own_strides, own_offset)

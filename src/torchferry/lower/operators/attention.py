@@ -8,7 +8,7 @@ from torchferry.ir.nodes import Attention
 from torchferry.ir.scalar import Expr, apply, load, position, where
 from torchferry.ir.value import Value, View
 from torchferry.lower.builder import Builder, Scalar, scalar
-from torchferry.lower.operators.random_formulas import dropped_out
+from torchferry.lower.operators.random_formulas import apply_dropout
 from torchferry.lower.operators.reductions import Along, softmax
 from torchferry.lower.operators.views import broadcast_to, permute, reshape
 from torchferry.lower.table import Refusal, lowers
@@ -35,13 +35,13 @@ def _by_definition(
     causal: bool,
     dropout: float,
 ) -> Value:
-    sharing = query.shape[1] // keys.shape[1]
+    group = query.shape[1] // keys.shape[1]
     shape = (*query.shape[:3], keys.shape[2])
     products = b.reduce(
         "sum",
         shape,
         query.shape[3:],
-        lambda at, d: load(query, (*at[:3], *d)) * load(keys, (at[0], at[1] // sharing, at[3], *d)),
+        lambda at, d: load(query, (*at[:3], *d)) * load(keys, (at[0], at[1] // group, at[3], *d)),
     )
 
     def score(at: Shape) -> Expr:
@@ -53,12 +53,12 @@ def _by_definition(
     along = Along(b, scores, 3)
     largest, weights = along.reduce("max"), softmax(b, scores, 3)
     if dropout:
-        weights, _ = dropped_out(b, weights, dropout)
+        weights, _ = apply_dropout(b, weights, dropout)
 
     def term(at: Shape, key: Shape) -> Expr:
         place = (*at[:3], *key)
         weight = where(apply("eq", along.at(largest, place), -math.inf), 0, load(weights, place))
-        return weight * load(values, (at[0], at[1] // sharing, *key, at[3]))
+        return weight * load(values, (at[0], at[1] // group, *key, at[3]))
 
     return b.reduce("sum", (*query.shape[:3], values.shape[3]), keys.shape[2:3], term)
 
@@ -73,24 +73,24 @@ def attention(
     dropout: float,
     is_causal: bool,
     scale: Scalar | None,
-    shares_heads: bool,
+    is_grouped: bool,
 ) -> Value:
-    if shares_heads and keys.shape[-3] != values.shape[-3]:
+    if is_grouped and keys.shape[-3] != values.shape[-3]:
         raise Refusal("keys and values must have equally many heads")
     batch, heads = b.shape[:-3], b.shape[-3] if len(b.shape) > 2 else Index.of(1)
-    shared_heads = keys.shape[-3] if shares_heads else heads
-    queries, key_count, depth = b.shape[-2], keys.shape[-2], query.shape[-1]
+    kv_heads = keys.shape[-3] if is_grouped else heads
+    queries, key_count, head_size = b.shape[-2], keys.shape[-2], query.shape[-1]
 
     def four_axes(x: Value, *last: Index) -> Value:
         return reshape(b, broadcast_to(b, x, (*batch, *last)), (product(batch), *last))
 
-    query = four_axes(query, heads, queries, depth)
-    keys = four_axes(keys, shared_heads, key_count, depth)
-    values = four_axes(values, shared_heads, key_count, b.shape[-1])
+    query = four_axes(query, heads, queries, head_size)
+    keys = four_axes(keys, kv_heads, key_count, head_size)
+    values = four_axes(values, kv_heads, key_count, b.shape[-1])
     mask = _additive(b, mask, b.dtype)
     mask = mask and four_axes(mask, heads, queries, key_count)
     if scale is None:
-        scale = 1 / apply("sqrt", scalar(depth, DType.float64))
+        scale = 1 / apply("sqrt", scalar(head_size, DType.float64))
     factor = scalar(scale, b.dtype)
     if b.dtype != DType.float32 or factor.loads or dropout:
         result = _by_definition(b, query, keys, values, mask, factor, is_causal, dropout)

@@ -51,9 +51,9 @@ def attention_gradients(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The scores are computed again, so that only one layer's are held at a time."""
     scale = query.shape[-1] ** -0.5 if scale is None else scale
-    sharing = query.shape[1] // keys.shape[1]
+    group = query.shape[1] // keys.shape[1]
     keys, values = (
-        x.unsqueeze(2).expand(-1, -1, sharing, -1, -1).flatten(1, 2) for x in (keys, values)
+        x.unsqueeze(2).expand(-1, -1, group, -1, -1).flatten(1, 2) for x in (keys, values)
     )
     scores = query @ keys.mT * scale
     if attn_mask is not None:
@@ -64,6 +64,6 @@ def attention_gradients(
     weights = torch.where(scores.amax(-1, keepdim=True) == -math.inf, 0, scores.softmax(-1))
     of_scores = weights * (gradient @ values.mT - (gradient * result).sum(-1, keepdim=True)) * scale
     of_keys, of_values = (
-        x.unflatten(1, (-1, sharing)).sum(2) for x in (of_scores.mT @ query, weights.mT @ gradient)
+        x.unflatten(1, (-1, group)).sum(2) for x in (of_scores.mT @ query, weights.mT @ gradient)
     )
     return of_scores @ keys, of_keys, of_values

@@ -14,7 +14,7 @@ from torchferry.ir.scalar import Const, Expr, apply, load, where
 from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder
 from torchferry.lower.complex import Complex, lowers_complex
-from torchferry.lower.table import LOWERINGS, Refusal, lowers, qualified
+from torchferry.lower.table import LOWERINGS, Refusal, qualified
 
 _WIDE = DType.float64
 
@@ -77,12 +77,6 @@ def _part_by_part(name: str, data: tuple[int, ...], b: Builder, *arguments: Any)
 for _data, _names in _PART_BY_PART.items():
     for _name in _names.split():
         lowers_complex(_name)(functools.partial(_part_by_part, _name, _data))
-
-
-@lowers("_neg_view")
-def negated(b: Builder, x: Value) -> Value:
-    """The imaginary part of a conjugate is one of these."""
-    return b.map(x.shape, lambda at: -load(x, at))
 
 
 @dataclass(frozen=True)

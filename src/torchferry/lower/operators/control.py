@@ -30,8 +30,7 @@ def _region(
         for source, output in zip(compute(), outputs, strict=True):
             if not isinstance(source, Value) or source.rank != output.rank:
                 raise Refusal("every result must be a tensor, of one shape on all paths")
-            for own, wanted in zip(source.shape, output.shape, strict=True):
-                b.require_equal(own, wanted)
+            b.require_shape(source.shape, output.shape)
             b.copy(source, output)
     inner = {value for node in nodes for value in node.outputs}
     outer = (v for node in nodes for v in node.reads() if v not in inner and v.data is None)

@@ -1,4 +1,7 @@
-"""Convolution. In float32 it runs channels-last, on the tuned kernels."""
+"""Convolution. In float32 it runs channels-last, on the tuned kernels.
+
+A tap is one position within the convolution's kernel.
+"""
 
 from collections.abc import Sequence
 
@@ -54,7 +57,7 @@ def _with_merged_taps(
     return padded, Window((window.taps[0], 1), window.step, window.dilation, (0, 0))
 
 
-def _widened(b: Builder, x: Value) -> Value:
+def _pad_channels(b: Builder, x: Value) -> Value:
     """With zeros after the last axis, up to the width that a microkernel needs."""
     if x.data is not None:
         widths = [(0, 0)] * (x.rank - 1) + [(0, VECTOR_CHANNELS - x.data.shape[-1])]
@@ -72,11 +75,8 @@ def _tuned(
     if is_depthwise:
         weights = reshape(b, permute(b, weight, (1, 2, 3, 0)), (1, taps, columns))
         if groups < VECTOR_CHANNELS:
-            pixels, weights, bias = (
-                _widened(b, pixels),
-                _widened(b, weights),
-                bias and _widened(b, bias),
-            )
+            pixels, weights = _pad_channels(b, pixels), _pad_channels(b, weights)
+            bias = bias and _pad_channels(b, bias)
             shape = with_item(shape, 3, VECTOR_CHANNELS)
     else:
         grouped = reshape(b, weight, (groups, columns // groups, depth, taps))
@@ -106,10 +106,10 @@ def _tuned(
     return b.map((x.shape[0], columns, *out), lambda at: load(result, (at[0], *at[2:], at[1])))
 
 
-def _under_tap(window: Shape, tap: Shape, geometry: Sequence[Shape]) -> Shape:
-    """The pixel that a window's tap reads. `geometry` is the steps, padding and dilations."""
+def pixel_under(window: Shape, tap: Shape, geometry: Sequence[Shape]) -> Shape:
+    """The pixel that a window's tap reads. `geometry` is the strides, padding and dilations."""
     parts = zip(window, tap, *geometry, strict=True)
-    return tuple(out * step - pad + t * dilation for out, t, step, pad, dilation in parts)
+    return tuple(out * stride - pad + t * dilation for out, t, stride, pad, dilation in parts)
 
 
 def _window_over(
@@ -118,10 +118,10 @@ def _window_over(
     """The window whose tap reads a pixel, and whether there is one."""
     exists: Expr = TRUE
     found = []
-    for own, t, step, pad, dilation in zip(pixel, tap, *geometry, strict=True):
+    for own, t, stride, pad, dilation in zip(pixel, tap, *geometry, strict=True):
         spread = own + pad - t * dilation
-        exists &= apply("eq", position(spread % step), 0)
-        found.append(spread // step)
+        exists &= apply("eq", position(spread % stride), 0)
+        found.append(spread // stride)
     return tuple(map(clamped, found, windows)), exists & inside(found, windows)
 
 
@@ -134,7 +134,7 @@ def _with_depth_in_channels(
 
     def element(at: Shape) -> Expr:
         image, out, y, across, group, tap, channel = at
-        (source,) = _under_tap((out,), (tap,), deep)
+        (source,) = pixel_under((out,), (tap,), deep)
         return padded_element(x, (image, group * depth + channel, source, y, across), _ZERO)
 
     stacked = b.map((x.shape[0], b.shape[2], *x.shape[3:], groups, slices, depth), element)
@@ -148,13 +148,13 @@ def _transposed(
     b: Builder, x: Value, weight: Value, geometry: Sequence[Shape], groups: int
 ) -> Value:
     """A product gives what each input pixel adds under each tap; outputs then collect theirs."""
-    spatial, taps, columns = x.shape[2:], weight.shape[2:], weight.shape[1]
+    spatial, kernel, columns = x.shape[2:], weight.shape[2:], weight.shape[1]
     depth, pixels = x.shape[1] // groups, (x.shape[0], *spatial)
     rows = reshape(b, permute(b, x, (0, *range(2, x.rank), 1)), (product(pixels), groups, depth))
     matrices = permute(b, weight, (0, *range(2, x.rank), 1))
-    matrices = reshape(b, matrices, (groups, depth, product(taps) * columns))
+    matrices = reshape(b, matrices, (groups, depth, product(kernel) * columns))
     shares = batched(b, permute(b, rows, (1, 0, 2)), matrices)
-    shares = reshape(b, shares, (groups, *pixels, *taps, columns))
+    shares = reshape(b, shares, (groups, *pixels, *kernel, columns))
 
     def term(at: Shape, tap: Shape) -> Expr:
         source, counts = _window_over(at[2:], tap, geometry, spatial)
@@ -162,7 +162,7 @@ def _transposed(
             counts, load(shares, (at[1] // columns, at[0], *source, *tap, at[1] % columns)), 0
         )
 
-    return b.reduce("sum", b.shape, taps, term)
+    return b.reduce("sum", b.shape, kernel, term)
 
 
 def _by_definition(
@@ -171,7 +171,7 @@ def _by_definition(
     depth, columns = x.shape[1] // groups, b.shape[1] // groups
 
     def term(at: Shape, along: Shape) -> Expr:
-        source = _under_tap(at[2:], along[1:], geometry)
+        source = pixel_under(at[2:], along[1:], geometry)
         place = (at[0], at[1] // columns * depth + along[0], *source)
         return padded_element(x, place, Const(0, x.dtype)) * load(weight, (at[1], *along))
 
@@ -193,8 +193,7 @@ def convolution(
 ) -> Value:
     axes = x.rank - 2
     geometry = [per_axis(sizes, axes) for sizes in (stride, padding, dilation)]
-    for extent in (*x.shape[2:], *b.shape[2:]):
-        b.require_at_most(1, extent)
+    b.require_positive(*x.shape[2:], *b.shape[2:])
     known = [part for sizes in (weight.shape[2:], *geometry) if (part := fixed(sizes)) is not None]
     is_thin_volume = axes == 3 and weight.shape[0] == groups  # one column fills no tile
     if x.dtype != DType.float32 or is_transposed or is_thin_volume or len(known) < 4:
@@ -203,7 +202,7 @@ def convolution(
             return total
         return b.map(b.shape, lambda at: load(total, at) + load(bias, at[1:2]))
 
-    taps, steps, pads, dilations = known
+    kernel, strides, pads, dilations = known
     if axes == 3:
         x, weight = _with_depth_in_channels(b, x, weight, geometry, groups)
     else:
@@ -215,7 +214,7 @@ def convolution(
     def planar(shape: Shape) -> Shape:
         return shape if axes > 1 else (*shape[:2], Index.of(1), shape[2])
 
-    window = Window(pair(taps, 1), pair(steps, 1), pair(dilations, 1), pair(pads, 0))
+    window = Window(pair(kernel, 1), pair(strides, 1), pair(dilations, 1), pair(pads, 0))
     x, weight = reshape(b, x, planar(x.shape)), reshape(b, weight, planar(weight.shape))
     result = _tuned(b, x, weight, bias, window, groups, planar(b.shape)[-2:])
     if axes == 3:
@@ -267,35 +266,34 @@ def convolution_gradients(
 
 
 def _patches(
-    b: Builder, image: Shape, taps: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes
+    b: Builder, image: Shape, kernel: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes
 ) -> tuple[Shape, Shape, list[Shape]]:
-    """For `unfold` and `fold`: the taps and the windows along each axis, and their geometry."""
+    """For `unfold` and `fold`: the kernel size, the windows along each axis, and the geometry."""
     geometry = [per_axis(sizes, 2) for sizes in (stride, padding, dilation)]
-    parts = zip(image[-2:], per_axis(taps, 2), *geometry, strict=True)
+    parts = zip(image[-2:], per_axis(kernel, 2), *geometry, strict=True)
     windows = tuple((n + 2 * pad - gap * (t - 1) - 1) // step + 1 for n, t, step, pad, gap in parts)
-    for extent in (*image[-2:], *windows):
-        b.require_at_most(1, extent)
-    return per_axis(taps, 2), windows, geometry
+    b.require_positive(*image[-2:], *windows)
+    return per_axis(kernel, 2), windows, geometry
 
 
 @lowers("im2col", keeps_whole=True)
 def unfold(b: Builder, x: Value, *options: Sizes) -> Value:
-    taps, windows, geometry = _patches(b, x.shape, *options)
+    kernel, windows, geometry = _patches(b, x.shape, *options)
 
     def element(at: Shape) -> Expr:
-        source = _under_tap(at[-2:], at[-4:-2], geometry)
+        source = pixel_under(at[-2:], at[-4:-2], geometry)
         return padded_element(x, (*at[:-4], *source), Const(0, x.dtype))
 
-    return reshape(b, b.map((*x.shape[:-2], *taps, *windows), element), b.shape)
+    return reshape(b, b.map((*x.shape[:-2], *kernel, *windows), element), b.shape)
 
 
 @lowers("col2im", keeps_whole=True)
 def fold(b: Builder, x: Value, _size: object, *options: Sizes) -> Value:
-    taps, windows, geometry = _patches(b, b.shape, *options)
-    patches = reshape(b, x, (*b.shape[:-2], *taps, *windows))
+    kernel, windows, geometry = _patches(b, b.shape, *options)
+    patches = reshape(b, x, (*b.shape[:-2], *kernel, *windows))
 
     def term(at: Shape, tap: Shape) -> Expr:
         source, counts = _window_over(at[-2:], tap, geometry, windows)
         return where(counts, load(patches, (*at[:-2], *tap, *source)), 0)
 
-    return b.reduce("sum", b.shape, taps, term)
+    return b.reduce("sum", b.shape, kernel, term)

@@ -1,10 +1,10 @@
 """Operators that make tensors, and assertions."""
 
 from torchferry.ir.dtype import FLOATS, DType
-from torchferry.ir.index import Index, axes_of
-from torchferry.ir.scalar import Const, Expr, load, position
+from torchferry.ir.index import Index
+from torchferry.ir.scalar import Expr, position
 from torchferry.ir.value import Value
-from torchferry.lower.builder import Builder, Scalar, scalar
+from torchferry.lower.builder import Builder, Scalar, element_of, scalar
 from torchferry.lower.table import lowers
 
 
@@ -20,7 +20,7 @@ def scalar_tensor(b: Builder, fill: Scalar, *_placement: object) -> Value:
 
 @lowers("empty.memory_format", "empty_strided", "empty_permuted")
 def empty(b: Builder, *_shape_and_placement: object) -> Value:
-    return b.map(b.shape, lambda _: Const(0, b.dtype))
+    return full(b, None, 0)
 
 
 @lowers("arange.start_step")
@@ -46,4 +46,4 @@ def assert_sizes(b: Builder, holds: Expr | bool, message: str) -> None:
 
 @lowers("_assert_async.msg", "_assert_async")
 def assert_data(b: Builder, holds: Value, message: str = "an assertion failed") -> None:
-    b.check(holds.shape, load(holds, axes_of(holds.shape)).to(DType.bool), message)
+    b.check(holds.shape, element_of(holds).to(DType.bool), message)

@@ -8,31 +8,30 @@ from torchferry.ir.scalar import Expr, apply, load, lookup, position, where
 from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder
 from torchferry.lower.operators.elementwise import is_nan
-from torchferry.lower.operators.indexing import joint_shape
 from torchferry.lower.operators.reductions import Along
-from torchferry.lower.operators.views import reshape
+from torchferry.lower.operators.views import broadcast_shapes, reshape
 from torchferry.lower.table import lowers
 
 
 @lowers("dist")
 def dist(b: Builder, x: Value, y: Value, order: float) -> Value:
-    shape = joint_shape([x, y])
+    shape = broadcast_shapes(x.shape, y.shape)
 
-    def gap(at: Shape) -> Expr:
+    def subtract(at: Shape) -> Expr:
         return b.broadcast(x, at, shape).to(b.dtype) - b.broadcast(y, at, shape).to(b.dtype)
 
-    return reshape(b, Along(b, b.map(shape, gap), None).norm(order, b.dtype), ())
+    return reshape(b, Along(b, b.map(shape, subtract), None).norm(order, b.dtype), ())
 
 
-def _row_norms(b: Builder, gaps: Value, order: float) -> Value:
+def _row_norms(b: Builder, differences: Value, order: float) -> Value:
     """Unlike a vector's norm, a distance keeps a NaN at order 0, and is 0 with no coordinates."""
-    along = Along(b, gaps, -1)
+    along = Along(b, differences, -1)
     if order == 0:
         norms = along.reduce(
-            "sum", lambda at: apply("min", apply("ceil", apply("abs", load(gaps, at))), 1)
+            "sum", lambda at: apply("min", apply("ceil", apply("abs", load(differences, at))), 1)
         )
     elif order == math.inf:
-        largest = along.reduce("max", lambda at: apply("abs", load(gaps, at)))
+        largest = along.reduce("max", lambda at: apply("abs", load(differences, at)))
         norms = along.then(largest, lambda norm: apply("max", norm, 0))
     else:
         norms = along.norm(order, b.dtype)
@@ -45,14 +44,14 @@ def cdist(b: Builder, x: Value, y: Value, order: float, _mode: object) -> Value:
     width = x.shape[-1]
     b.require_equal(width, y.shape[-1])
 
-    def gap(at: Shape) -> Expr:
+    def subtract(at: Shape) -> Expr:
         *item, row, other, column = at
         own = b.broadcast(x, (*item, row, column), (*batch, rows, width))
         difference = own - b.broadcast(y, (*item, other, column), (*batch, others, width))
-        # PyTorch's largest gap passes over NaN.
+        # PyTorch's largest difference passes over NaN.
         return where(is_nan(difference), 0, difference) if order == math.inf else difference
 
-    return _row_norms(b, b.map((*b.shape, width), gap), order)
+    return _row_norms(b, b.map((*b.shape, width), subtract), order)
 
 
 @lowers("_pdist_forward")
@@ -66,10 +65,10 @@ def pdist(b: Builder, x: Value, order: float) -> Value:
 
     depths = b.map([pairs], depth)
 
-    def gap(at: Shape) -> Expr:
+    def subtract(at: Shape) -> Expr:
         own = load(depths, at[:1])
         first = position(rows - 2) - own
         second = position(rows - pairs + at[0]) + apply("trunc_div", own * (own + 1), 2)
         return load(x, (lookup(first, rows), at[1])) - load(x, (lookup(second, rows), at[1]))
 
-    return _row_norms(b, b.map((pairs, width), gap), order)
+    return _row_norms(b, b.map((pairs, width), subtract), order)

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from torchferry.ir.dtype import FLOATS, DType
-from torchferry.ir.index import Index, axes_of
-from torchferry.ir.scalar import FALSE, Const, Expr, Op, Operand, apply, load, where
+from torchferry.ir.index import Index, Shape, axes_of
+from torchferry.ir.scalar import FALSE, Const, Expr, Op, apply, load, where
 from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder, Scalar
 from torchferry.lower.routines import BITS
@@ -22,7 +22,7 @@ Argument = Value | Scalar
 def _evaluate(b: Builder, formula: Formula, dtype: DType, *arguments: Any) -> Value:
     """Tensors and numbers become expressions of `dtype`; None and strings pass through."""
 
-    def element(at: tuple[Index, ...]) -> Expr:
+    def element(at: Shape) -> Expr:
         operands = (
             argument
             if argument is None or isinstance(argument, str)
@@ -45,17 +45,19 @@ def common_type(left: Argument, right: Argument) -> DType:
     return DType[str(torch.result_type(stand_in(left), stand_in(right))).removeprefix("torch.")]
 
 
-def _register(names: str, formula: Formula, dtype: Callable[..., DType] | None = None) -> None:
+def pointwise(names: str, formula: Formula, dtype: Callable[..., DType] | None = None) -> None:
+    """Register a formula. It computes in the result's type, unless `dtype` finds another."""
+
     @lowers(*names.split())
     def lowering(b: Builder, *arguments: Any) -> Value:
         return _evaluate(b, formula, dtype(*arguments) if dtype else b.dtype, *arguments)
 
 
 def arithmetic(names: str) -> Callable[[Formula], Formula]:
-    """Register a formula that computes in the result's type."""
+    """`pointwise`, as a decorator."""
 
     def register(formula: Formula) -> Formula:
-        _register(names, formula)
+        pointwise(names, formula)
         return formula
 
     return register
@@ -65,12 +67,7 @@ def _op(name: Op) -> Formula:
     return functools.partial(apply, name)
 
 
-def _equal(left: Operand, right: Operand) -> Expr:
-    return apply("eq", left, right)
-
-
-def _unequal(left: Operand, right: Operand) -> Expr:
-    return apply("ne", left, right)
+_equal, _unequal = _op("eq"), _op("ne")
 
 
 def is_nan(x: Expr) -> Expr:
@@ -99,12 +96,12 @@ _SAME_NAME = """
     sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh atan2
 """
 for _name in _SAME_NAME.split():
-    _register(_name, _op(_name))
+    pointwise(_name, _op(_name))
 for _name in ("floor", "ceil", "trunc"):
-    _register(_name, _rounding(_name))
+    pointwise(_name, _rounding(_name))
 for _name in ("and", "or", "xor"):
-    _register(f"bitwise_{_name}.Tensor bitwise_{_name}.Scalar", _op(_name))
-    _register(f"logical_{_name}", _op(_name))
+    pointwise(f"bitwise_{_name}.Tensor bitwise_{_name}.Scalar", _op(_name))
+    pointwise(f"logical_{_name}", _op(_name))
 for _name, _formula in {
     "eq": _equal,
     "ne": _unequal,
@@ -113,43 +110,47 @@ for _name, _formula in {
     "gt": Expr.__gt__,
     "ge": Expr.__ge__,
 }.items():
-    _register(f"{_name}.Tensor {_name}.Scalar", _formula, common_type)
+    pointwise(f"{_name}.Tensor {_name}.Scalar", _formula, common_type)
 
-_register("round", _rounding("rint"))
-_register("bitwise_not logical_not", _op("not"))
-_register("add.Tensor add.Scalar", lambda x, y, alpha: x + y * alpha)
-_register("sub.Tensor sub.Scalar", lambda x, y, alpha: x - y * alpha)
-_register("mul.Tensor mul.Scalar", _op("mul"))
-_register("div.Tensor div.Scalar", _op("div"))
-_register("maximum", _op("max"))
-_register("minimum", _op("min"))
-_register("fmax", _ignoring_nan("max"))
-_register("fmin", _ignoring_nan("min"))
-_register("copysign.Tensor copysign.Scalar", _op("copysign"))
-_register("clamp clamp.Tensor hardtanh", _clamp)
-_register("relu", lambda x: apply("max", x, 0))
-_register("leaky_relu", lambda x, slope: where(x > 0, x, x * slope))
-_register("sigmoid", lambda x: 1 / (1 + apply("exp", -x)))
-_register("reciprocal", lambda x: 1 / x)
-_register("rsqrt", lambda x: 1 / apply("sqrt", x))
-_register("exp2", lambda x: apply("pow", 2, x))
-_register("signbit", _has_minus, lambda x: x.dtype)
-_register("angle", lambda x: where(is_nan(x), x, (x < 0).to(x.dtype) * math.pi))
-_register("gcd", _op(BITS.function("tf_gcd")))
+pointwise("_neg_view", _op("neg"))  # the imaginary part of a conjugate
+pointwise("round", _rounding("rint"))
+pointwise("bitwise_not logical_not", _op("not"))
+pointwise("add.Tensor add.Scalar", lambda x, y, alpha: x + y * alpha)
+pointwise("sub.Tensor sub.Scalar", lambda x, y, alpha: x - y * alpha)
+pointwise("mul.Tensor mul.Scalar", _op("mul"))
+pointwise("div.Tensor div.Scalar", _op("div"))
+pointwise("pow.Tensor_Tensor pow.Scalar", _op("pow"))
+pointwise("maximum", _op("max"))
+pointwise("minimum", _op("min"))
+pointwise("fmax", _ignoring_nan("max"))
+pointwise("fmin", _ignoring_nan("min"))
+pointwise("copysign.Tensor copysign.Scalar", _op("copysign"))
+pointwise("clamp clamp.Tensor hardtanh", _clamp)
+pointwise("relu", lambda x: apply("max", x, 0))
+pointwise("leaky_relu", lambda x, slope: where(x > 0, x, x * slope))
+pointwise("reciprocal", lambda x: 1 / x)
+pointwise("rsqrt", lambda x: 1 / apply("sqrt", x))
+pointwise("exp2", lambda x: apply("pow", 2, x))
+pointwise("signbit", _has_minus, lambda x: x.dtype)
+pointwise("angle", lambda x: where(is_nan(x), x, (x < 0).to(x.dtype) * math.pi))
+pointwise("gcd", _op(BITS.function("tf_gcd")))
 for _side in ("left", "right"):
+    _shift = _op(BITS.function(f"tf_shift_{_side}"))
+    pointwise(f"__{_side[0]}shift__.Tensor __{_side[0]}shift__.Scalar", _shift)
     for _name in ("Tensor", "Tensor_Scalar", "Scalar_Tensor"):
-        _register(f"bitwise_{_side}_shift.{_name}", _op(BITS.function(f"tf_shift_{_side}")))
-    _register(
-        f"__{_side[0]}shift__.Tensor __{_side[0]}shift__.Scalar",
-        _op(BITS.function(f"tf_shift_{_side}")),
-    )
-_register("sign", lambda x: (x > 0).to(x.dtype) - (x < 0).to(x.dtype))
-_register("isnan", is_nan, lambda x: x.dtype)
-_register(
+        pointwise(f"bitwise_{_side}_shift.{_name}", _shift)
+pointwise("sign", lambda x: (x > 0).to(x.dtype) - (x < 0).to(x.dtype))
+pointwise("isnan", is_nan, lambda x: x.dtype)
+pointwise(
     "isinf",
     lambda x: _equal(apply("abs", x), math.inf) if x.dtype in FLOATS else FALSE,
     lambda x: x.dtype,
 )
+
+
+@arithmetic("sigmoid")
+def sigmoid(x: Expr) -> Expr:
+    return 1 / (1 + apply("exp", -x))
 
 
 @arithmetic("lcm")
@@ -174,13 +175,8 @@ def hypot(x: Expr, y: Expr) -> Expr:
 
 @arithmetic("nextafter")
 def nextafter(x: Expr, toward: Expr) -> Expr:
-    return apply(
-        BITS.function("tf_next_float")
-        if x.dtype == DType.float32
-        else BITS.function("tf_next_double"),
-        x,
-        toward,
-    )
+    name = "tf_next_float" if x.dtype == DType.float32 else "tf_next_double"
+    return apply(BITS.function(name), x, toward)
 
 
 @lowers("ldexp.Tensor")
@@ -224,11 +220,6 @@ def elu(x: Expr, alpha: Expr, scale: Expr, input_scale: Expr) -> Expr:
     return where(x > 0, x * scale, apply("expm1", x * input_scale) * (alpha * scale))
 
 
-@arithmetic("pow.Tensor_Tensor pow.Scalar")
-def power(x: Expr, exponent: Expr) -> Expr:
-    return apply("pow", x, exponent)
-
-
 @arithmetic("pow.Tensor_Scalar")
 def fixed_power(x: Expr, exponent: Expr) -> Expr:
     """PyTorch has the same special cases, so they agree at infinity too."""
@@ -247,7 +238,7 @@ def fixed_power(x: Expr, exponent: Expr) -> Expr:
             return 1 / x
         case -2 if x.dtype in FLOATS:
             return 1 / (x * x)
-    return power(x, exponent)
+    return apply("pow", x, exponent)
 
 
 def _remainder(x: Expr, y: Expr) -> Expr:
@@ -296,14 +287,11 @@ def fmod(b: Builder, x: Argument, y: Argument) -> Value:
 
 @lowers("where.self")
 def choose(b: Builder, test: Value, if_true: Argument, if_false: Argument) -> Value:
-    return b.map(
-        b.shape,
-        lambda at: where(
-            b.operand(test, at, DType.bool),
-            b.operand(if_true, at, b.dtype),
-            b.operand(if_false, at, b.dtype),
-        ),
-    )
+    def element(at: Shape) -> Expr:
+        holds = b.operand(test, at, DType.bool)
+        return where(holds, b.operand(if_true, at, b.dtype), b.operand(if_false, at, b.dtype))
+
+    return b.map(b.shape, element)
 
 
 @lowers("_to_copy")

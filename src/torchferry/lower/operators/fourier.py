@@ -11,7 +11,7 @@ from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder, scalar, with_item
 from torchferry.lower.complex import Complex, from_interleaved, interleaved, lowers_complex
 from torchferry.lower.matrices import WIDE, for_each
-from torchferry.lower.operators.views import padded_element, permute
+from torchferry.lower.operators.views import move_axis, padded_element
 from torchferry.lower.routines import FOURIER
 from torchferry.lower.table import Refusal, decomposes
 
@@ -26,7 +26,7 @@ def _has_only_small_factors(length: Index) -> bool:
 
 def _plan(b: Builder, length: Index) -> tuple[Value, Shape]:
     """And the shape of the working memory. fourier.h states both sizes."""
-    b.require_at_most(1, length)
+    b.require_positive(length)
     planned, working = (1, 1) if _has_only_small_factors(length) else (13, 8)
     results = [(WIDE, (1, length * planned, 2))]
     (plan,) = b.routine(FOURIER.function("tf_fourier_plan"), [], results, [length], length * 20)
@@ -37,25 +37,19 @@ def _cost(length: Index) -> Index:
     return length * 5 * length.most.bit_length()
 
 
-def _moved(b: Builder, x: Value, source: int, destination: int) -> Value:
-    order = [axis for axis in range(x.rank) if axis != source]
-    order.insert(destination, source)
-    return permute(b, x, order)
-
-
-def _transformed(b: Builder, z: Complex, axes: Sequence[int], is_forward: bool) -> Complex:
+def _fft(b: Builder, z: Complex, axes: Sequence[int], is_forward: bool) -> Complex:
     if not is_forward:  # exchanging the parts, before and after, reverses a transform
-        result = _transformed(b, Complex(z.imag, z.real), axes, is_forward=True)
+        result = _fft(b, Complex(z.imag, z.real), axes, is_forward=True)
         return Complex(result.imag, result.real)
     for axis in axes:
         length, last = z.shape[axis], len(z.shape) - 1
         plan, work = _plan(b, length)
-        inputs = [(_moved(b, interleaved(b, z), axis, last), 2)]
+        inputs = [(move_axis(b, interleaved(b, z), axis, last), 2)]
         results = [(WIDE, (length, 2)), (WIDE, work)]
         spectrum, _ = for_each(
             b, FOURIER.function("tf_fourier"), inputs, results, [length], _cost(length), [plan]
         )
-        z = from_interleaved(b, _moved(b, spectrum, last, axis))
+        z = from_interleaved(b, move_axis(b, spectrum, last, axis))
     return z
 
 
@@ -63,9 +57,8 @@ def _half_spectrum(b: Builder, x: Value, axis: int) -> Complex:
     length, last = x.shape[axis], x.rank - 1
     half, shape = length // 2, with_item(x.shape, axis, length // 2 + 1)
     if length % 2 != 0:  # or not known to be even
-        whole = _transformed(
-            b, Complex(x, b.map(x.shape, lambda _: Const(0, x.dtype))), [axis], True
-        )
+        zeros = b.map(x.shape, lambda _: Const(0, x.dtype))
+        whole = _fft(b, Complex(x, zeros), [axis], is_forward=True)
 
         def imaginary(at: Shape) -> Expr:
             return where(_is_own_mirror(at[axis], length), 0, load(whole.imag, at))
@@ -75,19 +68,18 @@ def _half_spectrum(b: Builder, x: Value, axis: int) -> Complex:
     (roots,) = b.routine(
         FOURIER.function("tf_roots_of_unity"), [], [(WIDE, (1, count, 2))], [count, length], half
     )
-    inputs = [(_moved(b, x, axis, last), 1)]
+    inputs = [(move_axis(b, x, axis, last), 1)]
     results = [(WIDE, (half + 1, 2)), (WIDE, work)]
     spectrum, _ = for_each(
         b, FOURIER.function("tf_real_fourier"), inputs, results, [half], _cost(half), [plan, roots]
     )
-    return from_interleaved(b, _moved(b, spectrum, last, axis))
+    return from_interleaved(b, move_axis(b, spectrum, last, axis))
 
 
 def _is_own_mirror(frequency: Index, length: Index) -> Expr:
     """A real signal's spectrum is real there."""
-    return apply("eq", position(frequency), 0) | apply(
-        "eq", position(frequency * 2), position(length)
-    )
+    is_nyquist = apply("eq", position(frequency * 2), position(length))
+    return apply("eq", position(frequency), 0) | is_nyquist
 
 
 def _whole_spectrum(b: Builder, half: Complex, axis: int, length: Index) -> Complex:
@@ -121,7 +113,7 @@ def complex_to_complex(
     b: Builder, z: Complex, dims: Sequence[int], scaling: int, is_forward: bool
 ) -> Complex:
     axes, count = _axes(b, dims)
-    return _transformed(b, z, axes, is_forward).each(lambda x: _scaled(b, x, scaling, count))
+    return _fft(b, z, axes, is_forward).each(lambda x: _scaled(b, x, scaling, count))
 
 
 @lowers_complex("_fft_r2c")
@@ -132,7 +124,7 @@ def real_to_complex(
     z, count = _half_spectrum(b, x, axes[-1]), product(x.shape[axis] for axis in axes)
     if not is_one_sided:
         z = _whole_spectrum(b, z, axes[-1], x.shape[axes[-1]])
-    return _transformed(b, z, axes[:-1], True).each(lambda part: _scaled(b, part, scaling, count))
+    return _fft(b, z, axes[:-1], True).each(lambda part: _scaled(b, part, scaling, count))
 
 
 @lowers_complex("_fft_c2r")
@@ -140,8 +132,8 @@ def complex_to_real(
     b: Builder, z: Complex, dims: Sequence[int], scaling: int, length: Size
 ) -> Value:
     axes, count = _axes(b, dims)
-    whole = _whole_spectrum(b, _transformed(b, z, axes[:-1], False), axes[-1], Index.of(length))
-    return _scaled(b, _transformed(b, whole, axes[-1:], False).real, scaling, count)
+    whole = _whole_spectrum(b, _fft(b, z, axes[:-1], False), axes[-1], Index.of(length))
+    return _scaled(b, _fft(b, whole, axes[-1:], False).real, scaling, count)
 
 
 # PyTorch's decomposition takes several operators for each sample of the window, and drops a check.
@@ -194,7 +186,7 @@ def istft(
     b: Builder,
     z: Complex,
     size: int,
-    step: int,
+    hop: int,
     width: int,
     window: Value | Complex | None,
     is_centred: bool,
@@ -207,26 +199,26 @@ def istft(
     weights = b.converted(window, WIDE) if window else b.full([width], 1, WIDE)
     axis, frames, start = len(z.shape) - 2, z.shape[-1], size // 2 * is_centred
     b.require_equal(weights.shape[0], width)
-    b.require_at_most(1, frames)
+    b.require_positive(frames)
     spectra = z if gives_complex else _whole_spectrum(b, z, axis, Index.of(size))
     b.require_equal(spectra.shape[axis], size)
-    pieces = _transformed(b, spectra, [axis], is_forward=False)
+    pieces = _fft(b, spectra, [axis], is_forward=False)
 
     def overlapped(shape: Shape, term: Callable[[Shape, Expr], Expr]) -> Value:
         """For each sample, a sum over the frames that cover it."""
 
         def element(at: Shape, back: Shape) -> Expr:
             time = at[-1] + start
-            frame, offset = time // step - back[0], time % step + back[0] * step
+            frame, offset = time // hop - back[0], time % hop + back[0] * hop
             weight = padded_element(weights, [offset - (size - width) // 2], Const(0, WIDE))
             place = (*at[:-1], clamped(offset, Index.of(size)), clamped(frame, frames))
             covers = in_range(frame, frames) & (position(offset) < size)
             return where(covers, term(place, weight), 0)
 
-        return b.reduce("sum", shape, [-(-size // step)], element)
+        return b.reduce("sum", shape, [-(-size // hop)], element)
 
     def is_padding(at: Shape) -> Expr:
-        return position(at[-1] + start) >= position((frames - 1) * step + size)
+        return position(at[-1] + start) >= position((frames - 1) * hop + size)
 
     envelope = overlapped(b.shape[-1:], lambda _, weight: weight * weight)
     at = axes_of(envelope.shape)

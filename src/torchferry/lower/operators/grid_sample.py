@@ -96,8 +96,7 @@ def grid_sample(
     if is_volume and mode == _Mode.CUBIC:
         raise Refusal("bicubic sampling is supported for images only")
     b.require_equal(x.shape[0], grid.shape[0])
-    for extent in x.shape[2:]:
-        b.require_at_most(1, extent)
+    b.require_positive(*x.shape[2:])
     lines = [_Line(extent, padding, aligns_corners, is_volume) for extent in x.shape[2:]]
     taps = [_taps(b, grid, len(lines) - 1 - axis, line, mode) for axis, line in enumerate(lines)]
 

@@ -12,7 +12,7 @@ from torchferry.ir.index import Index, Shape, Size, as_shape, axes_of, flatten, 
 from torchferry.ir.nodes import Piece
 from torchferry.ir.scalar import Const, Expr, apply, load, lookup, position, where
 from torchferry.ir.value import Value
-from torchferry.lower.builder import Builder, Scalar, scalar
+from torchferry.lower.builder import Builder, Scalar, element_of, scalar
 from torchferry.lower.operators.searching import places_among
 from torchferry.lower.operators.views import filling, flat, reshape
 from torchferry.lower.table import Refusal, lowers
@@ -46,9 +46,7 @@ def bincount(b: Builder, x: Value, weights: Value | None, least: Size) -> Value:
 
 
 def _span_of(b: Builder, x: Value) -> Span:
-    low, high = (
-        load(b.reduce(kind, (), x.shape, lambda _, at: load(x, at)), ()) for kind in ("min", "max")
-    )
+    low, high = b.reduce_all("min", x), b.reduce_all("max", x)
     is_empty = position(x.count) < 1
     return where(is_empty, 0, low), where(is_empty, 1, high)
 
@@ -69,7 +67,7 @@ def histc(b: Builder, x: Value, bins: int, least: Scalar, most: Scalar) -> Value
     if not all(isinstance(end, Const) for end in span):
         raise Refusal("its range must be fixed")
     low, high = _usable(b, _span_of(b, x) if least == most else span, margin=1)
-    element = load(x, axes_of(x.shape))
+    element = element_of(x)
     chosen = lookup((element - low) * bins / (high - low), Index.of(bins))
     is_inside = (element >= low) & (element <= high)
     return b.converted(_tally(b, x.count, bins, chosen, is_inside.to(DType.int64)), x.dtype)
@@ -118,7 +116,7 @@ def _histogram(
     at = axes_of([count])
     insides, chosen = [], []
     for column, own, bins in zip(columns, edges, shape, strict=True):
-        b.require_at_most(1, bins)
+        b.require_positive(bins)
         low, high = load(own, as_shape([0])), load(own, [bins])
         insides.append((load(column, at) >= low) & (load(column, at) <= high))
         place = load(places_among(b, own, column, goes_after=True), at) - 1
@@ -135,11 +133,11 @@ def _histogram(
     totals = reshape(b, _tally(b, count, product(shape), flatten(chosen, shape), weight), shape)
     if not is_density:
         return b.converted(totals, b.dtype)
-    overall = b.reduce("sum", (), shape, lambda _, at: load(totals, at))
+    overall = b.reduce_all("sum", totals)
 
     def density(at: Shape) -> Expr:
         widths = (load(own, [i + 1]) - load(own, [i]) for own, i in zip(edges, at, strict=True))
-        share = (load(totals, at) / load(overall, ())).to(b.dtype)
+        share = (load(totals, at) / overall).to(b.dtype)
         return functools.reduce(operator.truediv, widths, share)
 
     return b.map(shape, density)
@@ -172,7 +170,7 @@ def _columns(b: Builder, points: Value, count: int) -> list[Value]:
     def column(axis: int) -> Value:
         return b.map(matrix.shape[:1], lambda at: load(matrix, (*at, Index.of(axis))))
 
-    return list(map(column, range(count)))
+    return [column(axis) for axis in range(count)]
 
 
 @lowers("_histogramdd_bin_edges")

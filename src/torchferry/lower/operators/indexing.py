@@ -7,10 +7,11 @@ from torchferry.ir.index import Index, Shape, as_shape, axes_of, unflatten
 from torchferry.ir.nodes import Piece
 from torchferry.ir.scalar import Expr, load, lookup, position, where
 from torchferry.ir.value import Value
-from torchferry.lower.builder import Builder, axis_of, with_item
+from torchferry.lower.builder import Builder, axis_of, element_of, with_item
 from torchferry.lower.operators.reductions import running
 from torchferry.lower.operators.views import (
     at_least_1d,
+    broadcast_shapes,
     broadcast_to,
     filling,
     flat,
@@ -22,7 +23,7 @@ from torchferry.lower.table import Refusal, lowers
 
 
 def check_indices(b: Builder, indices: Value, extent: Index, wraps: bool = False) -> None:
-    index = load(indices, axes_of(indices.shape)).to(DType.int64)
+    index = element_of(indices).to(DType.int64)
     holds = (index >= position(-extent if wraps else 0)) & (index < position(extent))
     span = "from -\2 to below \2" if wraps else "from 0 to \2"
     limit = position(extent if wraps else extent - 1)
@@ -100,14 +101,6 @@ def take(b: Builder, x: Value, indices: Value) -> Value:
     return b.map(indices.shape, lambda at: load(x, [wrapped(load(indices, at), x.count)]))
 
 
-def joint_shape(values: Sequence[Value]) -> Shape:
-    rank = max(value.rank for value in values)
-    aligned = [as_shape([1] * (rank - value.rank)) + value.shape for value in values]
-    return tuple(
-        next((n for n in extents if n != 1), extents[0]) for extents in zip(*aligned, strict=True)
-    )
-
-
 def _true_offsets(b: Builder, mask: Value, room: Index) -> Value:
     """The flat positions of the first `room` elements that are not zero, then -1s."""
     flags = b.converted(b.converted(flat(b, mask), DType.bool), DType.int64)
@@ -165,8 +158,7 @@ def _without_masks(b: Builder, x: Value, subscripts: Sequence[Value | None]) -> 
             continue
         if not subscript.rank:
             raise Refusal("a mask with no dimensions is not supported")
-        for own, extent in zip(subscript.shape, x.shape[len(plain) :], strict=False):
-            b.require_equal(own, extent)
+        b.require_shape(subscript.shape, x.shape[len(plain) :][: subscript.rank])
         plain += true_positions(b, subscript)
     return plain
 
@@ -176,7 +168,7 @@ def _subscripted(b: Builder, x: Value, subscripts: Sequence[Value | None]) -> tu
     tensors = {
         axis: indices for axis, indices in enumerate(_without_masks(b, x, subscripts)) if indices
     }
-    joint = joint_shape(list(tensors.values()))
+    joint = broadcast_shapes(*(indices.shape for indices in tensors.values()))
     rank = len(joint)
     # Neighbouring index tensors leave their axes in place; separated ones move them to the front.
     start = min(tensors) if max(tensors) - min(tensors) < len(tensors) else 0
@@ -203,7 +195,7 @@ def index(b: Builder, x: Value, subscripts: Sequence[Value | None]) -> Value:
 
 @lowers("masked_select", sets_sizes=True)
 def masked_select(b: Builder, x: Value, mask: Value) -> Value:
-    shape = joint_shape([x, mask]) or as_shape([1])
+    shape = broadcast_shapes(x.shape, mask.shape) or as_shape([1])
     return index(b, broadcast_to(b, x, shape), [broadcast_to(b, mask, shape)])
 
 
@@ -213,11 +205,10 @@ def index_put(
 ) -> Value:
     mask = subscripts[0]
     if len(subscripts) == 1 and mask and mask.dtype == DType.bool and values.count == 1:
-        for own, extent in zip(mask.shape, x.shape, strict=False):
-            b.require_equal(own, extent)
+        b.require_shape(mask.shape, x.shape[: mask.rank])
 
         def element(at: Shape) -> Expr:
-            new = load(values, axes_of(values.shape)).to(x.dtype)
+            new = element_of(values).to(x.dtype)
             old = load(x, at)
             return where(load(mask, at[: mask.rank]), old + new if accumulates else new, old)
 

@@ -1,6 +1,9 @@
 """Matrix products."""
 
+from collections.abc import Sequence
+
 import torch
+from torch import Tensor
 
 from torchferry.ir.dtype import DType
 from torchferry.ir.index import Index, Shape, axes_of, product
@@ -70,7 +73,14 @@ def matmul(b: Builder, left: Value, right: Value, bias: Value | None = None) -> 
     return reshape(b, result, (*left.shape[:-1], right.shape[1]))
 
 
-def _blended(b: Builder, addend: Value, result: Value, beta: Scalar, alpha: Scalar) -> Value:
+@lowers("addmm")
+def addmm(
+    b: Builder, addend: Value, left: Value, right: Value, beta: Scalar, alpha: Scalar
+) -> Value:
+    if beta == 1 and alpha == 1 and addend.shape == right.shape[1:]:
+        return matmul(b, left, right, addend)
+    result = matmul(b, left, right)
+
     def element(at: Shape) -> Expr:
         scaled = load(result, at) * scalar(alpha, b.dtype)
         if beta == 0:  # then even a NaN in the addend is ignored
@@ -78,44 +88,6 @@ def _blended(b: Builder, addend: Value, result: Value, beta: Scalar, alpha: Scal
         return scaled + b.operand(addend, at, b.dtype) * scalar(beta, b.dtype)
 
     return b.map(b.shape, element)
-
-
-@lowers("addmm")
-def addmm(
-    b: Builder, addend: Value, left: Value, right: Value, beta: Scalar, alpha: Scalar
-) -> Value:
-    if beta == 1 and alpha == 1 and addend.shape == right.shape[1:]:
-        return matmul(b, left, right, addend)
-    return _blended(b, addend, matmul(b, left, right), beta, alpha)
-
-
-@lowers("addmv")
-def addmv(
-    b: Builder, addend: Value, matrix: Value, vector: Value, beta: Scalar, alpha: Scalar
-) -> Value:
-    return _blended(b, addend, matmul(b, vector, permute(b, matrix, (1, 0))), beta, alpha)
-
-
-@lowers("addbmm")
-def addbmm(
-    b: Builder, addend: Value, left: Value, right: Value, beta: Scalar, alpha: Scalar
-) -> Value:
-    """The sum over the batch is one product, of the matrices laid side by side."""
-    b.require_equal(left.shape[0], right.shape[0])
-    b.require_equal(left.shape[2], right.shape[1])
-    depth = product(right.shape[:2])
-    wide = reshape(b, permute(b, left, (1, 0, 2)), (left.shape[1], depth))
-    tall = reshape(b, right, (depth, right.shape[2]))
-    return _blended(b, addend, matmul(b, wide, tall), beta, alpha)
-
-
-@decomposes("bilinear")
-def bilinear(
-    left: torch.Tensor, right: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None
-) -> torch.Tensor:
-    partial = torch.nn.functional.linear(right, weight.flatten(0, 1))
-    result: torch.Tensor = (partial.unflatten(-1, weight.shape[:2]) * left.unsqueeze(-2)).sum(-1)
-    return result if bias is None else result + bias
 
 
 @lowers("linear", keeps_whole=True)
@@ -126,3 +98,48 @@ def linear(b: Builder, x: Value, weight: Value, bias: Value | None) -> Value:
         return reshape(b, matmul(b, x, matrix, bias), b.shape)
     result = reshape(b, matmul(b, x, matrix), b.shape)
     return b.map(b.shape, lambda at: load(result, at) + b.operand(bias, at, b.dtype))
+
+
+@decomposes("addmv")
+def addmv(
+    addend: Tensor, matrix: Tensor, vector: Tensor, *, beta: float = 1, alpha: float = 1
+) -> Tensor:
+    # As a row times the transpose, a constant matrix is packed at build time.
+    return torch.addmm(addend, vector.unsqueeze(0), matrix.mT, beta=beta, alpha=alpha).squeeze(0)
+
+
+@decomposes("addbmm")
+def addbmm(
+    addend: Tensor, left: Tensor, right: Tensor, *, beta: float = 1, alpha: float = 1
+) -> Tensor:
+    side_by_side, stacked = left.transpose(0, 1).flatten(1), right.flatten(0, 1)
+    return torch.addmm(addend, side_by_side, stacked, beta=beta, alpha=alpha)
+
+
+@decomposes("bilinear")
+def bilinear(left: Tensor, right: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    partial = torch.nn.functional.linear(right, weight.flatten(0, 1))
+    result: Tensor = (partial.unflatten(-1, weight.shape[:2]) * left.unsqueeze(-2)).sum(-1)
+    return result if bias is None else result + bias
+
+
+@decomposes("_trilinear")
+def trilinear(
+    first: Tensor,
+    second: Tensor,
+    third: Tensor,
+    first_lacks: Sequence[int],
+    second_lacks: Sequence[int],
+    third_lacks: Sequence[int],
+    summed: Sequence[int],
+    _unrolled: int = 1,
+) -> Tensor:
+    rank = first.dim() + len(first_lacks)
+
+    def axes_without(dims: Sequence[int]) -> list[int]:
+        return sorted(set(range(rank)) - {dim % rank for dim in dims})
+
+    one, two, three, kept = map(axes_without, (first_lacks, second_lacks, third_lacks, summed))
+    carried = sorted({*one, *two} & {*three, *kept})
+    partial = torch.einsum(first, one, second, two, carried)
+    return torch.einsum(partial, carried, third, three, kept)

@@ -21,13 +21,13 @@ def _affine(element: Expr, weight: Value | None, bias: Value | None, at: Shape) 
     return element if bias is None else element + load(bias, at).to(element.dtype)
 
 
-def _standardised(b: Builder, x: Value, dims: Sequence[int], epsilon: float) -> list[Value]:
-    """The standardised value, the mean, and the reciprocal of the deviation."""
+def _normalized(b: Builder, x: Value, dims: Sequence[int], epsilon: float) -> list[Value]:
+    """The normalized value, the mean, and the reciprocal of the standard deviation."""
     along = Along(b, x, dims)
     mean = along.mean(x.dtype)
-    factor = along.then(along.variance(mean, 0), lambda var: 1 / apply("sqrt", var + epsilon))
-    standard = b.map(x.shape, lambda at: (load(x, at) - along.at(mean, at)) * along.at(factor, at))
-    return [standard, mean, factor]
+    rstd = along.then(along.variance(mean, 0), lambda var: 1 / apply("sqrt", var + epsilon))
+    normalized = b.map(x.shape, lambda at: (load(x, at) - along.at(mean, at)) * along.at(rstd, at))
+    return [normalized, mean, rstd]
 
 
 @lowers("_native_batch_norm_legit_no_training")
@@ -46,9 +46,9 @@ def batch_norm(
     known = [data for v in (weight, bias, mean, variance) if (data := b.known(v)) is not None]
     if len(known) == 4:
         # One multiplication and one addition, which a convolution before it can absorb.
-        gain, offset, centre, spread = (data.astype(np.float64) for data in known)
+        gain, offset, centre, var = (data.astype(np.float64) for data in known)
         with np.errstate(all="ignore"):
-            gain = gain / np.sqrt(spread + epsilon)
+            gain = gain / np.sqrt(var + epsilon)
             scale, shift = (
                 b.constant(data.astype(x.dtype.numpy)) for data in (gain, offset - centre * gain)
             )
@@ -75,8 +75,8 @@ def instance_norm(
 ) -> list[Value]:
     if not uses_batch_statistics:
         raise Refusal("it has no running statistics")
-    standard, *statistics = _standardised(b, x, [0, *range(2, x.rank)], epsilon)
-    result = b.map(x.shape, lambda at: _affine(load(standard, at), weight, bias, at[1:2]))
+    normalized, *statistics = _normalized(b, x, [0, *range(2, x.rank)], epsilon)
+    result = b.map(x.shape, lambda at: _affine(load(normalized, at), weight, bias, at[1:2]))
     return [result, *(reshape(b, part, x.shape[1:2]) for part in statistics)]
 
 
@@ -98,16 +98,16 @@ def batch_norm_and_update(
         return [*results[:3], mean, variance]
     results = instance_norm(b, x, weight, bias, True, momentum, epsilon)
     along = Along(b, x, [0, *range(2, x.rank)])
-    b.require_at_most(1, along.count)
+    b.require_positive(along.count)
     unbiased = reshape(b, along.variance(reshape(b, results[1], along.shape), 1), x.shape[1:2])
 
-    def moved(old: Value, new: Value) -> Value:
+    def updated(old: Value, new: Value) -> Value:
         return b.map(
             old.shape,
             lambda at: load(new, at).to(old.dtype) * momentum + load(old, at) * (1 - momentum),
         )
 
-    return [*results, moved(mean, results[1]), moved(variance, unbiased)]
+    return [*results, updated(mean, results[1]), updated(variance, unbiased)]
 
 
 @lowers("_batch_norm_with_update_functional")
@@ -135,9 +135,9 @@ def layer_norm(
     epsilon: float,
 ) -> list[Value]:
     split = x.rank - len(shape)
-    standard, *statistics = _standardised(b, x, range(split, x.rank), epsilon)
+    normalized, *statistics = _normalized(b, x, range(split, x.rank), epsilon)
     if x.dtype != DType.float32:
-        result = b.map(x.shape, lambda at: _affine(load(standard, at), weight, bias, at[split:]))
+        result = b.map(x.shape, lambda at: _affine(load(normalized, at), weight, bias, at[split:]))
         return [result, *statistics]
     width = product(x.shape[split:])
     rows = reshape(b, x, (product(x.shape[:split]), width))
@@ -164,7 +164,7 @@ def group_norm(
     epsilon: float,
 ) -> list[Value]:
     grouped = reshape(b, x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
-    standard, *statistics = _standardised(b, grouped, range(2, grouped.rank), epsilon)
-    ungrouped = reshape(b, standard, x.shape)
+    normalized, *statistics = _normalized(b, grouped, range(2, grouped.rank), epsilon)
+    ungrouped = reshape(b, normalized, x.shape)
     result = b.map(x.shape, lambda at: _affine(load(ungrouped, at), weight, bias, at[1:2]))
     return [result, *(reshape(b, part, (x.shape[0], groups)) for part in statistics)]

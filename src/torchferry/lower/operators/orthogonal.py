@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from torchferry.ir.index import Shape, axes_of, maximum, minimum
+from torchferry.ir.index import Shape, maximum, minimum
 from torchferry.ir.scalar import Const, Expr, apply, load, position, where
 from torchferry.ir.value import Value
-from torchferry.lower.builder import Builder
+from torchferry.lower.builder import Builder, element_of
 from torchferry.lower.matrices import (
     WIDE,
     as_result,
@@ -121,14 +121,8 @@ def _singular(b: Builder, x: Value, needs_left: bool) -> list[Value]:
     width = rows if needs_left else 0
     results = [(WIDE, (rows,)), (WIDE, (rows, width)), (WIDE, (rows, columns))]
     cost = rows * rows * columns * (6 * _SWEEPS)
-    return for_each(
-        b,
-        ORTHOGONAL.function("tf_singular_values"),
-        [(x, 2)],
-        results,
-        [rows, columns, width],
-        cost,
-    )
+    function = ORTHOGONAL.function("tf_singular_values")
+    return for_each(b, function, [(x, 2)], results, [rows, columns, width], cost)
 
 
 @lowers("_linalg_svd")
@@ -137,7 +131,7 @@ def svd(b: Builder, x: Value, _is_full: bool, computes_vectors: bool, _driver: N
         _unread(b, result, computes_vectors, "singular vectors", "linalg.svdvals")
         for result in (0, 2)
     )
-    element = load(x, axes_of(x.shape))
+    element = element_of(x)
     b.check(x.shape, apply("eq", element, element), "expected a matrix without NaN")
     values = _singular(b, transposed(b, x, _is_tall(x)), needs_left=False)[0]
     shape = (*x.shape[:-2], minimum(*x.shape[-2:]))
@@ -182,7 +176,5 @@ def pseudoinverse(
 def matrix_exp(b: Builder, x: Value) -> Value:
     size = side_of(b, x)
     results = [(WIDE, (size, size)), (WIDE, (2, size, size))]
-    cost = size * size * size * 40
-    return as_result(
-        b, for_each(b, MATRIX_EXP.function("tf_matrix_exp"), [(x, 2)], results, [size], cost)[0]
-    )
+    function, cost = MATRIX_EXP.function("tf_matrix_exp"), size * size * size * 40
+    return as_result(b, for_each(b, function, [(x, 2)], results, [size], cost)[0])

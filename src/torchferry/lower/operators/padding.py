@@ -7,7 +7,7 @@ from torchferry.ir.nodes import Piece
 from torchferry.ir.scalar import load
 from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder, Scalar, scalar
-from torchferry.lower.operators.views import padded_element
+from torchferry.lower.operators.views import filling, padded_element
 from torchferry.lower.table import lowers
 
 
@@ -26,11 +26,11 @@ def pad(b: Builder, x: Value, amounts: Sequence[Size], fill: Scalar) -> Value:
     if only_adds and x.count.least <= 0:  # there may be no element to clamp to
         at = axes_of(x.shape)
         moved = Piece(x.shape, tuple(i + n for i, n in zip(at, before, strict=True)), load(x, at))
-        result = b.assemble([Piece(b.shape, axes_of(b.shape), filler), moved])
+        result = b.assemble([filling(b.shape, filler), moved])
     else:
         for extent, padded in zip(x.shape, b.shape, strict=True):
             if extent != padded:
-                b.require_at_most(1, extent)
+                b.require_positive(extent)
         result = b.map(
             b.shape,
             lambda at: padded_element(x, [i - n for i, n in zip(at, before, strict=True)], filler),
@@ -44,8 +44,7 @@ def _extended(
     b: Builder, x: Value, amounts: Sequence[Size], source: Callable[[Index, Index], Index]
 ) -> Value:
     before, split = _per_axis(x, amounts[::2]), x.rank - len(amounts) // 2
-    for extent in x.shape[split:]:
-        b.require_at_most(1, extent)
+    b.require_positive(*x.shape[split:])
 
     def place(at: Shape) -> Shape:
         moved = (index - amount for index, amount in zip(at[split:], before[split:], strict=True))

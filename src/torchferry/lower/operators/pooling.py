@@ -23,9 +23,10 @@ from torchferry.ir.index import (
 from torchferry.ir.nodes import Piece
 from torchferry.ir.scalar import TRUE, Const, Expr, apply, load, lookup, position, where
 from torchferry.ir.value import Value
-from torchferry.lower.builder import Builder, scalar
-from torchferry.lower.operators.convolution import per_axis
-from torchferry.lower.operators.views import inside
+from torchferry.lower.builder import Builder, element_of, scalar
+from torchferry.lower.operators.convolution import per_axis, pixel_under
+from torchferry.lower.operators.indexing import check_indices
+from torchferry.lower.operators.views import filling, inside
 from torchferry.lower.table import Refusal, lowers
 
 Sizes = Sequence[Size]
@@ -35,13 +36,13 @@ _NO_PLACE = -(2**62)
 class _Windows:
     """A window on the last axes of a tensor, for each element of the pooled one."""
 
-    taps: Shape
+    kernel: Shape
+    """The window's size. A tap is a position within it."""
 
     def __init__(self, b: Builder, whole: Shape, pooled: Shape, axes: int) -> None:
         self.whole, self.pooled, self.split = whole, pooled, len(whole) - axes
         self.extents = whole[self.split :]
-        for extent in self.extents:
-            b.require_at_most(1, extent)
+        b.require_positive(*self.extents)
 
     def source(self, at: Shape, tap: Sizes) -> Shape:
         """A tap's position along the pooled axes. It may lie outside."""
@@ -52,7 +53,7 @@ class _Windows:
 
     def size(self, at: Shape) -> Index:
         """What an average divides by."""
-        return product(self.taps)
+        return product(self.kernel)
 
     def start(self, at: Shape) -> Shape:
         return self.source(at, [0] * len(self.extents))
@@ -73,18 +74,16 @@ class _Sliding(_Windows):
         divisor: int | None = None,
     ) -> None:
         super().__init__(b, whole, pooled, axes)
-        taps, step, pad, dilation = geometry
-        self.taps, self.step, self.pad, self.dilation = (
-            per_axis(sizes, axes) for sizes in (taps, step or taps, pad, dilation)
+        kernel, stride, pad, dilation = geometry
+        self.kernel, self.stride, self.pad, self.dilation = (
+            per_axis(sizes, axes) for sizes in (kernel, stride or kernel, pad, dilation)
         )
         self.margins = self.pad if counts_padding else as_shape([0] * axes)
         self.divisor = divisor
-        for extent in pooled[self.split :]:
-            b.require_at_most(1, extent)
+        b.require_positive(*pooled[self.split :])
 
     def source(self, at: Shape, tap: Sizes) -> Shape:
-        parts = zip(at[self.split :], tap, self.step, self.pad, self.dilation, strict=True)
-        return tuple(out * step - pad + dilation * t for out, t, step, pad, dilation in parts)
+        return pixel_under(at[self.split :], as_shape(tap), (self.stride, self.pad, self.dilation))
 
     def start(self, at: Shape) -> Shape:
         """The first tap that does not lie in the padding before the tensor."""
@@ -94,10 +93,10 @@ class _Sliding(_Windows):
     def size(self, at: Shape) -> Index:
         if self.divisor:
             return Index.of(self.divisor)
-        parts = zip(super().start(at), self.taps, self.extents, self.margins, strict=True)
+        parts = zip(super().start(at), self.kernel, self.extents, self.margins, strict=True)
         return product(
-            minimum(start + taps, extent + margin) - maximum(start, -margin)
-            for start, taps, extent, margin in parts
+            minimum(start + size, extent + margin) - maximum(start, -margin)
+            for start, size, extent, margin in parts
         )
 
 
@@ -105,7 +104,7 @@ class _Adaptive(_Windows):
     def __init__(self, b: Builder, whole: Shape, pooled: Shape, axes: int) -> None:
         super().__init__(b, whole, pooled, axes)
         self.pairs = list(zip(self.extents, pooled[self.split :], strict=True))
-        self.taps = tuple(old // new + (0 if old % new == 0 else 2) for old, new in self.pairs)
+        self.kernel = tuple(old // new + (0 if old % new == 0 else 2) for old, new in self.pairs)
 
     def source(self, at: Shape, tap: Sizes) -> Shape:
         parts = zip(at[self.split :], tap, self.pairs, strict=True)
@@ -125,21 +124,21 @@ class _Adaptive(_Windows):
 class _Fractional(_Windows):
     """Evenly spread windows, shifted by a sample from [0, 1) for each plane and axis."""
 
-    def __init__(self, b: Builder, x: Value, taps: Sizes, samples: Value, axes: int) -> None:
+    def __init__(self, b: Builder, x: Value, kernel: Sizes, samples: Value, axes: int) -> None:
         super().__init__(b, x.shape, b.shape, axes)
-        self.taps, self.samples = per_axis(taps, axes), samples
+        self.kernel, self.samples = per_axis(kernel, axes), samples
         planes = as_shape([1, *x.shape[: self.split]])[-2:]
         for needed, given in zip(planes, samples.shape[:2], strict=True):
             b.require_at_most(needed, given)
-        for extent, own, new in zip(self.extents, self.taps, b.shape[self.split :], strict=True):
+        for extent, own, new in zip(self.extents, self.kernel, b.shape[self.split :], strict=True):
             b.require_at_most(new + own - 1, extent)
-        sample = load(samples, axes_of(samples.shape))
+        sample = element_of(samples)
         b.check(samples.shape, (sample >= 0) & (sample < 1), "expected samples from 0 to below 1")
 
     def source(self, at: Shape, tap: Sizes) -> Shape:
         plane, dtype, found = (Index.of(0), *at[: self.split])[-2:], self.samples.dtype, []
         for axis, out in enumerate(at[self.split :]):
-            room, last = self.extents[axis] - self.taps[axis], self.pooled[self.split + axis] - 1
+            room, last = self.extents[axis] - self.kernel[axis], self.pooled[self.split + axis] - 1
             # An image lists its width's sample first, and a volume its depth's.
             sample = load(self.samples, (*plane, Index.of(1 - axis if len(tap) == 2 else axis)))
             step = scalar(room, dtype) / scalar(maximum(last, 1), dtype)
@@ -152,7 +151,7 @@ class _Fractional(_Windows):
         return TRUE
 
 
-def _largest(b: Builder, x: Value, windows: _Windows) -> list[Value]:
+def _max_pool(b: Builder, x: Value, windows: _Windows) -> list[Value]:
     if x.dtype == DType.bool:
         raise Refusal("bool is not supported here")
     lowest = -math.inf if x.dtype in FLOATS else np.iinfo(x.dtype.name).min
@@ -172,8 +171,8 @@ def _largest(b: Builder, x: Value, windows: _Windows) -> list[Value]:
         start = position(flatten(windows.start(at), windows.extents))
         return where(load(best, at) > _NO_PLACE, apply("abs", load(best, at)), start)
 
-    largest = b.reduce("max", b.shape, windows.taps, element)
-    best = b.reduce("max", b.shape, windows.taps, rank)
+    largest = b.reduce("max", b.shape, windows.kernel, element)
+    best = b.reduce("max", b.shape, windows.kernel, rank)
     return [largest, b.map(b.shape, index)]
 
 
@@ -181,76 +180,73 @@ def _divided(total: Expr, size: Index) -> Expr:
     return apply("div" if total.dtype in FLOATS else "trunc_div", total, scalar(size, total.dtype))
 
 
-def _average(b: Builder, x: Value, windows: _Windows) -> Value:
+def _average_pool(b: Builder, x: Value, windows: _Windows) -> Value:
     def term(at: Shape, tap: Shape) -> Expr:
         return where(windows.counts(at, tap), load(x, windows.place(at, tap)), 0)
 
-    total = b.reduce("sum", b.shape, windows.taps, term)
+    total = b.reduce("sum", b.shape, windows.kernel, term)
     return b.map(b.shape, lambda at: _divided(load(total, at), windows.size(at)))
 
 
 def _zeros(b: Builder) -> Piece:
-    return Piece(b.shape, axes_of(b.shape), Const(0, b.dtype))
+    return filling(b.shape, Const(0, b.dtype))
 
 
-def _spread(b: Builder, gradient: Value, windows: _Windows) -> Value:
+def _average_gradient(b: Builder, gradient: Value, windows: _Windows) -> Value:
     """The gradient of an average: each window's share goes to all of its elements."""
-    for own, given in zip(b.shape[: windows.split], gradient.shape, strict=False):
-        b.require_equal(own, given)
-    at, tap = axes_of(gradient.shape), axes_of(windows.taps, gradient.rank)
+    b.require_shape(b.shape[: windows.split], gradient.shape[: windows.split])
+    at, tap = axes_of(gradient.shape), axes_of(windows.kernel, gradient.rank)
     share = where(windows.counts(at, tap), _divided(load(gradient, at), windows.size(at)), 0)
-    shares = Piece(gradient.shape + windows.taps, windows.place(at, tap), share, True, True)
+    shares = Piece(gradient.shape + windows.kernel, windows.place(at, tap), share, True, True)
     return b.assemble([_zeros(b), shares])
 
 
-def _placed(b: Builder, x: Value, indices: Value, axes: int, accumulates: bool) -> Value:
+def _unpool(b: Builder, x: Value, indices: Value, axes: int, accumulates: bool) -> Value:
     """Zeros, with each element of `x` at its index within its plane."""
     split, at = x.rank - axes, axes_of(x.shape)
-    for own, given in zip(x.shape + x.shape[:split], indices.shape + b.shape[:split], strict=True):
-        b.require_equal(own, given)
-    index, count = load(indices, at), product(b.shape[split:])
-    holds = (index >= 0) & (index < position(count))
-    b.check(x.shape, holds, "expected an index from 0 to \2, got \1", index, position(count - 1))
-    place = (*at[:split], *unflatten(lookup(index, count), b.shape[split:]))
+    b.require_shape(x.shape + x.shape[:split], indices.shape + b.shape[:split])
+    count = product(b.shape[split:])
+    check_indices(b, indices, count)
+    place = (*at[:split], *unflatten(lookup(load(indices, at), count), b.shape[split:]))
     return b.assemble([_zeros(b), Piece(x.shape, place, load(x, at), True, accumulates)])
 
 
 def _register_pools(axes: int) -> None:
     def averaged(b: Builder, whole: Shape, pooled: Shape, options: Sequence[Any]) -> _Windows:
-        taps, step, pad, _ceil, counts_padding, divisor = options
-        return _Sliding(b, whole, pooled, axes, (taps, step, pad, [1]), counts_padding, divisor)
+        kernel, stride, pad, _ceil, counts_padding, divisor = options
+        return _Sliding(b, whole, pooled, axes, (kernel, stride, pad, [1]), counts_padding, divisor)
 
     @lowers(f"max_pool{axes}d_with_indices")
     def max_pool(
-        b: Builder, x: Value, taps: Sizes, step: Sizes, pad: Sizes, dilation: Sizes, _ceil: bool
+        b: Builder, x: Value, kernel: Sizes, stride: Sizes, pad: Sizes, dilation: Sizes, _ceil: bool
     ) -> list[Value]:
-        return _largest(b, x, _Sliding(b, x.shape, b.shape, axes, (taps, step, pad, dilation)))
+        return _max_pool(b, x, _Sliding(b, x.shape, b.shape, axes, (kernel, stride, pad, dilation)))
 
     @lowers(f"adaptive_max_pool{axes}d")
     def adaptive_max_pool(b: Builder, x: Value, _size: object) -> list[Value]:
-        return _largest(b, x, _Adaptive(b, x.shape, b.shape, axes))
+        return _max_pool(b, x, _Adaptive(b, x.shape, b.shape, axes))
 
     @lowers(f"fractional_max_pool{axes}d")
     def fractional_max_pool(
-        b: Builder, x: Value, taps: Sizes, _size: object, samples: Value
+        b: Builder, x: Value, kernel: Sizes, _size: object, samples: Value
     ) -> list[Value]:
-        return _largest(b, x, _Fractional(b, x, taps, samples, axes))
+        return _max_pool(b, x, _Fractional(b, x, kernel, samples, axes))
 
     @lowers(f"avg_pool{axes}d")
     def average_pool(b: Builder, x: Value, *options: Any) -> Value:
-        return _average(b, x, averaged(b, x.shape, b.shape, options))
+        return _average_pool(b, x, averaged(b, x.shape, b.shape, options))
 
     @lowers(f"_adaptive_avg_pool{axes}d")
     def adaptive_average_pool(b: Builder, x: Value, _size: object) -> Value:
-        return _average(b, x, _Adaptive(b, x.shape, b.shape, axes))
+        return _average_pool(b, x, _Adaptive(b, x.shape, b.shape, axes))
 
     @lowers(f"avg_pool{axes}d_backward")
     def average_pool_gradient(b: Builder, gradient: Value, x: Value, *options: Any) -> Value:
-        return _spread(b, gradient, averaged(b, x.shape, gradient.shape, options))
+        return _average_gradient(b, gradient, averaged(b, x.shape, gradient.shape, options))
 
     @lowers(f"_adaptive_avg_pool{axes}d_backward")
     def adaptive_average_pool_gradient(b: Builder, gradient: Value, x: Value) -> Value:
-        return _spread(b, gradient, _Adaptive(b, x.shape, gradient.shape, axes))
+        return _average_gradient(b, gradient, _Adaptive(b, x.shape, gradient.shape, axes))
 
     @lowers(
         f"max_pool{axes}d_with_indices_backward",
@@ -258,11 +254,11 @@ def _register_pools(axes: int) -> None:
         f"fractional_max_pool{axes}d_backward",
     )
     def max_pool_gradient(b: Builder, gradient: Value, *rest: Any) -> Value:
-        return _placed(b, gradient, rest[-1], axes, accumulates=True)
+        return _unpool(b, gradient, rest[-1], axes, accumulates=True)
 
     @lowers(f"max_unpool{axes}d", keeps_whole=True)
     def unpool(b: Builder, x: Value, indices: Value, *_geometry: object) -> Value:
-        return _placed(b, x, indices, axes, accumulates=False)
+        return _unpool(b, x, indices, axes, accumulates=False)
 
 
 _register_pools(2)

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from torchferry.ir.dtype import DType
-from torchferry.ir.index import Shape, Size
-from torchferry.ir.scalar import Call, Expr, Op, apply, load, position
+from torchferry.ir.index import Shape, Size, axes_of
+from torchferry.ir.scalar import Call, Expr, apply, load, position
 from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder
 from torchferry.lower.operators.random_formulas import WIDE, Stream, expect, generator_among
@@ -18,12 +19,11 @@ from torchferry.lower.routines import DRAWS, PATHWISE
 from torchferry.lower.table import lowers
 
 
-def _drawn(b: Builder, function: Op, generator: object, *parameters: Value) -> Value:
-    stream = Stream(b, generator)
-    return b.map(
-        b.shape,
-        lambda at: stream.call(function, WIDE, at, *(b.operand(x, at, WIDE) for x in parameters)),
-    )
+def _sample(b: Builder, name: str, generator: object, *parameters: Value) -> Value:
+    stream, function = Stream(b, generator), DRAWS.function(name)
+    at = axes_of(b.shape)
+    operands = (b.operand(x, at, WIDE) for x in parameters)
+    return b.map(b.shape, lambda _: stream.call(function, WIDE, at, *operands))
 
 
 def _above_zero(b: Builder, element: Callable[[Shape], Expr], most: float = math.inf) -> Value:
@@ -37,50 +37,40 @@ def _above_zero(b: Builder, element: Callable[[Shape], Expr], most: float = math
 @lowers("poisson")
 def poisson(b: Builder, rates: Value, generator: object) -> Value:
     expect(b, rates, lambda x: x >= 0, "rates of 0 or more")
-    return b.converted(_drawn(b, DRAWS.function("tf_draw_poisson"), generator, rates), b.dtype)
+    return b.converted(_sample(b, "tf_draw_poisson", generator, rates), b.dtype)
 
 
 @lowers("binomial")
-def binomial(b: Builder, trials: Value, chances: Value, generator: object) -> Value:
-    return b.converted(
-        _drawn(b, DRAWS.function("tf_draw_binomial"), generator, trials, chances), b.dtype
-    )
+def binomial(b: Builder, trials: Value, probs: Value, generator: object) -> Value:
+    return b.converted(_sample(b, "tf_draw_binomial", generator, trials, probs), b.dtype)
 
 
 @lowers("_standard_gamma")
-def gamma(b: Builder, shapes: Value, generator: object) -> Value:
-    logarithms = _drawn(b, DRAWS.function("tf_draw_log_gamma"), generator, shapes)
+def gamma(b: Builder, alpha: Value, generator: object) -> Value:
+    logarithms = _sample(b, "tf_draw_log_gamma", generator, alpha)
     return _above_zero(b, lambda at: apply("exp", load(logarithms, at)))
 
 
 @lowers("_sample_dirichlet")
-def dirichlet(b: Builder, shapes: Value, generator: object) -> Value:
-    logarithms = at_least_1d(b, _drawn(b, DRAWS.function("tf_draw_log_gamma"), generator, shapes))
-    shares = reshape(b, softmax(b, logarithms, -1), b.shape)
-    return _above_zero(b, lambda at: load(shares, at), 1 - float(np.finfo(b.dtype.name).epsneg))
+def dirichlet(b: Builder, alpha: Value, generator: object) -> Value:
+    logarithms = at_least_1d(b, _sample(b, "tf_draw_log_gamma", generator, alpha))
+    normalized = reshape(b, softmax(b, logarithms, -1), b.shape)
+    return _above_zero(b, lambda at: load(normalized, at), 1 - float(np.finfo(b.dtype.name).epsneg))
 
 
-def _velocity(b: Builder, function: Op, *operands: Value) -> Value:
-    return b.map(
-        b.shape,
-        lambda at: Call(function, [b.operand(x, at, WIDE) for x in operands], WIDE).to(b.dtype),
-    )
+def _implicit_gradient(name: str, b: Builder, *arguments: Value) -> Value:
+    operands = [b.operand(x, axes_of(b.shape), WIDE) for x in arguments]
+    return b.map(b.shape, lambda _: Call(PATHWISE.function(name), operands, WIDE).to(b.dtype))
 
 
-@lowers("_standard_gamma_grad")
-def gamma_gradient(b: Builder, shapes: Value, draws: Value) -> Value:
-    return _velocity(b, PATHWISE.function("tf_gamma_velocity"), shapes, draws)
-
-
-@lowers("_dirichlet_grad")
-def dirichlet_gradient(b: Builder, draws: Value, shapes: Value, totals: Value) -> Value:
-    return _velocity(b, PATHWISE.function("tf_beta_velocity"), draws, shapes, totals)
+lowers("_standard_gamma_grad")(partial(_implicit_gradient, "tf_gamma_velocity"))
+lowers("_dirichlet_grad")(partial(_implicit_gradient, "tf_beta_velocity"))
 
 
 @lowers("randperm", "randperm.generator")
 def randperm(b: Builder, _length: Size, *options: object) -> Value:
-    levels = b.map(b.shape, Stream(b, generator_among(options)).unit)
-    return b.converted(reshape(b, Rows(b, levels, 0).order(), b.shape), b.dtype)
+    keys = b.map(b.shape, Stream(b, generator_among(options)).unit)
+    return b.converted(reshape(b, Rows(b, keys, 0).order(), b.shape), b.dtype)
 
 
 def _with_replacement(b: Builder, rows: Rows, count: Size, generator: object) -> Value:

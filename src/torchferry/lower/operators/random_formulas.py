@@ -12,7 +12,7 @@ from torchferry.ir.index import Index, Shape, axes_of, flatten, product
 from torchferry.ir.nodes import NewKey
 from torchferry.ir.scalar import FALSE, TRUE, Call, Expr, Op, apply, load, position, where
 from torchferry.ir.value import Value
-from torchferry.lower.builder import Builder, Scalar, scalar
+from torchferry.lower.builder import Builder, Scalar, element_of, scalar
 from torchferry.lower.routines import DRAWS
 from torchferry.lower.table import Refusal, lowers
 
@@ -43,31 +43,30 @@ class Stream:
     def normal(self, at: Shape, dtype: DType) -> Expr:
         """By Box and Muller's method."""
         first = flatten(at, self.shape) * 2
-        level, angle = (
+        radial, angle = (
             Call("tf_random_unit", (self.key, position(first + n)), WIDE) for n in range(2)
         )
         if dtype == WIDE:
             sine = apply("sin", (angle - 0.5) * math.pi)
         else:
             sine = Call("tf_sin_of_turns", [(angle - 0.5) * 0.5], dtype)
-        return apply("sqrt", apply("log", level.to(dtype)) * -2) * sine
+        return apply("sqrt", apply("log", radial.to(dtype)) * -2) * sine
 
 
-def expect(b: Builder, parameter: Parameter, test: Callable[[Expr], Expr], wish: str) -> None:
+def expect(b: Builder, parameter: Parameter, test: Callable[[Expr], Expr], wanted: str) -> None:
     """Make the call fail where eager would raise."""
     if isinstance(parameter, Value):
-        element = load(parameter, axes_of(parameter.shape))
-        b.check(parameter.shape, test(element), f"expected {wish}")
+        b.check(parameter.shape, test(element_of(parameter)), f"expected {wanted}")
     else:
-        b.require(test(scalar(parameter, WIDE)), wish)
+        b.require(test(scalar(parameter, WIDE)), wanted)
 
 
 def _expect_computed(
-    b: Builder, parameter: Parameter, test: Callable[[Expr], Expr], wish: str
+    b: Builder, parameter: Parameter, test: Callable[[Expr], Expr], wanted: str
 ) -> None:
     """A plain number has been through eager already."""
     if isinstance(parameter, Value | Index | Expr):
-        expect(b, parameter, test, wish)
+        expect(b, parameter, test, wanted)
 
 
 def _real(b: Builder) -> DType:
@@ -104,20 +103,19 @@ def uniform(b: Builder, _like: Value, low: Scalar, high: Scalar, generator: obje
 
 
 @lowers("normal.Tensor_Tensor", "normal.Tensor_float", "normal.float_Tensor", "normal.float_float")
-def normal(b: Builder, mean: Parameter, spread: Parameter, *options: object) -> Value:
-    _expect_computed(b, spread, lambda x: x >= 0, "a standard deviation of 0 or more")
+def normal(b: Builder, mean: Parameter, std: Parameter, *options: object) -> Value:
+    _expect_computed(b, std, lambda x: x >= 0, "a standard deviation of 0 or more")
     stream, dtype = Stream(b, generator_among(options)), _real(b)
-    return b.map(
-        b.shape,
-        lambda at: (
-            stream.normal(at, dtype) * b.operand(spread, at, dtype) + b.operand(mean, at, dtype)
-        ),
-    )
+
+    def element(at: Shape) -> Expr:
+        return stream.normal(at, dtype) * b.operand(std, at, dtype) + b.operand(mean, at, dtype)
+
+    return b.map(b.shape, element)
 
 
 @lowers("normal_functional")
-def normal_like(b: Builder, _like: Value, mean: Scalar, spread: Scalar, generator: object) -> Value:
-    return normal(b, mean, spread, generator)
+def normal_like(b: Builder, _like: Value, mean: Scalar, std: Scalar, generator: object) -> Value:
+    return normal(b, mean, std, generator)
 
 
 @lowers("randn", "randn.generator", "randn_like", "randn_like.generator")
@@ -126,8 +124,8 @@ def randn(b: Builder, _shape: object, *options: object) -> Value:
 
 
 @lowers("log_normal")
-def log_normal(b: Builder, _like: Value, mean: Scalar, spread: Scalar, generator: object) -> Value:
-    logarithm = normal(b, mean, spread, generator)
+def log_normal(b: Builder, _like: Value, mean: Scalar, std: Scalar, generator: object) -> Value:
+    logarithm = normal(b, mean, std, generator)
     return b.map(b.shape, lambda at: apply("exp", load(logarithm, at)))
 
 
@@ -151,41 +149,41 @@ def cauchy(b: Builder, _like: Value, median: Scalar, scale: Scalar, generator: o
 
 
 @lowers("geometric")
-def geometric(b: Builder, _like: Value, chance: Scalar, generator: object) -> Value:
-    _expect_computed(b, chance, lambda x: (x > 0) & (x < 1), "a probability between 0 and 1")
-    stream, rate = Stream(b, generator), -apply("log1p", -scalar(chance, WIDE))
+def geometric(b: Builder, _like: Value, p: Scalar, generator: object) -> Value:
+    _expect_computed(b, p, lambda x: (x > 0) & (x < 1), "a probability between 0 and 1")
+    stream, rate = Stream(b, generator), -apply("log1p", -scalar(p, WIDE))
     return b.map(b.shape, lambda at: apply("ceil", stream.exponential(at) / rate).to(b.dtype))
 
 
 @lowers("bernoulli.p", "bernoulli.Tensor")
-def bernoulli(b: Builder, _like: Value, chance: Parameter, generator: object) -> Value:
-    _expect_computed(b, chance, lambda x: (x >= 0) & (x <= 1), "probabilities from 0 to 1")
+def bernoulli(b: Builder, _like: Value, p: Parameter, generator: object) -> Value:
+    _expect_computed(b, p, lambda x: (x >= 0) & (x <= 1), "probabilities from 0 to 1")
     stream = Stream(b, generator)
-    return b.map(b.shape, lambda at: (stream.unit(at) < b.operand(chance, at, WIDE)).to(b.dtype))
+    return b.map(b.shape, lambda at: (stream.unit(at) < b.operand(p, at, WIDE)).to(b.dtype))
 
 
-@lowers("bernoulli", keeps_whole=True)  # PyTorch's decomposition would not check the chances
-def bernoulli_of(b: Builder, chances: Value, generator: object) -> Value:
-    return bernoulli(b, chances, chances, generator)
+@lowers("bernoulli", keeps_whole=True)  # PyTorch's decomposition would not check the probabilities
+def bernoulli_of(b: Builder, p: Value, generator: object) -> Value:
+    return bernoulli(b, p, p, generator)
 
 
-def dropped_out(b: Builder, x: Value, chance: float) -> list[Value]:
+def apply_dropout(b: Builder, x: Value, p: float) -> list[Value]:
     """The result, and the mask of what is kept. Like eager, it draws nothing if that is certain."""
-    if chance in (0, 1):
-        kept = b.map(x.shape, lambda _: FALSE if chance else TRUE)
+    if p in (0, 1):
+        kept = b.map(x.shape, lambda _: FALSE if p else TRUE)
     else:
         stream = Stream(b, shape=x.shape)
-        kept = b.map(x.shape, lambda at: stream.unit(at) < 1 - chance)
-    factor = 1 / (1 - chance) if chance < 1 else 0
+        kept = b.map(x.shape, lambda at: stream.unit(at) < 1 - p)
+    factor = 1 / (1 - p) if p < 1 else 0
     result = b.map(x.shape, lambda at: load(x, at) * (load(kept, at).to(x.dtype) * factor))
-    return [result if chance else x, kept]
+    return [result if p else x, kept]
 
 
 @lowers("native_dropout")
-def dropout(b: Builder, x: Value, chance: Scalar, is_training: bool | None) -> list[Value]:
-    if not isinstance(chance, int | float):
+def dropout(b: Builder, x: Value, p: Scalar, is_training: bool | None) -> list[Value]:
+    if not isinstance(p, int | float):
         raise Refusal("its probability must be a fixed number")
-    return dropped_out(b, x, 0 if is_training is False else chance)
+    return apply_dropout(b, x, 0 if is_training is False else p)
 
 
 @lowers("rrelu_with_noise_functional")
@@ -205,17 +203,12 @@ def rrelu(
 @lowers("randint.low", "randint.low_generator")
 def randint(b: Builder, low: Scalar, high: Parameter, *options: object) -> Value:
     start = scalar(low, DType.int64)
-    end = (b.only_element(high) if isinstance(high, Value) else scalar(high, DType.int64)).to(
-        DType.int64
-    )
+    end = scalar(b.only_element(high) if isinstance(high, Value) else high, DType.int64)
     b.require(start < end, "the upper bound to be above the lower")
     stream = Stream(b, generator_among(options))
-    return b.map(
-        b.shape,
-        lambda at: (
-            stream.call(DRAWS.function("tf_draw_below"), DType.int64, at, end - start) + start
-        ).to(b.dtype),
-    )
+    at = axes_of(b.shape)
+    offset = stream.call(DRAWS.function("tf_draw_below"), DType.int64, at, end - start)
+    return b.map(b.shape, lambda _: (offset + start).to(b.dtype))
 
 
 @lowers("randint", "randint.generator")

@@ -13,6 +13,7 @@ from torchferry.ir.scalar import Expr, apply, load, lookup, position
 from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder
 from torchferry.lower.operators.control import loop
+from torchferry.lower.operators.elementwise import sigmoid
 from torchferry.lower.operators.matmul import matmul
 from torchferry.lower.operators.views import permute
 from torchferry.lower.table import Refusal, decomposes, lowers
@@ -22,20 +23,20 @@ Gate = Callable[[int, Shape], Expr]
 # One direction of one layer. It returns the hidden state at every step, then the last states.
 torch.library.define(
     "torchferry::recur",
-    "(Tensor fed, Tensor[] states, Tensor weight, Tensor? bias, Tensor? projection, str cell, "
-    "bool is_reversed) -> Tensor[]",
+    "(Tensor from_input, Tensor[] states, Tensor weight, Tensor? bias, Tensor? projection, "
+    "str cell, bool is_reversed) -> Tensor[]",
 )
 
 
 @torch.library.register_fake("torchferry::recur")  # type: ignore[untyped-decorator]
-def _shapes(fed: Tensor, states: Sequence[Tensor], *_: object) -> list[Tensor]:
-    shapes = [(fed.shape[0], *states[0].shape), *(state.shape for state in states)]
-    return [fed.new_empty(shape) for shape in shapes]
+def _shapes(from_input: Tensor, states: Sequence[Tensor], *_: object) -> list[Tensor]:
+    shapes = [(from_input.shape[0], *states[0].shape), *(state.shape for state in states)]
+    return [from_input.new_empty(shape) for shape in shapes]
 
 
 @torch.library.impl("torchferry::recur", "cpu")
 def _in_pytorch(
-    fed: Tensor,
+    from_input: Tensor,
     states: Sequence[Tensor],
     weight: Tensor,
     bias: Tensor | None,
@@ -44,11 +45,11 @@ def _in_pytorch(
     is_reversed: bool,
 ) -> list[Tensor]:
     """PyTorch's own layer, with the identity for input weights."""
-    identity = torch.eye(len(weight), dtype=fed.dtype)
+    identity = torch.eye(len(weight), dtype=from_input.dtype)
     biases = [] if bias is None else [torch.zeros_like(bias), bias]
     parameters = [identity, weight, *biases, *([] if projection is None else [projection])]
     initial = [state[None] for state in states] if cell == "lstm" else states[0][None]
-    x = fed.flip(0) if is_reversed else fed
+    x = from_input.flip(0) if is_reversed else from_input
     layer = getattr(torch, cell)
     sequence, *ends = layer(x, initial, parameters, bool(biases), 1, 0.0, False, False, False)
     return [sequence.flip(0) if is_reversed else sequence, *(end[0] for end in ends)]
@@ -75,10 +76,10 @@ def _layers(
             x = torch.dropout(x, dropout, True)
         sequences = []
         for slot in range(layer * directions, (layer + 1) * directions):
-            feeding, weight, *rest = parameters[slot * count : (slot + 1) * count]
+            input_weight, weight, *rest = parameters[slot * count : (slot + 1) * count]
             biases = rest[:2] if has_biases else (None, None)
             sequence, *states = torch.ops.torchferry.recur(
-                torch.nn.functional.linear(x, feeding, biases[0]),
+                torch.nn.functional.linear(x, input_weight, biases[0]),
                 [start[slot] for start in starts],
                 weight,
                 biases[1],
@@ -96,33 +97,29 @@ for _cell in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
     decomposes(f"{_cell}.input")(partial(_layers, _cell))
 
 
-def _sigmoid(x: Expr) -> Expr:
-    return 1 / (1 + apply("exp", -x))
-
-
 def _next_states(
-    b: Builder, cell: str, fed: Gate, recurred: Gate, states: Sequence[Value]
+    b: Builder, cell: str, from_input: Gate, from_hidden: Gate, states: Sequence[Value]
 ) -> list[Value]:
     """The gates are numbered as PyTorch stacks their weights."""
 
     def gate(number: int, at: Shape) -> Expr:
-        return fed(number, at) + recurred(number, at)
+        return from_input(number, at) + from_hidden(number, at)
 
-    def remembered(at: Shape) -> Expr:
-        kept = _sigmoid(gate(1, at)) * load(states[1], at)
-        return kept + _sigmoid(gate(0, at)) * apply("tanh", gate(2, at))
+    def lstm_cell_state(at: Shape) -> Expr:
+        kept = sigmoid(gate(1, at)) * load(states[1], at)
+        return kept + sigmoid(gate(0, at)) * apply("tanh", gate(2, at))
 
-    def gated(at: Shape) -> Expr:
-        new = apply("tanh", fed(2, at) + _sigmoid(gate(0, at)) * recurred(2, at))
-        return (load(states[0], at) - new) * _sigmoid(gate(1, at)) + new
+    def gru_hidden(at: Shape) -> Expr:
+        new = apply("tanh", from_input(2, at) + sigmoid(gate(0, at)) * from_hidden(2, at))
+        return (load(states[0], at) - new) * sigmoid(gate(1, at)) + new
 
     shape = states[-1].shape
     if cell == "lstm":
-        memory = b.map(shape, remembered)
-        hidden = b.map(shape, lambda at: _sigmoid(gate(3, at)) * apply("tanh", load(memory, at)))
-        return [hidden, memory]
+        cell_state = b.map(shape, lstm_cell_state)
+        hidden = b.map(shape, lambda at: sigmoid(gate(3, at)) * apply("tanh", load(cell_state, at)))
+        return [hidden, cell_state]
     formulas: dict[str, Callable[[Shape], Expr]] = {
-        "gru": gated,
+        "gru": gru_hidden,
         "rnn_tanh": lambda at: apply("tanh", gate(0, at)),
         "rnn_relu": lambda at: apply("max", gate(0, at), 0),
     }
@@ -132,7 +129,7 @@ def _next_states(
 @lowers("torchferry::recur")
 def recur(
     b: Builder,
-    fed: Value,
+    from_input: Value,
     initial: Sequence[Value],
     weight: Value,
     bias: Value | None,
@@ -141,10 +138,10 @@ def recur(
     is_reversed: bool,
 ) -> list[Value]:
     sequence, *states = b.results
-    (length, batch, gates), width = fed.shape, initial[-1].shape[1]
+    (length, batch, gates), width = from_input.shape, initial[-1].shape[1]
     if weight.shape != (gates, initial[0].shape[1]):
         raise Refusal("the initial state does not fit the layer")
-    b.require_at_most(1, length)
+    b.require_positive(length)
     for state in initial:
         b.require_equal(state.shape[0], batch)
     weight, projection = permute(b, weight, (1, 0)), projection and permute(b, projection, (1, 0))
@@ -153,19 +150,18 @@ def recur(
     step = lookup(position(length - 1) - done if is_reversed else done, length)
 
     def body() -> list[Value]:
-        recurred = matmul(b, states[0], weight, bias)
+        from_hidden = matmul(b, states[0], weight, bias)
         hidden, *others = _next_states(
             b,
             cell,
-            lambda gate, at: load(fed, (step, at[0], at[1] + width * gate)),
-            lambda gate, at: load(recurred, (at[0], at[1] + width * gate)),
+            lambda gate, at: load(from_input, (step, at[0], at[1] + width * gate)),
+            lambda gate, at: load(from_hidden, (at[0], at[1] + width * gate)),
             states,
         )
         hidden = matmul(b, hidden, projection) if projection else hidden
         at = axes_of(hidden.shape)
-        b.add(
-            Assemble(output=sequence, pieces=(Piece(hidden.shape, (step, *at), load(hidden, at)),))
-        )
+        row = Piece(hidden.shape, (step, *at), load(hidden, at))
+        b.add(Assemble(output=sequence, pieces=(row,)))
         return [b.map((), lambda _: done + 1), hidden, *others]
 
     loop(

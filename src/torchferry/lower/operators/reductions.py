@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 import torch
 
 from torchferry.ir.dtype import DType
-from torchferry.ir.index import Index, Shape, axes_of, product
+from torchferry.ir.index import Index, Shape, product
 from torchferry.ir.nodes import Scan, Softmax
 from torchferry.ir.scalar import Expr, apply, load, position, where
 from torchferry.ir.value import Value, View
-from torchferry.lower.builder import Builder, Scalar, axis_of, scalar
+from torchferry.lower.builder import Builder, Scalar, axis_of, element_of, scalar
 from torchferry.lower.operators.elementwise import is_nan
 from torchferry.lower.operators.views import reshape
 from torchferry.lower.table import decomposes, lowers
@@ -38,7 +38,7 @@ class Along:
         return self.b.reduce(kind, self.shape, self.extents, term)
 
     def extreme(self, kind: str) -> Value:
-        self.b.require_at_most(1, self.count)
+        self.b.require_positive(self.count)
         return self.reduce(kind)
 
     def at(self, reduced: Value, at: Shape) -> Expr:
@@ -77,7 +77,7 @@ class Along:
             return apply("sqrt", total) if order == 2 else apply("pow", total, 1 / order)
 
         if math.isinf(order):
-            self.b.require_at_most(1, self.count)
+            self.b.require_positive(self.count)
             return self.reduce("max" if order > 0 else "min", term)
         total = self.reduce("sum", term)
         return total if order in (0, 1) else self.then(total, root)
@@ -176,7 +176,7 @@ def norm(b: Builder, x: Value, order: float, dims: Dims, _keep: bool, _dtype: ob
 def running(b: Builder, kind: str, x: Value, dim: int) -> Value:
     if not x.rank:
         return x
-    body, output = load(x, axes_of(x.shape)), b.value(x.dtype, x.shape)
+    body, output = element_of(x), b.value(x.dtype, x.shape)
     return b.add(Scan(output=output, body=body, kind=kind, axis=axis_of(x, dim)))
 
 

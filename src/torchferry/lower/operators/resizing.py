@@ -1,9 +1,9 @@
 """The modes of `interpolate`. Area resizing is adaptive pooling."""
 
-import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 from torchferry.ir.dtype import DType
@@ -63,7 +63,7 @@ def _linear(b: Builder, x: Value, stretches: Sequence[Stretch]) -> Value:
         terms: list[Expr] = []
         for corner in itertools.product(*map(neighbours, at[2:], stretches)):
             source, shares = zip(*corner, strict=True)
-            terms.append(load(x, (*at[:2], *source)) * functools.reduce(operator.mul, shares))
+            terms.append(load(x, (*at[:2], *source)) * reduce(operator.mul, shares))
         return sum(terms[1:], terms[0])
 
     return b.map(b.shape, element)
@@ -92,7 +92,7 @@ def _with_ends_merged(b: Builder, taps: Taps, extent: Index) -> tuple[Taps, Valu
 
 def _finest_unit(b: Builder, weights: Value) -> Expr:
     """The largest power of two that keeps every weight within an int16, as eager has it."""
-    largest = load(b.reduce("max", (), weights.shape, lambda _, at: load(weights, at)), ())
+    largest = b.reduce_all("max", weights)
 
     def candidate(_: Shape, bits: Shape) -> Expr:
         unit = apply("pow", 2, scalar(bits[0], DType.float64))
@@ -142,8 +142,7 @@ def _register(name: str, resize: _Resize, takes_corners: bool = True) -> None:
             factors = factors[0] or [None] * (x.rank - 2)
         if not all(isinstance(factor, float | int | None) for factor in factors):
             raise Refusal("the scale factor must be fixed; give a size instead")
-        for extent in (*x.shape[2:], *b.shape[2:]):
-            b.require_at_most(1, extent)
+        b.require_positive(*x.shape[2:], *b.shape[2:])
         stretches = [
             Stretch(old, new, factor if factor and factor > 0 else None, aligns_corners)
             for old, new, factor in zip(x.shape[2:], b.shape[2:], factors, strict=True)
@@ -153,13 +152,8 @@ def _register(name: str, resize: _Resize, takes_corners: bool = True) -> None:
 
 for _axes, _mode in enumerate(("linear", "bilinear", "trilinear"), 1):
     _register(f"upsample_{_mode}{_axes}d", _linear)
-    _register(f"upsample_nearest{_axes}d", functools.partial(_nearest, is_exact=False), False)
-    _register(f"_upsample_nearest_exact{_axes}d", functools.partial(_nearest, is_exact=True), False)
+    _register(f"upsample_nearest{_axes}d", partial(_nearest, is_exact=False), False)
+    _register(f"_upsample_nearest_exact{_axes}d", partial(_nearest, is_exact=True), False)
 for _mode, _kind in resampling.ANTIALIASING.items():
-    _register(
-        f"_upsample_{_mode}2d_aa", functools.partial(_separable, kind=_kind, antialiases=True)
-    )
-_register(
-    "upsample_bicubic2d",
-    functools.partial(_separable, kind=resampling.SHARP_CUBIC, antialiases=False),
-)
+    _register(f"_upsample_{_mode}2d_aa", partial(_separable, kind=_kind, antialiases=True))
+_register("upsample_bicubic2d", partial(_separable, kind=resampling.SHARP_CUBIC, antialiases=False))

@@ -111,8 +111,7 @@ def write_slices(
     shape, place = _slices(b, x, dim, indices, wraps=False)
     if source.rank != x.rank:
         raise Refusal("the source must have as many dimensions as the destination")
-    for needed, given in zip(shape, source.shape, strict=True):
-        b.require_equal(needed, given)
+    b.require_shape(shape, source.shape)
     return _written(b, x, shape, place, load(source, axes_of(shape)), reduction, includes_self)
 
 

@@ -5,7 +5,7 @@ from torchferry.ir.index import Index, Shape, Size, axes_of, maximum, product
 from torchferry.ir.nodes import Piece
 from torchferry.ir.scalar import Expr, apply, load, lookup, position, where
 from torchferry.ir.value import Value
-from torchferry.lower.builder import Builder, Scalar, scalar
+from torchferry.lower.builder import Builder, Scalar, element_of, scalar
 from torchferry.lower.operators.elementwise import common_type, is_nan
 from torchferry.lower.operators.indexing import gather, true_positions
 from torchferry.lower.operators.reductions import running
@@ -24,8 +24,7 @@ def places_among(b: Builder, ordered: Value, elements: Value, goes_after: bool) 
     if ordered.rank == 1:
         rows, count = elements.count, Index.of(1)
     else:
-        for own, other in zip(ordered.shape[:-1], elements.shape[:-1], strict=True):
-            b.require_equal(own, other)
+        b.require_shape(ordered.shape[:-1], elements.shape[:-1])
         rows, count = product(ordered.shape[:-1]), elements.shape[-1]
     (places,) = b.routine(
         SORTING.function("tf_bisect"),
@@ -62,8 +61,7 @@ def searchsorted(
     sorter: Value | None,
 ) -> Value:
     if sorter is not None:
-        for own, other in zip(sorter.shape, ordered.shape, strict=True):
-            b.require_equal(own, other)
+        b.require_shape(sorter.shape, ordered.shape)
         ordered = gather(b, ordered, -1, sorter)
     ordered, sought = _in_one_type(b, ordered, elements)
     return b.converted(places_among(b, ordered, sought, right or side == "right"), b.dtype)
@@ -111,7 +109,7 @@ def isin(
     return b.map(x.shape, lambda at: ~load(found, at)) if inverts else found
 
 
-def _dictionary_order(b: Builder, matrix: Value) -> Value:
+def _lexicographic_order(b: Builder, matrix: Value) -> Value:
     count, width = matrix.shape
     order, _ = b.routine(
         SORTING.function("tf_sort_rows"),
@@ -126,7 +124,7 @@ def _dictionary_order(b: Builder, matrix: Value) -> Value:
 def _distinct_rows(b: Builder, matrix: Value, sorts: bool) -> list[Value]:
     """The first row of each run of equal ones, each row's run, and the runs' lengths."""
     count, width = matrix.shape
-    order = _dictionary_order(b, matrix) if sorts else None
+    order = _lexicographic_order(b, matrix) if sorts else None
 
     def row(rank: Index) -> Index:
         return rank if order is None else lookup(load(order, [rank]), count)
@@ -196,7 +194,7 @@ def unique_consecutive(
 
 def ends_of(b: Builder, lengths: Value, most: Size) -> Value:
     """Where runs end that lie one after another along the last axis."""
-    length = load(lengths, axes_of(lengths.shape)).to(DType.int64)
+    length = element_of(lengths).to(DType.int64)
     holds = (length >= 0) & (length <= position(most))
     b.check(lengths.shape, holds, "expected a length from 0 to \2, got \1", length, position(most))
     return running(b, "sum", b.converted(lengths, DType.int64), -1)
@@ -212,9 +210,7 @@ def runs_of(b: Builder, ends: Value, count: Size) -> Value:
 def repeated_positions(b: Builder, repeats: Value, size: Size | None) -> Value:
     most = b.stated_bound() if size is None else size
     ends = ends_of(b, repeats, most)
-    total = load(
-        b.reduce("sum", (), repeats.shape, lambda _, at: load(repeats, at).to(DType.int64)), ()
-    )
+    total = b.reduce_all("sum", repeats, DType.int64)
     if size is None:
         size = b.size_from_data(total, 0, Index.of(most).most)
     else:

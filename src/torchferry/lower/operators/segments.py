@@ -58,8 +58,7 @@ def segment_reduce(
         bounds = _offsets_of(b, lengths, x.shape[axis], must_cover=not is_unsafe)
     if bounds.rank != axis + 1:
         raise Refusal("the axis must be the last one of the lengths or offsets")
-    for own, other in zip(bounds.shape[:-1], x.shape, strict=False):
-        b.require_equal(own, other)
+    b.require_shape(bounds.shape[:-1], x.shape[:axis])
     kind = "sum" if reduction == "mean" else reduction.removeprefix("a")
     start = identity(kind, x.dtype) if initial is None else scalar(initial, x.dtype)
     # The runs before the first offset and after the last get totals too, which nothing reads.

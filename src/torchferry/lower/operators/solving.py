@@ -9,7 +9,7 @@ from torchferry.ir.dtype import DType
 from torchferry.ir.index import Index, Shape, axes_of, flatten, minimum
 from torchferry.ir.scalar import Expr, apply, load, lookup, position, where
 from torchferry.ir.value import Value
-from torchferry.lower.builder import Builder
+from torchferry.lower.builder import Builder, element_of
 from torchferry.lower.matrices import (
     WIDE,
     as_result,
@@ -17,14 +17,13 @@ from torchferry.lower.matrices import (
     check_finite,
     for_each,
     identity,
-    joint_batch,
     mirrored,
     on_diagonal,
     side_of,
     transposed,
     upper_triangle,
 )
-from torchferry.lower.operators.views import broadcast_to
+from torchferry.lower.operators.views import broadcast_shapes, broadcast_to
 from torchferry.lower.routines import ELIMINATION
 from torchferry.lower.table import LOWERINGS, Refusal, decomposes, lowers
 
@@ -54,7 +53,7 @@ def with_effects(b: Builder, token: Value, operator: object, *arguments: Any) ->
 LOWERINGS["with_effects"] = with_effects
 
 
-def _substituted(
+def _solve_triangular(
     b: Builder, triangle: Value, target: Value, is_upper: bool, is_unit: bool = False
 ) -> Value:
     size, columns = side_of(b, triangle), target.shape[-1]
@@ -74,7 +73,7 @@ def solve_triangular(
     b: Builder, triangle: Value, target: Value, is_upper: bool, is_left: bool, is_unit: bool
 ) -> Value:
     triangle, target = (transposed(b, x, not is_left) for x in (triangle, target))
-    solution = _substituted(b, triangle, target, is_upper == is_left, is_unit)
+    solution = _solve_triangular(b, triangle, target, is_upper == is_left, is_unit)
     return as_result(b, transposed(b, solution, not is_left))
 
 
@@ -83,11 +82,11 @@ def triangular_solve(
     b: Builder, target: Value, triangle: Value, is_upper: bool, transposes: bool, is_unit: bool
 ) -> list[Value]:
     oriented = transposed(b, triangle, transposes)
-    solution = _substituted(b, oriented, target, is_upper != transposes, is_unit)
+    solution = _solve_triangular(b, oriented, target, is_upper != transposes, is_unit)
     return as_results(b, solution, broadcast_to(b, triangle, b.results[1].shape))
 
 
-def _noise(x: Value) -> float:
+def _pivot_tolerance(x: Value) -> float:
     """Of a singular float32 matrix, eager often gets a pivot of exactly zero where float64 leaves
     a trace. This lies far from the rounding errors of both types, and so tells such a trace."""
     return 2.0**-40 if x.dtype == DType.float32 else 0.0
@@ -96,7 +95,7 @@ def _noise(x: Value) -> float:
 def _cholesky(b: Builder, x: Value, is_upper: bool) -> tuple[Value, Value]:
     size = side_of(b, x)
     inputs, results = [(transposed(b, x, is_upper), 2)], [(WIDE, (size, size)), _INFO]
-    numbers, cost = (size, _noise(x)), size * size * size
+    numbers, cost = (size, _pivot_tolerance(x)), size * size * size
     factor, info = for_each(b, ELIMINATION.function("tf_cholesky"), inputs, results, numbers, cost)
     return transposed(b, factor, is_upper), info
 
@@ -117,8 +116,8 @@ def cholesky(b: Builder, x: Value, is_upper: bool) -> Value:
 
 
 def _cholesky_solution(b: Builder, target: Value, factor: Value, is_upper: bool) -> Value:
-    halfway = _substituted(b, transposed(b, factor, is_upper), target, is_upper=False)
-    return _substituted(b, transposed(b, factor, not is_upper), halfway, is_upper=True)
+    halfway = _solve_triangular(b, transposed(b, factor, is_upper), target, is_upper=False)
+    return _solve_triangular(b, transposed(b, factor, not is_upper), halfway, is_upper=True)
 
 
 @lowers("cholesky_solve")
@@ -142,7 +141,7 @@ def _lu(b: Builder, x: Value, does_pivot: bool = True) -> list[Value]:
     rows, columns = x.shape[-2:]
     steps = minimum(rows, columns)
     results = [(WIDE, (rows, columns)), (DType.int32, (steps,)), _INFO]
-    numbers, cost = (rows, columns, _noise(x)), rows * columns * steps
+    numbers, cost = (rows, columns, _pivot_tolerance(x)), rows * columns * steps
     return for_each(b, ELIMINATION.function("tf_lu_factor"), [(x, 2)], results, numbers, cost)
 
 
@@ -156,7 +155,7 @@ def lu_factor_ex(b: Builder, x: Value, does_pivot: bool, checks: bool) -> list[V
 
 def _row_order(b: Builder, pivots: Value, rows: Index) -> list[Value]:
     """Where each row came from, and where each went."""
-    pivot = load(pivots, axes_of(pivots.shape)).to(DType.int64)
+    pivot = element_of(pivots).to(DType.int64)
     holds = (pivot >= 1) & (pivot <= position(rows))
     b.check(pivots.shape, holds, "expected a pivot from 1 to \2, got \1", pivot, position(rows))
     inputs, results = [(b.converted(pivots, DType.int32), 1)], [(DType.int64, (rows,))] * 2
@@ -165,8 +164,8 @@ def _row_order(b: Builder, pivots: Value, rows: Index) -> list[Value]:
     )
 
 
-def _with_rows(b: Builder, x: Value, order: Value) -> Value:
-    shape = (*joint_batch(x.shape[:-2], order.shape[:-1]), *x.shape[-2:])
+def _permute_rows(b: Builder, x: Value, order: Value) -> Value:
+    shape = (*broadcast_shapes(x.shape[:-2], order.shape[:-1]), *x.shape[-2:])
     b.require_equal(order.shape[-1], shape[-2])
 
     def element(at: Shape) -> Expr:
@@ -183,10 +182,10 @@ def _lu_solution(
     b.require_equal(pivots.shape[-1], size)
     sources, places = _row_order(b, pivots, size)
     factors = transposed(b, factors, transposes)
-    target = target if transposes else _with_rows(b, target, sources)
-    halfway = _substituted(b, factors, target, is_upper=False, is_unit=not transposes)
-    solution = _substituted(b, factors, halfway, is_upper=True, is_unit=transposes)
-    return _with_rows(b, solution, places) if transposes else solution
+    target = target if transposes else _permute_rows(b, target, sources)
+    halfway = _solve_triangular(b, factors, target, is_upper=False, is_unit=not transposes)
+    solution = _solve_triangular(b, factors, halfway, is_upper=True, is_unit=transposes)
+    return _permute_rows(b, solution, places) if transposes else solution
 
 
 @lowers("linalg_lu_solve")
@@ -211,7 +210,7 @@ def lu_unpack(
     steps = minimum(rows, columns)
     if unpacks_pivots:
         b.require_equal(pivots.shape[-1], steps)
-        permutation = _with_rows(b, identity(b, rows, rows), _row_order(b, pivots, rows)[1])
+        permutation = _permute_rows(b, identity(b, rows, rows), _row_order(b, pivots, rows)[1])
     if unpacks_data:
         lower = b.map((*batch, rows, steps), in_lower)
         upper = upper_triangle(b, factors, (*batch, steps, columns))
@@ -296,6 +295,6 @@ def ldl_solve(
         [size, columns],
         size * size * columns,
     )
-    code = load(info, axes_of(info.shape))
+    code = element_of(info)
     b.check(info.shape, apply("eq", code, 0), "pivot \1 is not one that ldl_factor gives", code)
     return as_result(b, solution)

@@ -10,9 +10,10 @@ from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder, Scalar, axis_of, scalar, with_item
 from torchferry.lower.operators.elementwise import is_nan
 from torchferry.lower.operators.reductions import running
-from torchferry.lower.operators.views import at_least_1d, flat, never_empty, permute, reshape
+from torchferry.lower.operators.views import at_least_1d, flat, move_axis, never_empty, reshape
 from torchferry.lower.routines import INTROSORT, SORTING
 from torchferry.lower.table import lowers
+from torchferry.runtime.modules import CFunction
 
 COMPARISON_COST = 20
 """Roughly the operations that sorting or searching spends on one element."""
@@ -34,51 +35,44 @@ class Rows:
     def __init__(self, b: Builder, x: Value, dim: int) -> None:
         x = at_least_1d(b, x)
         self.b, self.axis = b, axis_of(x, dim)
-        moved = permute(b, x, [*(a for a in range(x.rank) if a != self.axis), self.axis])
+        moved = move_axis(b, x, self.axis, x.rank - 1)
         self.outer, self.length = moved.shape[:-1], moved.shape[-1]
         self.count = product(self.outer)
         self.matrix = reshape(b, moved, (self.count, self.length))
+        self.is_float = x.dtype in FLOATS
+
+    def _indices(
+        self, function: CFunction, wanted: Size, scratch: Size, cost: Size, *options: Size | Expr
+    ) -> Value:
+        """Runs a routine that gives `wanted` indices for each row. It takes the rows' length, and
+        then `options`."""
+        results = [(DType.int64, (self.count, length)) for length in (wanted, scratch)]
+        rows = widened(self.b, self.matrix)
+        return self.b.routine(function, [rows], results, [self.length, *options], cost)[0]
 
     def order(self, wanted: Size | None = None, descends: bool = False) -> Value:
         """For each row, the positions of its first `wanted` elements in a stable order."""
         wanted = self.length if wanted is None else wanted
         room = minimum(self.length, wanted * 2 + 32)
-        return self.b.routine(
-            SORTING.function("tf_sort"),
-            [widened(self.b, self.matrix)],
-            [(DType.int64, (self.count, wanted)), (DType.int64, (self.count, room * 4))],
-            [self.length, wanted, room, self.matrix.dtype in FLOATS, descends],
-            self.length + room * COMPARISON_COST,
-        )[0]
+        cost = self.length + room * COMPARISON_COST
+        options = wanted, room, self.is_float, descends
+        return self._indices(SORTING.function("tf_sort"), wanted, room * 4, cost, *options)
 
     def unstable_order(self, descends: bool = False, unless: Expr = FALSE) -> Value:
-        return self.b.routine(
-            INTROSORT.function("tf_introsort"),
-            [widened(self.b, self.matrix)],
-            [(DType.int64, self.matrix.shape), (DType.int64, (self.count, self.length * 4))],
-            [self.length, self.matrix.dtype in FLOATS, descends, unless],
-            self.length * COMPARISON_COST,
-        )[0]
+        function, cost = INTROSORT.function("tf_introsort"), self.length * COMPARISON_COST
+        options = self.is_float, descends, unless
+        return self._indices(function, self.length, self.length * 4, cost, *options)
 
     def top(self, wanted: Size, descends: bool, is_sorted: bool, may_heap: bool = True) -> Value:
         by_heap = position(wanted * _HEAP_RATIO) <= position(self.length) if may_heap else FALSE
         room = minimum(self.length, wanted * _HEAP_RATIO) if may_heap else self.length
-        return self.b.routine(
-            INTROSORT.function("tf_topk"),
-            [widened(self.b, self.matrix)],
-            [(DType.int64, (self.count, wanted)), (DType.int64, (self.count, room * 2))],
-            [self.length, wanted, self.matrix.dtype in FLOATS, descends, is_sorted, by_heap],
-            self.length * 2 + wanted * COMPARISON_COST,
-        )[0]
+        cost = self.length * 2 + wanted * COMPARISON_COST
+        options = wanted, self.is_float, descends, is_sorted, by_heap
+        return self._indices(INTROSORT.function("tf_topk"), wanted, room * 2, cost, *options)
 
     def selected(self, rank: Size) -> Value:
-        return self.b.routine(
-            INTROSORT.function("tf_quickselect"),
-            [widened(self.b, self.matrix)],
-            [(DType.int64, (self.count, 1)), (DType.int64, (self.count, self.length * 2))],
-            [self.length, rank, self.matrix.dtype in FLOATS],
-            self.length * 4,
-        )[0]
+        function, cost = INTROSORT.function("tf_quickselect"), self.length * 4
+        return self._indices(function, 1, self.length * 2, cost, rank, self.is_float)
 
     def taken(self, places: Value) -> Value:
         return self.b.map(
@@ -88,7 +82,7 @@ class Rows:
 
     def ranked(self, order: Value, rank: Callable[[Index], Expr]) -> Value:
         """For each row, the position of the element of one rank."""
-        self.b.require_at_most(1, self.length)
+        self.b.require_positive(self.length)
         return self.b.map(
             (self.count, 1), lambda at: load(order, (at[0], lookup(rank(at[0]), order.shape[1])))
         )
@@ -103,9 +97,8 @@ class Rows:
 
     def restored(self, matrix: Value) -> Value:
         """Rows of any length, put back along the axis."""
-        axes = list(range(len(self.outer)))
-        axes.insert(self.axis, len(axes))
-        return permute(self.b, reshape(self.b, matrix, (*self.outer, matrix.shape[1])), axes)
+        moved = reshape(self.b, matrix, (*self.outer, matrix.shape[1]))
+        return move_axis(self.b, moved, moved.rank - 1, self.axis)
 
     def results(self, places: Value) -> list[Value]:
         """The elements at `places`, and the places, in the shape of the operator's results."""
@@ -139,7 +132,7 @@ def topk(b: Builder, x: Value, k: Size, dim: int, largest: bool, is_sorted: bool
 @lowers("kthvalue")
 def kthvalue(b: Builder, x: Value, k: Size, dim: int, _keep: bool) -> list[Value]:
     rows = Rows(b, x, dim)
-    b.require_at_most(1, k)
+    b.require_positive(k)
     b.require_at_most(k, rows.length)
     return rows.results(rows.selected(k - 1))
 
@@ -148,7 +141,7 @@ def _register_median(name: str, skips_nan: bool) -> None:
     @lowers(f"{name}.dim")
     def along(b: Builder, x: Value, dim: int, _keep: bool = False) -> list[Value]:
         rows = Rows(b, x, dim)
-        b.require_at_most(1, rows.length)
+        b.require_positive(rows.length)
         nans, length = rows.nan_counts(), position(rows.length)
         among_nans = position(0)
         if skips_nan and x.dtype in FLOATS and 1 in b.used:
@@ -173,7 +166,7 @@ _register_median("median", skips_nan=False)
 _register_median("nanmedian", skips_nan=True)
 
 
-def _between(low: Expr, high: Expr, weight: Expr) -> Expr:
+def _lerp(low: Expr, high: Expr, weight: Expr) -> Expr:
     return where(weight < 0.5, low + (high - low) * weight, high - (high - low) * (1 - weight))
 
 
@@ -183,19 +176,17 @@ def _register_quantile(name: str, skips_nan: bool) -> None:
         b: Builder, x: Value, wanted: Value | Scalar, dim: int | None, _keep: bool, method: str
     ) -> Value:
         rows = Rows(b, flat(b, x), 0) if dim is None else Rows(b, x, dim)
-        b.require_at_most(1, x.count)
+        b.require_positive(x.count)
         ordered, nans = rows.taken(rows.order()), rows.nan_counts()
         shape = as_shape([wanted.count if isinstance(wanted, Value) else 1, rows.count])
         which, row = axes_of(shape)
-        share = (
-            load(flat(b, wanted), [which]) if isinstance(wanted, Value) else scalar(wanted, x.dtype)
-        )
-        b.check(shape[:1], (share >= 0) & (share <= 1), "expected quantiles from 0 to 1")
+        q = load(flat(b, wanted), [which]) if isinstance(wanted, Value) else scalar(wanted, x.dtype)
+        b.check(shape[:1], (q >= 0) & (q <= 1), "expected quantiles from 0 to 1")
         last, nan_count = position(rows.length - 1), load(nans, [row])
         if skips_nan:
-            rank = share * apply("max", last - nan_count, 0).to(x.dtype)
+            rank = q * apply("max", last - nan_count, 0).to(x.dtype)
         else:
-            rank = where(nan_count > 0, 1, share) * last.to(x.dtype)
+            rank = where(nan_count > 0, 1, q) * last.to(x.dtype)
 
         def rounded(rounding: str) -> Expr:
             return load(ordered, (row, lookup(apply(rounding, rank), rows.length)))
@@ -204,7 +195,7 @@ def _register_quantile(name: str, skips_nan: bool) -> None:
             body = rounded(_ROUNDINGS[method])
         else:
             weight = rank - apply("floor", rank) if method == "linear" else scalar(0.5, x.dtype)
-            body = _between(rounded("floor"), rounded("ceil"), weight)
+            body = _lerp(rounded("floor"), rounded("ceil"), weight)
         return reshape(b, b.map(shape, lambda _: body), b.shape)
 
 

@@ -5,36 +5,32 @@ import math
 
 from torchferry.ir.dtype import DType
 from torchferry.ir.scalar import Expr, apply, where
-from torchferry.lower.operators.elementwise import arithmetic
+from torchferry.lower.operators.elementwise import arithmetic, pointwise
 from torchferry.lower.routines import BESSEL, GAMMA, GAUSSIAN, POLYNOMIALS
+from torchferry.runtime.modules import CModule
 
-_ROUTINES = {
-    "lgamma": GAMMA.function("tf_lgamma"),
-    "digamma": GAMMA.function("tf_digamma"),
-    "polygamma": GAMMA.function("tf_polygamma"),
-    "igamma": GAMMA.function("tf_lower_gamma"),
-    "igammac": GAMMA.function("tf_upper_gamma"),
-    "special_zeta special_zeta.self_scalar special_zeta.other_scalar": GAMMA.function("tf_zeta"),
-    "erfinv": GAUSSIAN.function("tf_erfinv"),
-    "special_erfcx": GAUSSIAN.function("tf_erfcx"),
-    "special_ndtri": GAUSSIAN.function("tf_ndtri"),
-    "special_airy_ai": BESSEL.function("tf_airy_ai"),
-}
-_BESSEL_ROUTINES = {
-    "special_bessel_j{0}": BESSEL.function("tf_bessel_j"),
-    "special_bessel_y{0}": BESSEL.function("tf_bessel_y"),
-    "special_modified_bessel_i{0}": BESSEL.function("tf_bessel_i"),
-    "special_modified_bessel_k{0}": BESSEL.function("tf_bessel_k"),
-    "special_i{0}e": BESSEL.function("tf_scaled_bessel_i"),
-    "special_scaled_modified_bessel_k{0}": BESSEL.function("tf_scaled_bessel_k"),
-}
 
-for _names, _routine in _ROUTINES.items():
-    arithmetic(_names)(functools.partial(apply, _routine))
+def _calls(names: str, module: CModule, function: str, *leading: int) -> None:
+    pointwise(names, functools.partial(apply, module.function(function), *leading))
+
+
+_calls("lgamma", GAMMA, "tf_lgamma")
+_calls("digamma", GAMMA, "tf_digamma")
+_calls("polygamma", GAMMA, "tf_polygamma")
+_calls("igamma", GAMMA, "tf_lower_gamma")
+_calls("igammac", GAMMA, "tf_upper_gamma")
+_calls("special_zeta special_zeta.self_scalar special_zeta.other_scalar", GAMMA, "tf_zeta")
+_calls("erfinv", GAUSSIAN, "tf_erfinv")
+_calls("special_erfcx", GAUSSIAN, "tf_erfcx")
+_calls("special_ndtri", GAUSSIAN, "tf_ndtri")
+_calls("special_airy_ai", BESSEL, "tf_airy_ai")
 for _order, _short_name in enumerate(("i0", "special_i1")):
-    arithmetic(_short_name)(functools.partial(apply, BESSEL.function("tf_bessel_i"), _order))
-    for _names, _routine in _BESSEL_ROUTINES.items():
-        arithmetic(_names.format(_order))(functools.partial(apply, _routine, _order))
+    _calls(f"special_bessel_j{_order}", BESSEL, "tf_bessel_j", _order)
+    _calls(f"special_bessel_y{_order}", BESSEL, "tf_bessel_y", _order)
+    _calls(f"special_modified_bessel_i{_order} {_short_name}", BESSEL, "tf_bessel_i", _order)
+    _calls(f"special_modified_bessel_k{_order}", BESSEL, "tf_bessel_k", _order)
+    _calls(f"special_i{_order}e", BESSEL, "tf_scaled_bessel_i", _order)
+    _calls(f"special_scaled_modified_bessel_k{_order}", BESSEL, "tf_scaled_bessel_k", _order)
 
 
 @arithmetic("special_spherical_bessel_j0")

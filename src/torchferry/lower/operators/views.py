@@ -20,7 +20,7 @@ from torchferry.ir.index import (
 from torchferry.ir.nodes import Piece
 from torchferry.ir.scalar import TRUE, Expr, Number, apply, in_range, load, position, where
 from torchferry.ir.value import Value
-from torchferry.lower.builder import Builder, axis_of, fixed, scalar, with_item
+from torchferry.lower.builder import Builder, axis_of, element_of, fixed, scalar, with_item
 from torchferry.lower.routines import BITS
 from torchferry.lower.table import Refusal, decomposes, lowers
 
@@ -70,6 +70,12 @@ def never_empty(b: Builder, vector: Value, fill: Number) -> Value:
     return b.assemble([spare, whole(vector)], vector.dtype, [maximum(vector.count, 1)])
 
 
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes))
+    aligned = (as_shape([1] * (rank - len(shape))) + shape for shape in shapes)
+    return tuple(next((n for n in ns if n != 1), ns[0]) for ns in zip(*aligned, strict=True))
+
+
 def broadcast_to(b: Builder, x: Value, sizes: Iterable[Size]) -> Value:
     shape = as_shape(sizes)
     return x if shape == x.shape else b.map(shape, lambda at: b.broadcast(x, at, shape))
@@ -84,6 +90,12 @@ def permute(b: Builder, x: Value, dims: Sequence[int]) -> Value:
         (x.shape[axis] for axis in order),
         lambda at: load(x, [at[order.index(axis)] for axis in range(x.rank)]),
     )
+
+
+def move_axis(b: Builder, x: Value, source: int, destination: int) -> Value:
+    order = [axis for axis in range(x.rank) if axis != source]
+    order.insert(destination, source)
+    return permute(b, x, order)
 
 
 @lowers("view", "view_copy", "_unsafe_view", "_reshape_copy", "unsqueeze")
@@ -194,9 +206,8 @@ def reinterpret(b: Builder, x: Value, _dtype: object) -> Value:
     size = x.count * x.dtype.bytes
     b.require_equal(size, product(b.shape) * b.dtype.bytes)
     results = [(b.dtype, (1, product(b.shape)))]
-    (copy,) = b.routine(
-        BITS.function("tf_copy_bytes"), [reshape(b, x, (1, x.count))], results, [size], size
-    )
+    row = reshape(b, x, (1, x.count))
+    (copy,) = b.routine(BITS.function("tf_copy_bytes"), [row], results, [size], size)
     return reshape(b, copy, b.shape)
 
 
@@ -231,8 +242,7 @@ def _on_diagonal(b: Builder, x: Value, offset: int, dims: Sequence[int], shape: 
     starts = {axis_of(x, dims[0]): max(-offset, 0), axis_of(x, dims[1]): max(offset, 0)}
     room = [x.shape[axis] - start for axis, start in starts.items()]
     others = [extent for axis, extent in enumerate(x.shape) if axis not in starts]
-    for own, given in zip((*others, maximum(minimum(*room), 0)), shape, strict=True):
-        b.require_equal(own, given)
+    b.require_shape((*others, maximum(minimum(*room), 0)), shape)
     at = axes_of(shape)
     rest = iter(at)
     return tuple(at[-1] + starts[a] if a in starts else next(rest) for a in range(x.rank))
@@ -245,9 +255,7 @@ def diagonal(b: Builder, x: Value, offset: int, *dims: int) -> Value:
 
 @lowers("diagonal_scatter")
 def diagonal_scatter(b: Builder, x: Value, source: Value, offset: int, *dims: int) -> Value:
-    place = _on_diagonal(b, x, offset, dims, source.shape)
-    body = load(source, axes_of(source.shape)).to(x.dtype)
-    return b.assemble([whole(x), Piece(source.shape, place, body)])
+    return _overwritten(b, x, _on_diagonal(b, x, offset, dims, source.shape), source)
 
 
 def inside(at: Sequence[Index], shape: Shape) -> Expr:
@@ -263,12 +271,15 @@ def padded_element(x: Value, at: Sequence[Index], fill: Expr) -> Expr:
 
 
 def whole(x: Value) -> Piece:
-    at = axes_of(x.shape)
-    return Piece(x.shape, at, load(x, at))
+    return filling(x.shape, element_of(x))
 
 
 def filling(shape: Shape, fill: Expr) -> Piece:
     return Piece(shape, axes_of(shape), fill)
+
+
+def _overwritten(b: Builder, x: Value, place: Shape, source: Value) -> Value:
+    return b.assemble([whole(x), Piece(source.shape, place, element_of(source).to(x.dtype))])
 
 
 @lowers("cat")
@@ -294,14 +305,11 @@ def slice_scatter(
     for other in set(range(x.rank)) - {axis}:
         b.require_equal(source.shape[other], x.shape[other])
     first = _slice_start(b, x.shape[axis], start, end, step, source.shape[axis])
-    place = with_item(at, axis, first + at[axis] * step)
-    return b.assemble([whole(x), Piece(source.shape, place, load(source, at).to(x.dtype))])
+    return _overwritten(b, x, with_item(at, axis, first + at[axis] * step), source)
 
 
 @lowers("select_scatter")
 def select_scatter(b: Builder, x: Value, source: Value, dim: int, index: Size) -> Value:
     axis, at = axis_of(x, dim), axes_of(source.shape)
-    for given, own in zip(source.shape, x.shape[:axis] + x.shape[axis + 1 :], strict=True):
-        b.require_equal(given, own)
-    place = (*at[:axis], _selected(b, x.shape[axis], index), *at[axis:])
-    return b.assemble([whole(x), Piece(source.shape, place, load(source, at).to(x.dtype))])
+    b.require_shape(source.shape, x.shape[:axis] + x.shape[axis + 1 :])
+    return _overwritten(b, x, (*at[:axis], _selected(b, x.shape[axis], index), *at[axis:]), source)

@@ -123,8 +123,7 @@ def roi_align(
     images, channels, height, width = x.shape
     count = regions.shape[0]
     b.require_equal(regions.shape[1], 5)
-    for extent in (height, width):
-        b.require_at_most(1, extent)
+    b.require_positive(height, width)
 
     def corner(row: Index, column: Index) -> Expr:
         place = load(regions, (row, column)) * scalar(scale, x.dtype)
