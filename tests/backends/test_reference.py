@@ -84,7 +84,7 @@ def test_nan_and_infinity_stay_in_their_places(lib, model):
 def test_has_no_tuned_kernel_and_no_intrinsic(lib):
     """Each driver that the model calls is defined once, in the reference's own files."""
     called = set(re.findall(r"\b(tf_run_\w+)\(launch", lib.sources["model_kernels.h"]))
-    assert called >= {"tf_run_product", "tf_run_depthwise", "tf_run_attention", "tf_run_softmax"}
+    assert called >= {"tf_run_matmul", "tf_run_depthwise", "tf_run_attention", "tf_run_softmax"}
     for driver in called:
         definition = re.compile(rf"^void {driver}\([^;]*?\) {{", re.MULTILINE)
         (home,) = (name for name, text in lib.sources.items() if definition.search(text))

@@ -1,4 +1,4 @@
-"""Methods that a sampler repeats: steady work is set apart, and a large table is read in blocks."""
+"""Methods that a sampler repeats: invariant work is hoisted, and a table is read in blocks."""
 
 from dataclasses import replace
 
@@ -47,14 +47,14 @@ def test_blocks_of_rows_add_up_at_any_length():
         torch.testing.assert_close(lib(*args), regression(*args), rtol=1e-11, atol=1e-11)
 
 
-def test_steady_work_comes_first_and_is_never_overwritten():
+def test_invariant_work_comes_first_and_is_never_overwritten():
     (graph,) = optimized([repeated(regression).aten], Options()).methods
-    steady, rest = graph.nodes[: graph.steady_count], graph.nodes[graph.steady_count :]
-    assert any("lgamma" in origin.operator for node in steady for origin in node.origins)
-    kept = {v for node in steady for v in node.outputs} & {v for n in rest for v in n.reads()}
+    invariant, rest = graph.nodes[: graph.invariant_count], graph.nodes[graph.invariant_count :]
+    assert any("lgamma" in origin.operator for node in invariant for origin in node.origins)
+    kept = {v for node in invariant for v in node.outputs} & {v for n in rest for v in n.reads()}
     offsets, _ = place_in_arena(graph)
     others = (
-        offsets.keys() - {v for node in steady for v in node.outputs} - {*graph.inputs.values()}
+        offsets.keys() - {v for node in invariant for v in node.outputs} - {*graph.inputs.values()}
     )
     assert kept
     for value in kept:

@@ -17,7 +17,7 @@ def test_a_graph_reads_as_its_nodes_in_order():
         "    y: float32[2, 3] = Map(body=neg(doubled[i0<2>, i1<3>]))",
         "    return y",
     ]
-    repeated = str(replace(graph, is_repeated=True, steady_count=1))
+    repeated = str(replace(graph, is_repeated=True, invariant_count=1))
     assert repeated.splitlines()[2] == "    repeats start here"
 
 
@@ -35,7 +35,7 @@ def test_sizes_kernels_regions_and_origins_are_shown_alike_each_time():
     assert "0x" not in first
     for part in (
         "size 2 <= rows <= 9",
-        "kernel=<matmul: tf_run_product>",
+        "kernel=<matmul: tf_run_matmul>",
         "epilogue=Epilogue(low=0.0)",
         "offset=1)",
         "const float32[",

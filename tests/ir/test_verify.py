@@ -12,7 +12,7 @@ from torchferry.ir.control import Cond
 from torchferry.ir.dtype import DType
 from torchferry.ir.graph import Program
 from torchferry.ir.index import Index
-from torchferry.ir.nodes import Chain, Check, Epilogue, Map, Node, Product
+from torchferry.ir.nodes import Chain, Check, Epilogue, Map, Matmul, Node
 from torchferry.ir.verify import InvalidIR, verify, verify_lowered, verify_optimized
 
 X = tensor("x", 4)
@@ -75,12 +75,12 @@ def stages():
 
 
 def with_convolution(graph, change):
-    (old,) = nodes_of(graph, Product)
+    (old,) = nodes_of(graph, Matmul)
     return graph.with_nodes(change(old) if node is old else node for node in graph.nodes)
 
 
 def test_lowering_leaves_every_choice_to_the_passes(stages):
-    graph, kernel = stages[0], nodes_of(stages[1], Product)[0].kernel
+    graph, kernel = stages[0], nodes_of(stages[1], Matmul)[0].kernel
     verify_lowered(graph)
     for problem, change in {
         "choose a kernel": lambda node: replace(node, kernel=kernel),

@@ -19,7 +19,7 @@ from tests.support.oracle import (
     randomise_norms,
 )
 from torchferry import emulate
-from torchferry.ir.nodes import Chain, Product
+from torchferry.ir.nodes import Chain, Matmul
 from torchferry.targets import TARGETS
 
 
@@ -62,7 +62,7 @@ def residual():
     sizes = {0: Dim("n", min=1, max=3), 2: Dim("h", min=2, max=40), 3: Dim("w", min=2, max=40)}
     with compiled_graphs() as graphs:
         lib = torchferry.compile(model, (torch.randn(2, 3, 12, 13),), dynamic_shapes=[sizes])
-    _, first, second = nodes_of(*graphs, Product)
+    _, first, second = nodes_of(*graphs, Matmul)
     assert first.kernel.function == second.kernel.function == "winograd"
     assert first.epilogue.finish is not None
     assert (bool(second.epilogue.residual), second.epilogue.high) == (True, 6)
@@ -194,7 +194,7 @@ def test_sliding_depthwise_tiles():
     layers, shapes = zip(*cases, strict=True)
     with compiled_graphs() as graphs:
         lib = compile_and_compare(Each(layers), lambda: tuple(map(torch.randn, shapes)))
-    assert [node.kernel.function for node in nodes_of(*graphs, Product)] == ["sliding"] * len(cases)
+    assert [node.kernel.function for node in nodes_of(*graphs, Matmul)] == ["sliding"] * len(cases)
     assert_right_on_other_processors(lib)
 
 

@@ -16,7 +16,7 @@ from tests.support.oracle import (
     compile_and_compare,
     randomise_norms,
 )
-from torchferry.ir.nodes import Product
+from torchferry.ir.nodes import Matmul
 
 
 def test_linear_layers():
@@ -130,7 +130,7 @@ def test_epilogues_are_fused_and_right():
     model = randomise_norms(Epilogues())
     with compiled_graphs() as graphs:
         lib = compile_and_compare(model, lambda: (torch.randn(2, 20, 7, 9),))
-    fused = [(node.kernel.name, node.epilogue) for node in nodes_of(*graphs, Product) if node.bias]
+    fused = [(node.kernel.name, node.epilogue) for node in nodes_of(*graphs, Matmul) if node.bias]
     assert "convolution" in {name for name, it in fused if it.residual and it.low == 0}
     assert {"depthwise convolution", "matmul"} <= {name for name, it in fused if it.finish}
     with_nan = torch.randn(2, 20, 7, 9)

@@ -8,7 +8,7 @@ from torch.export import Dim
 import torchferry
 from tests.support.ir import compiled_graphs, nodes_of
 from tests.support.oracle import assert_matches, assert_runs_like
-from torchferry.ir.nodes import Product
+from torchferry.ir.nodes import Matmul
 
 ROWS = {0: Dim("rows", min=1, max=30)}
 
@@ -39,7 +39,7 @@ def test_nested_branches():
         x = torch.randn(rows, 4) + shift
         x[0, 0] = corner
         assert_runs_like(lib, model, x)
-    assert [bool(node.bias and node.kernel) for node in nodes_of(*graphs, Product)] == [True] * 2
+    assert [bool(node.bias and node.kernel) for node in nodes_of(*graphs, Matmul)] == [True] * 2
 
 
 def test_a_branch_that_is_not_taken_checks_nothing():

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from tests.support.ir import before_and_after, kinds, lowered, nodes_of
-from torchferry.ir.nodes import Epilogue, Product
+from torchferry.ir.nodes import Epilogue, Matmul
 from torchferry.passes.epilogue_fusion import fuse_epilogues
 
 LAYER, X = nn.Linear(5, 5), torch.randn(4, 5)
@@ -49,5 +49,5 @@ def test_a_result_that_is_read_twice_or_transposed_has_no_epilogue():
 
     for model in twice, lambda x: LAYER(x).t().relu().contiguous():
         _, graph = stages(model)
-        assert nodes_of(graph, Product)[0].epilogue == Epilogue()
+        assert nodes_of(graph, Matmul)[0].epilogue == Epilogue()
         assert "Map" in kinds(graph)

@@ -12,7 +12,7 @@ from tests.support.ir import (
     optimized,
     tensor,
 )
-from torchferry.ir.nodes import Product
+from torchferry.ir.nodes import Matmul
 from torchferry.passes.fusion import LONGEST_KEY, fuse_maps
 
 X = tensor("x", 4)
@@ -49,7 +49,7 @@ def test_a_map_that_is_broadcast_is_computed_once():
 def test_a_slice_becomes_a_matmuls_strides():
     layer = nn.Linear(6, 3)
     graph = fused(lambda x: layer(x[:, 2:]), torch.randn(4, 8))
-    (node,) = nodes_of(graph, Product)
+    (node,) = nodes_of(graph, Matmul)
     assert node.input.value in graph.inputs.values()
     assert (node.input.offset, node.input.strides[1:]) == (2, (8, 1))
 
@@ -66,7 +66,7 @@ def test_expressions_stay_short_in_a_long_line():
 def test_channels_last_is_kept_between_convolutions():
     model = nn.Sequential(nn.Conv2d(8, 8, 1), nn.AvgPool2d(2), nn.Conv2d(8, 8, 1))
     graph = optimized(lowered(model, torch.randn(1, 8, 6, 4)))
-    first, second = (graph.nodes.index(node) for node in nodes_of(graph, Product))
+    first, second = (graph.nodes.index(node) for node in nodes_of(graph, Matmul))
     between = graph.nodes[first + 1 : second]
     assert between
     assert all(node.output.shape[-1] == 8 for node in between)

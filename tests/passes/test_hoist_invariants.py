@@ -13,7 +13,7 @@ Y = mapped("y", VARYING.output, lambda a: a * element(INVARIANT.output))
 
 def hoisted(*nodes):
     graph = hoist_invariants(replace(graph_of([POSITION, DATA], nodes), is_repeated=True))
-    return graph.nodes[: graph.steady_count], graph.nodes[graph.steady_count :]
+    return graph.nodes[: graph.invariant_count], graph.nodes[graph.invariant_count :]
 
 
 def test_what_does_not_depend_on_the_first_input_comes_first():

@@ -32,7 +32,7 @@ def graph():
         nn.Conv2d(16, 16, 3, dilation=2, groups=16),
         nn.Softmax(-1),
         nn.LayerNorm(8),
-        lambda x: F.scaled_dot_product_attention(x, x, x),
+        lambda x: F.scaled_dot_matmul_attention(x, x, x),
         nn.Linear(8, 8),
     ]
     return lowered(lambda x: [layer(x) for layer in layers], torch.randn(1, 16, 8, 8))
@@ -41,14 +41,14 @@ def graph():
 @pytest.mark.parametrize(
     ("kernels", "convolutions"),
     [
-        (TUNED, "winograd product product sliding depthwise"),
-        (TUNED.without(winograd.select), "product product product sliding depthwise"),
-        (REFERENCE, "product product product depthwise depthwise"),
+        (TUNED, "winograd matmul matmul sliding depthwise"),
+        (TUNED.without(winograd.select), "matmul matmul matmul sliding depthwise"),
+        (REFERENCE, "matmul matmul matmul depthwise depthwise"),
     ],
 )
 def test_each_node_gets_the_first_kernel_that_suits_it(graph, kernels, convolutions):
     chosen = [node.kernel.function for node in nodes_of(optimized(graph, kernels), KernelCall)]
-    assert " ".join(chosen) == f"{convolutions} softmax layer_norm attention product"
+    assert " ".join(chosen) == f"{convolutions} softmax layer_norm attention matmul"
 
 
 def test_a_library_has_the_c_of_the_chosen_kernels_alone(graph, tmp_path):
@@ -60,7 +60,7 @@ def test_a_library_has_the_c_of_the_chosen_kernels_alone(graph, tmp_path):
             (lowered(torch.sin, torch.ones(3)), TUNED),
         )
     )
-    own = {"winograd.c", "sliding.c", "depthwise.c", "attention.c", "product.c"}
+    own = {"winograd.c", "sliding.c", "depthwise.c", "attention.c", "matmul.c"}
     assert own <= tuned
     assert own.isdisjoint(plain | small)
     assert {name for name in tuned if "reference" in name} == set()

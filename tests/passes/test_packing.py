@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from tests.support.ir import before_and_after, kinds, lowered, nodes_of, optimized
-from torchferry.ir.nodes import Attention, Product
+from torchferry.ir.nodes import Attention, Matmul
 from torchferry.kernels.tiling import PANEL, PANEL_LAYOUT
 
 
@@ -35,11 +35,11 @@ def test_attentions_keys_and_values_are_packed():
 
 def test_a_convolution_gets_a_pixel_of_zeros_for_its_padding():
     graph = optimized(lowered(nn.Conv2d(9, 4, 3, padding=1), torch.randn(1, 9, 5, 5)))
-    (node,) = nodes_of(graph, Product)
+    (node,) = nodes_of(graph, Matmul)
     assert node.zeros.value.data.tolist() == [0] * node.depth.most
 
 
 def test_weights_that_a_batch_shares_are_packed_at_build_time():
     weights = torch.randn(20, 40)
     graph = lowered(lambda x: torch.bmm(x, weights.expand(3, -1, -1)), torch.randn(3, 5, 20))
-    assert kinds(optimized(graph)) == ["Product"]
+    assert kinds(optimized(graph)) == ["Matmul"]

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from tests.support.ir import graph_of, lowered, mapped, nodes_of, optimized, tensor
-from torchferry.ir.nodes import Product
+from torchferry.ir.nodes import Matmul
 from torchferry.plan.arena import place_in_arena
 
 X = tensor("x", 100)
@@ -33,7 +33,7 @@ def test_a_kept_input_is_never_overwritten():
 
 
 def test_a_loop_invariant_is_never_overwritten():
-    graph = replace(line_of(9), is_repeated=True, steady_count=2)
+    graph = replace(line_of(9), is_repeated=True, invariant_count=2)
     offsets, _ = place_in_arena(graph)
     later = {offsets[node.output] for node in graph.nodes[2:-1]}
     assert offsets[graph.nodes[1].output] not in later
@@ -51,6 +51,6 @@ def test_a_residual_is_overwritten_if_the_kernel_allows(size, groups, is_overwri
         return last(conv(last(kept)) + kept)
 
     graph = optimized(lowered(model, torch.randn(1, 16, 6, 6)))
-    (node,) = (node for node in nodes_of(graph, Product) if node.epilogue.residual)
+    (node,) = (node for node in nodes_of(graph, Matmul) if node.epilogue.residual)
     offsets, _ = place_in_arena(graph)
     assert (offsets[node.output] == offsets[node.epilogue.residual.value]) == is_overwritten

@@ -8,7 +8,7 @@ from torch import nn
 
 from tests.support.ir import graph_of, lowered, mapped, nodes_of, optimized, program_of, tensor
 from torchferry.ir.control import Cond
-from torchferry.ir.nodes import Product
+from torchferry.ir.nodes import Matmul
 from torchferry.ir.verify import InvalidIR
 from torchferry.plan import make_plan
 from torchferry.plan.plan import ARENA, WEIGHTS, Place
@@ -49,7 +49,7 @@ def test_live_tensors_may_touch_but_not_overlap(plan_of):
 
 
 @pytest.mark.parametrize(
-    "changes", [{"updates": {"kept": A.output}}, {"is_repeated": True, "steady_count": 1}]
+    "changes", [{"updates": {"kept": A.output}}, {"is_repeated": True, "invariant_count": 1}]
 )
 def test_new_state_and_loop_invariants_live_to_the_end(plan_of, changes):
     with pytest.raises(InvalidIR, match="c overlaps a"):
@@ -83,7 +83,7 @@ def test_a_region_leaves_alone_what_is_read_after_it(plan_of):
 def test_only_a_kernel_that_says_so_may_write_over_its_residual(plan_of):
     layer = nn.Linear(8, 8)
     graph = optimized(lowered(lambda x: (x.cumsum(0) + layer(x)).cumsum(1), torch.randn(4, 8)))
-    plan, (node,) = plan_of(graph), nodes_of(graph, Product)
+    plan, (node,) = plan_of(graph), nodes_of(graph, Matmul)
     places = plan.methods[0].places
     assert places[node.output] == places[node.epilogue.residual.value]
     other = replace(node, kernel=replace(node.kernel, overwrites_residual=False))

@@ -41,16 +41,16 @@ static int check(const tf_launch *launch, int bits, int rows, int depth, int col
                             .rows = rows,
                             .columns = depth,
                             .row_stride = depth};
-    const tf_product product = {.input = source.out,
-                                .weights = (const float *)weights,
-                                .bias = bias,
-                                .residual = residual,
-                                .out = out,
-                                .rows = rows,
-                                .columns = columns,
-                                .depth = depth,
-                                .low = -INFINITY,
-                                .high = INFINITY};
+    const tf_matmul product = {.input = source.out,
+                               .weights = (const float *)weights,
+                               .bias = bias,
+                               .residual = residual,
+                               .out = out,
+                               .rows = rows,
+                               .columns = columns,
+                               .depth = depth,
+                               .low = -INFINITY,
+                               .high = INFINITY};
     tf_run_quantize_blocks(launch, &source, bits);
     tf_run_blockwise_product(launch, &product, scales, bits);
     int right = 0;

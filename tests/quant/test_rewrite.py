@@ -11,7 +11,7 @@ from torch import nn
 
 from torchferry.capture.export import Method, capture
 from torchferry.ir.dtype import DType
-from torchferry.ir.nodes import Product, QuantizeInput
+from torchferry.ir.nodes import Matmul, QuantizeInput
 from torchferry.lower import DECOMPOSITIONS, lower
 from torchferry.passes import optimize
 
@@ -27,7 +27,7 @@ def quantized(method, name, most_weights=None):
 
 
 def products(graph):
-    return [node for node in graph.nodes if isinstance(node, Product)]
+    return [node for node in graph.nodes if isinstance(node, Matmul)]
 
 
 def formats(graph):

@@ -10,7 +10,7 @@ import torch
 import torchferry
 from torchferry.backends import BACKENDS, Backend
 from torchferry.codegen.offload import Offload
-from torchferry.ir.nodes import Product
+from torchferry.ir.nodes import Matmul
 from torchferry.kernels import DRIVERS
 from torchferry.runtime.modules import CModule
 
@@ -45,7 +45,7 @@ def unlucky() -> torch.Tensor:
 def _offload(plan, steps):
     marked = [
         replace(step, offloaded="borrowed")
-        if isinstance(step.node, Product)
+        if isinstance(step.node, Matmul)
         else replace(step, declined="no product")
         for step in steps["forward"]
     ]

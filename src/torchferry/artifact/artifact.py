@@ -21,7 +21,7 @@ from torchferry.bindings.python.native import NativeLibrary, NativeModel, Native
 from torchferry.capture.captured import Captured
 from torchferry.codegen import generate
 from torchferry.files import OwnedFolder
-from torchferry.ir.control import draws
+from torchferry.ir.control import uses_rng
 from torchferry.ir.graph import Program
 from torchferry.ir.value import Array
 from torchferry.lower import lower
@@ -60,7 +60,7 @@ class Artifact:
         self.options, extensions = options, list(extensions)
         self.structures = {method.aten.name: method.structure for method in methods}
         example_shapes = {one.aten.name: [x.shape for x in one.examples] for one in methods}
-        if draws(program) and not any(rng.SEED in one.procedures for one in extensions):
+        if uses_rng(program) and not any(rng.SEED in one.procedures for one in extensions):
             extensions.append(rng.extension())
         self.interfaces = [one.specialized() for one in extensions]
         self._folder, self._lock = OwnedFolder(), threading.Lock()

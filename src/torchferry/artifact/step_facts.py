@@ -9,7 +9,7 @@ from itertools import chain
 from torchferry.codegen.steps import Step
 from torchferry.ir.graph import Graph
 from torchferry.ir.index import Index, Shape
-from torchferry.ir.nodes import Attention, Chain, Node, Product
+from torchferry.ir.nodes import Attention, Chain, Matmul, Node
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def sizes_for(declared: Iterable[Shape], shapes: Iterable[Sequence[int]]) -> dic
 
 def _kernel_name(step: Step) -> str:
     node = step.node
-    if not isinstance(node, Product):
+    if not isinstance(node, Matmul):
         return f"jump to {step.target}" if step.kind == "jump" else step.kind
     epilogue = node.epilogue
     stages = {
@@ -67,7 +67,7 @@ def _kernel_name(step: Step) -> str:
 
 
 def _exact_flops(node: Node) -> Index | None:
-    is_counted = isinstance(node, Product | Chain | Attention) and not node.flops.depends_on_data
+    is_counted = isinstance(node, Matmul | Chain | Attention) and not node.flops.depends_on_data
     return node.flops if is_counted else None
 
 

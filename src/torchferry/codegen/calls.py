@@ -14,7 +14,7 @@ from torchferry.ir.nodes import (
     Chain,
     KernelCall,
     LayerNorm,
-    Product,
+    Matmul,
     QuantizeInput,
     Routine,
     Softmax,
@@ -48,7 +48,7 @@ class Call:
         return KernelSource(indented([TUNED, *lines]), tuple(self.writer.operands), kind)
 
 
-def _finish(call: Call, node: Product, prefix: str) -> str | None:
+def _finish(call: Call, node: Matmul, prefix: str) -> str | None:
     if node.epilogue.finish is None:
         return None
     writer = Writer(call.symbols, call.writer.operands)
@@ -63,19 +63,21 @@ def _finish(call: Call, node: Product, prefix: str) -> str | None:
     return f"{NAME}_{prefix}finish"
 
 
-def _matrix_fields(node: Product) -> dict[str, Field]:
+def _matrix_fields(node: Matmul) -> dict[str, Field]:
     return dict(zip(("groups", "rows", "columns"), node.matrices, strict=True))
 
 
-def _convolution_fields(call: Call, node: Product, prefix: str) -> dict[str, Field]:
+def _convolution_fields(call: Call, node: Matmul, prefix: str) -> dict[str, Field]:
     window, image = node.window, node.input
     assert window
-    pairs = {"taps": window.taps, "step": window.step, "dilation": window.dilation}
+    pairs = {"stride": window.stride, "dilation": window.dilation}
     geometry: dict[str, Field] = {
         "height": image.shape[1],
         "width": image.shape[2],
         "out_height": node.shape[1],
         "out_width": node.shape[2],
+        "kernel_height": window.kernel_size[0],
+        "kernel_width": window.kernel_size[1],
         **{f"{name}_down": pair[0] for name, pair in pairs.items()},
         **{f"{name}_across": pair[1] for name, pair in pairs.items()},
         "pad_top": window.padding[0],
@@ -92,7 +94,7 @@ def _convolution_fields(call: Call, node: Product, prefix: str) -> dict[str, Fie
     }
 
 
-def _matmul_fields(node: Product) -> dict[str, Field]:
+def _matmul_fields(node: Matmul) -> dict[str, Field]:
     return {
         **_matrix_fields(node),
         "input_group_stride": node.input.strides[0],
@@ -100,8 +102,8 @@ def _matmul_fields(node: Product) -> dict[str, Field]:
     }
 
 
-def product_structure(
-    call: Call, node: Product, prefix: str = "", unstored: Container[Value] = ()
+def matmul_structure(
+    call: Call, node: Matmul, prefix: str = "", unstored: Container[Value] = ()
 ) -> str:
     epilogue = node.epilogue
     fields: dict[str, Field] = {
@@ -117,11 +119,11 @@ def product_structure(
         "high": c_number(epilogue.high, DType.float32),
         "finish": _finish(call, node, prefix),
     }
-    return call.structure("product", fields, prefix)
+    return call.structure("matmul", fields, prefix)
 
 
-def _product(call: Call, node: Product) -> list[Field]:
-    structure, quantization = product_structure(call, node), node.quantization
+def _matmul(call: Call, node: Matmul) -> list[Field]:
+    structure, quantization = matmul_structure(call, node), node.quantization
     if not quantization:
         return [structure]
     workspace = quantization.workspace and View.of(quantization.workspace)
@@ -132,7 +134,7 @@ def _chain(call: Call, node: Chain) -> list[Field]:
     assert node.kernel
     unstored = {stage.output for stage in node.stages.values()} - {node.output}
     stages = {
-        name: product_structure(call, it, f"{name}_", unstored) for name, it in node.stages.items()
+        name: matmul_structure(call, it, f"{name}_", unstored) for name, it in node.stages.items()
     }
     return [call.structure("chain", {**stages, **node.kernel.fields})]
 
@@ -197,7 +199,7 @@ def _rows(call: Call, node: Softmax | LayerNorm | QuantizeInput) -> list[Field]:
 
 
 _DESCRIPTIONS: dict[type[KernelCall], Callable[[Call, Any], list[Field]]] = {
-    Product: _product,
+    Matmul: _matmul,
     Chain: _chain,
     Attention: _attention,
     CachedAttention: _cached_attention,

@@ -112,7 +112,7 @@ def _method_tables(method: MethodPlan, steps: Sequence[Step], prefix: str) -> li
 
 def _method_row(method: MethodPlan, step_count: int, prefix: str) -> str:
     graph = method.graph
-    marks = graph.steady_count, step_count - len(method.commits)
+    marks = graph.invariant_count, step_count - len(method.commits)
     counts = len(graph.inputs), len(graph.outputs), len(graph.sizes), step_count, *marks
     tables = "inputs", "outputs", "sizes", "objection", "output_shape", "steps", "operands"
     fields = [c_string(graph.name), *map(str, counts), *(f"{prefix}_{name}" for name in tables)]

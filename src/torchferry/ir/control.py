@@ -67,8 +67,8 @@ def all_nodes(graph: Graph) -> Iterator[Node]:
                 yield from all_nodes(region)
 
 
-def draws(program: Program) -> bool:
-    """Whether any result can depend on the session's generator."""
+def uses_rng(program: Program) -> bool:
+    """Whether any result can depend on the session's RNG."""
     nodes = [node for method in program.methods for node in all_nodes(method)]
     keys = {node.output for node in nodes if isinstance(node, NewKey)}
     return bool(keys) and any(not keys.isdisjoint(node.reads()) for node in nodes)

@@ -37,8 +37,8 @@ class Graph:
     guards: tuple[Guard, ...] = ()
     is_repeated: bool = False
     """A procedure runs it many times over, changing only the first input."""
-    steady_count: int = 0
-    """This many nodes, the first, need not run again then."""
+    invariant_count: int = 0
+    """This many nodes, the first, are loop-invariant: they need not run again then."""
 
     def __str__(self) -> str:
         return graph_text(self)

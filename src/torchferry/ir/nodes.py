@@ -209,7 +209,7 @@ class SetSize(Node):
 
 @dataclass(frozen=True, kw_only=True)
 class NewKey(Node):
-    """Takes a key, an int64, from the session's generator, unless there is nothing to draw.
+    """Takes a key, an int64, from the session's RNG, unless there is nothing to draw.
 
     It does so even if the key is never read, so that later draws do not depend on dead code.
     """
@@ -283,8 +283,8 @@ def chosen_kernels(nodes: Iterable[Node]) -> list[Kernel]:
 class Window:
     """A convolution's geometry, as (down, across) pairs."""
 
-    taps: tuple[int, int]
-    step: tuple[int, int]
+    kernel_size: tuple[int, int]
+    stride: tuple[int, int]
     dilation: tuple[int, int]
     padding: tuple[int, int]
     """Before the image only: whatever lies past its end is padding too."""
@@ -292,7 +292,7 @@ class Window:
 
 @dataclass(frozen=True)
 class Epilogue:
-    """finish(clamp(product + residual, low, high)); `finish` is over a row and a column axis."""
+    """finish(clamp(matmul + residual, low, high)); `finish` is over a row and a column axis."""
 
     residual: View | None = None
     low: float = -math.inf
@@ -302,13 +302,13 @@ class Epilogue:
 
 @dataclass(frozen=True)
 class Quantization:
-    """A product's weights are in a format that kernels of its own multiply by."""
+    """A matmul's weights are in a format that kernels of its own multiply by."""
 
     format: str
     """The name of its row in `quant.FORMATS`."""
     scales: View | None = None
     workspace: Value | None = None
-    """The memory that the product quantizes its input into."""
+    """The memory that the matmul quantizes its input into."""
 
     def rewritten(self, on_view: OnView) -> Self:
         return replace(self, scales=_optional(on_view, self.scales))
@@ -319,7 +319,7 @@ def _optional(on_view: OnView, view: View | None) -> View | None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Product(KernelCall):
+class Matmul(KernelCall):
     """A float32 matmul, or with a window a convolution, of `shape`; `output` holds it row-major.
 
     matmul: [group, row, depth] by [group or 1, depth, column] gives [group, row, column].
@@ -347,7 +347,8 @@ class Product(KernelCall):
 
     @property
     def taps(self) -> int:
-        return math.prod(self.window.taps) if self.window else 1
+        """The positions in its filter."""
+        return math.prod(self.window.kernel_size) if self.window else 1
 
     @property
     def flops(self) -> Index:
@@ -395,12 +396,12 @@ class Chain(KernelCall):
     Each reads the whole result of the one before, and only the last one's is stored.
     """
 
-    expand: Product | None
-    depthwise: Product
-    project: Product | None
+    expand: Matmul | None
+    depthwise: Matmul
+    project: Matmul | None
 
     @property
-    def stages(self) -> dict[str, Product]:
+    def stages(self) -> dict[str, Matmul]:
         named = {"expand": self.expand, "depthwise": self.depthwise, "project": self.project}
         return {name: stage for name, stage in named.items() if stage}
 
@@ -464,7 +465,7 @@ class Softmax(KernelCall):
 
 @dataclass(frozen=True, kw_only=True)
 class QuantizeInput(KernelCall):
-    """Quantizes a matmul's input, for the products whose weights are in `format`."""
+    """Quantizes a matmul's input, for those whose weights are in `format`."""
 
     input: View
     format: str

@@ -71,9 +71,9 @@ def graph_text(graph: Graph) -> str:
         *(f"size {one.bounds[0]} <= {one.name} <= {one.bounds[1]}" for one in graph.symbols),
         *(f"guard {guard.holds}" for guard in graph.guards),
         *(f"state {path!r} is {_declared([value])}" for path, value in graph.state.items()),
-        *map(str, graph.nodes[: graph.steady_count]),
+        *map(str, graph.nodes[: graph.invariant_count]),
         *["repeats start here"] * graph.is_repeated,
-        *map(str, graph.nodes[graph.steady_count :]),
+        *map(str, graph.nodes[graph.invariant_count :]),
         *(f"update {path!r} to {value.name}" for path, value in graph.updates.items()),
         f"return {', '.join(value.name for value in graph.outputs.values())}",
     ]

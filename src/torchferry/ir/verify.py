@@ -86,7 +86,7 @@ def verify_lowered(graph: Graph) -> None:
             continue
         if node.kernel:
             raise InvalidIR("only a pass may choose a kernel", node)
-        if isinstance(node, nodes.Product) and (
+        if isinstance(node, nodes.Matmul) and (
             node.epilogue != nodes.Epilogue() or node.quantization
         ):
             raise InvalidIR("only a pass may fuse an epilogue or quantize", node)
@@ -98,7 +98,7 @@ def verify_lowered(graph: Graph) -> None:
 def _packed_operands(node: Node) -> list[View]:
     if isinstance(node, nodes.Attention):
         return [node.keys, node.values]
-    return [node.weights] if isinstance(node, nodes.Product) else []
+    return [node.weights] if isinstance(node, nodes.Matmul) else []
 
 
 def verify_optimized(graph: Graph) -> None:
@@ -111,5 +111,5 @@ def verify_optimized(graph: Graph) -> None:
             for view in _packed_operands(stage):
                 if not view.must_be_dense:
                     raise InvalidIR(f"{view.value.name} is not packed", node)
-            if isinstance(stage, nodes.Product) and stage.window and not stage.zeros:
+            if isinstance(stage, nodes.Matmul) and stage.window and not stage.zeros:
                 raise InvalidIR("a convolution has nothing to read as padding", node)

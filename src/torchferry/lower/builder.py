@@ -14,10 +14,10 @@ from torchferry.ir.nodes import (
     Assemble,
     Check,
     Map,
+    Matmul,
     Node,
     Origin,
     Piece,
-    Product,
     Reduce,
     Routine,
     SetSize,
@@ -129,7 +129,7 @@ class Builder:
         return load(value, as_shape([0] * value.rank))
 
     def add(self, node: Node) -> Value:
-        if isinstance(node, Product):  # fusion mixes the origins of several layers
+        if isinstance(node, Matmul):  # fusion mixes the origins of several layers
             node = replace(node, keeps_float=self.origin.keeps_float)
         self.nodes.append(replace(node, origins=(self.origin,)))
         return node.output

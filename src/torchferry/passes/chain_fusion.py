@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from torchferry.ir.graph import Graph
 from torchferry.ir.index import row_major_strides
-from torchferry.ir.nodes import Chain, Node, Product
+from torchferry.ir.nodes import Chain, Matmul, Node
 from torchferry.ir.value import Value
 from torchferry.kernels import depthwise
 from torchferry.kernels.library import KernelLibrary
 
 
-def _feeds(source: Product, user: Product) -> bool:
+def _feeds(source: Matmul, user: Matmul) -> bool:
     """Whether the user's image is all of the source's result, which it reads in no other way."""
     view = user.input
     is_whole = view.value is source.output and view.shape == source.shape and view.offset == 0
@@ -27,22 +27,22 @@ def _feeds(source: Product, user: Product) -> bool:
 def fuse_chains(graph: Graph, kernels: KernelLibrary) -> Graph:
     users = {value: node for node in graph.nodes for value in node.reads()}
     readers, pinned = Counter(v for node in graph.nodes for v in node.reads()), graph.pinned
-    products = {node.output: node for node in graph.nodes if isinstance(node, Product)}
+    matmuls = {node.output: node for node in graph.nodes if isinstance(node, Matmul)}
     replaced: dict[Value, Node | None] = {}
 
-    def links(source: Product, user: Product) -> bool:
+    def links(source: Matmul, user: Matmul) -> bool:
         is_private = readers[source.output] == 1 and source.output not in pinned
         is_free = source.output not in replaced and user.output not in replaced
         return is_private and is_free and _feeds(source, user)
 
-    for middle in products.values():
+    for middle in matmuls.values():
         if not middle.is_depthwise:
             continue
-        expand, project = products.get(middle.input.value), users.get(middle.output)
+        expand, project = matmuls.get(middle.input.value), users.get(middle.output)
         if not (expand and depthwise.can_expand(expand) and links(expand, middle)):
             expand = None
         if not (
-            isinstance(project, Product)
+            isinstance(project, Matmul)
             and depthwise.can_project(project, middle)
             and links(middle, project)
         ):

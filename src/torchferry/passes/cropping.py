@@ -9,7 +9,7 @@ from typing import Any
 from torchferry.ir.graph import Graph
 from torchferry.ir.index import Axis, Index, Shape, as_shape, at_axes, axes_of
 from torchferry.ir.kv_attention import CachedAttention
-from torchferry.ir.nodes import Attention, LayerNorm, Map, Node, Product, Reduce, Softmax
+from torchferry.ir.nodes import Attention, LayerNorm, Map, Matmul, Node, Reduce, Softmax
 from torchferry.ir.scalar import Expr, Load, load
 from torchferry.ir.value import Value, View
 
@@ -63,7 +63,7 @@ def _row_axes(node: Node, spans: _Spans) -> tuple[int, dict[str, int]] | None:
     """For a kernel call: the axis of its independent rows, and the same in its views, by name."""
     if isinstance(node, LayerNorm | Softmax):
         return 0, {"input": 0}
-    if isinstance(node, Product) and not node.window:
+    if isinstance(node, Matmul) and not node.window:
         return 1, {"input": 1}
     if isinstance(node, Attention) and not node.is_causal:
         return 1, {"query": 2, "mask": 2} if node.mask else {"query": 2}
@@ -86,7 +86,7 @@ def _cropped(node: Node, spans: _Spans) -> tuple[list[Node], _Spans]:
         return [replace(node, output=output, body=body)], spans
     assert rows
     nodes: list[Node] = []
-    changes: dict[str, Any] = {"shape": output.shape} if isinstance(node, Product) else {}
+    changes: dict[str, Any] = {"shape": output.shape} if isinstance(node, Matmul) else {}
     if isinstance(node, CachedAttention) and spans[0]:
         changes["first_query"] = node.first_query + spans[0].start
     for name, axis in rows[1].items():

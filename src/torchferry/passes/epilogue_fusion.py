@@ -1,4 +1,4 @@
-"""Moves the elementwise work after a product into the product.
+"""Moves the elementwise work after a matmul into the matmul.
 
 A scale or shift per column, such as a batch norm, goes into the weights. A residual and a clamp
 are applied in registers. Whatever remains runs on each block while it is in cache.
@@ -13,7 +13,7 @@ import numpy as np
 from torchferry.ir.dtype import DType
 from torchferry.ir.graph import Graph
 from torchferry.ir.index import Index, at_axes, axes_of, flatten, unflatten
-from torchferry.ir.nodes import Map, Node, Product
+from torchferry.ir.nodes import Map, Matmul, Node
 from torchferry.ir.scalar import Apply, Const, Expr, Load, Lookup, Partial
 from torchferry.ir.value import Array, Value, View
 from torchferry.passes.fusion import LONGEST_KEY
@@ -21,7 +21,7 @@ from torchferry.passes.fusion import LONGEST_KEY
 PARTIAL = Partial()
 
 
-def _per_column(node: Product, expr: Expr) -> Array | None:
+def _per_column(node: Matmul, expr: Expr) -> Array | None:
     """The expression's value in each column, if that is constant and finite."""
     columns = node.shape[-1].constant
     if columns is None:
@@ -38,7 +38,7 @@ def _per_column(node: Product, expr: Expr) -> Array | None:
     return values if np.isfinite(values).all() else None
 
 
-def _constant(node: Product, role: str, data: Array, like: View | None) -> View:
+def _constant(node: Matmul, role: str, data: Array, like: View | None) -> View:
     name = f"{like.value.name if like else role}_{node.output.name}"
     return View.of(Value.constant(name, data), bool(like and like.must_be_dense))
 
@@ -47,11 +47,11 @@ def _whole_constant(view: View) -> Array | None:
     return view.value.data if view == View.of(view.value, view.must_be_dense) else None
 
 
-def _bias(node: Product) -> Array | None:
+def _bias(node: Matmul) -> Array | None:
     return _whole_constant(node.bias) if node.bias else np.zeros(node.shape[-1].most, np.float32)
 
 
-def _with_scale(node: Product, scale: Array) -> Product | None:
+def _with_scale(node: Matmul, scale: Array) -> Matmul | None:
     weights, bias = _whole_constant(node.weights), _bias(node)
     if weights is None or bias is None or weights.ndim != 3:
         return None
@@ -68,7 +68,7 @@ def _with_scale(node: Product, scale: Array) -> Product | None:
     )
 
 
-def _with_addend(node: Product, addend: Expr) -> Product | None:
+def _with_addend(node: Matmul, addend: Expr) -> Matmul | None:
     shift, bias = _per_column(node, addend), _bias(node)
     if shift is not None and bias is not None:
         return replace(node, bias=_constant(node, "bias", np.add(bias, shift), node.bias))
@@ -81,8 +81,8 @@ def _with_addend(node: Product, addend: Expr) -> Product | None:
     return replace(node, epilogue=replace(node.epilogue, residual=residual))
 
 
-def _absorbing(node: Product, op: str, other: Expr) -> Product | None:
-    """The product that also does `op` with `other`, if its fixed stages can."""
+def _absorbing(node: Matmul, op: str, other: Expr) -> Matmul | None:
+    """The matmul that also does `op` with `other`, if its fixed stages can."""
     epilogue = node.epilogue
     is_clamped = (epilogue.low, epilogue.high) != (-math.inf, math.inf)
     if op in ("max", "min") and isinstance(other, Const) and not math.isnan(other.number):
@@ -103,7 +103,7 @@ def _with_partial_for(step: Expr, finish: Expr) -> Expr:
     return marked.transformed(lambda part: PARTIAL if part == marker else part)
 
 
-def _peeled(node: Product, finish: Expr, scales_weights: bool) -> Product:
+def _peeled(node: Matmul, finish: Expr, scales_weights: bool) -> Matmul:
     """Absorb the innermost operations of `finish` for as long as that is possible."""
     while finish != PARTIAL:
         step, *more = (part for part in finish.parts if PARTIAL in part.operands)
@@ -122,28 +122,28 @@ def _peeled(node: Product, finish: Expr, scales_weights: bool) -> Product:
     )
 
 
-def _can_follow(node: Map, product: Product) -> bool:
-    """Whether the map reads each element of the product just where it writes its own."""
-    if node.output.dtype != DType.float32 or node.output.count != product.output.count:
+def _can_follow(node: Map, matmul: Matmul) -> bool:
+    """Whether the map reads each element of the matmul just where it writes its own."""
+    if node.output.dtype != DType.float32 or node.output.count != matmul.output.count:
         return False
-    finish = product.epilogue.finish
+    finish = matmul.epilogue.finish
     if finish and len(finish.key) + len(node.body.key) > LONGEST_KEY:
         return False
     own = flatten(axes_of(node.output.shape), node.output.shape)
     is_indirect = any(isinstance(a, Lookup) and a.source.loads for a in node.body.atoms)
-    reads = (one for one in node.body.loads if one.value is product.output)
+    reads = (one for one in node.body.loads if one.value is matmul.output)
     return not is_indirect and all(one.address == own for one in reads)
 
 
-def _fused(node: Map, product: Product, scales_weights: bool) -> Product:
-    so_far = product.epilogue.finish or PARTIAL
+def _fused(node: Map, matmul: Matmul, scales_weights: bool) -> Matmul:
+    so_far = matmul.epilogue.finish or PARTIAL
     marked = node.body.transformed(
-        lambda part: PARTIAL if isinstance(part, Load) and part.value is product.output else part
+        lambda part: PARTIAL if isinstance(part, Load) and part.value is matmul.output else part
     )
-    place = unflatten(flatten(product.grid_axes, product.grid), node.output.shape)
+    place = unflatten(flatten(matmul.grid_axes, matmul.grid), node.output.shape)
     finish = marked.transformed(lambda part: so_far if part == PARTIAL else part, at_axes(place))
-    origins = tuple(dict.fromkeys(product.origins + node.origins))
-    return _peeled(replace(product, output=node.output, origins=origins), finish, scales_weights)
+    origins = tuple(dict.fromkeys(matmul.origins + node.origins))
+    return _peeled(replace(matmul, output=node.output, origins=origins), finish, scales_weights)
 
 
 def fuse_epilogues(graph: Graph, scales_weights: bool = True) -> Graph:
@@ -156,7 +156,7 @@ def fuse_epilogues(graph: Graph, scales_weights: bool = True) -> Graph:
             for value in reversed(node.reads()):
                 source = nodes.get(value)
                 is_private = readers[value] == 1 and value not in pinned
-                if is_private and isinstance(source, Product) and _can_follow(node, source):
+                if is_private and isinstance(source, Matmul) and _can_follow(node, source):
                     del nodes[value]  # it now runs here, where the map's other inputs exist
                     node = _fused(node, source, scales_weights)
                     break

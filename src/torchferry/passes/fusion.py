@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from torchferry.ir.graph import Graph
 from torchferry.ir.index import Index, Shape, as_shape, at_axes, axes_of, row_major_strides
-from torchferry.ir.nodes import Assemble, Loop, Map, Node, Origin, Product
+from torchferry.ir.nodes import Assemble, Loop, Map, Matmul, Node, Origin
 from torchferry.ir.scalar import Apply, Expr, Load, Lookup
 from torchferry.ir.value import Value, View
 from torchferry.passes.hoist_invariants import varying_values
@@ -61,8 +61,8 @@ class _Fuser:
         self.nodes: list[Node] = []
         self.pending: dict[Value, Map] = {}
         self.views: dict[View, View] = {}
-        self.fresh_products: set[Value] = set()
-        """Products, and views of them, along a chain of single uses."""
+        self.fresh_matmuls: set[Value] = set()
+        """Matmuls, and views of them, along a chain of single uses."""
 
     def visit(self, original: Node) -> None:
         origins: list[Origin] = []
@@ -78,21 +78,21 @@ class _Fuser:
         node = original.rewritten(lambda expr: expr.transformed(expand), self._resolve)
         node = replace(node, origins=tuple(dict.fromkeys((*origins, *node.origins))))
         output = node.output
-        follows_product = any(value in self.fresh_products for value in original.reads())
-        if isinstance(node, Map) and self._stays_pending(node, follows_product):
+        follows_matmul = any(value in self.fresh_matmuls for value in original.reads())
+        if isinstance(node, Map) and self._stays_pending(node, follows_matmul):
             self.pending[output] = node
-            if follows_product and self.uses[output] == 1:
-                self.fresh_products.add(output)
+            if follows_matmul and self.uses[output] == 1:
+                self.fresh_matmuls.add(output)
             return
-        if isinstance(node, Product) and self.uses[output] == 1 and output not in self.pinned:
-            self.fresh_products.add(output)
+        if isinstance(node, Matmul) and self.uses[output] == 1 and output not in self.pinned:
+            self.fresh_matmuls.add(output)
         if isinstance(node, Loop | Assemble) and output not in self.row_major:
             node, reading = in_best_layout(node)
             if node.output is not output:
                 self.pending[output] = Map(output=output, body=reading)
         self.nodes.append(node)
 
-    def _stays_pending(self, node: Map, follows_product: bool) -> bool:
+    def _stays_pending(self, node: Map, follows_matmul: bool) -> bool:
         output, body = node.output, node.body
         if output in self.pinned or len(body.key) > LONGEST_KEY:
             return False
@@ -107,8 +107,8 @@ class _Fuser:
             return False  # stored, it is computed once for all repeats
         if user.iterations.most > output.count.most:
             return False  # each element would be computed many times
-        if follows_product:
-            # Stored, it becomes the product's epilogue, and a scale or shift costs nothing.
+        if follows_matmul:
+            # Stored, it becomes the matmul's epilogue, and a scale or shift costs nothing.
             return isinstance(user, Map) and not _is_scale_and_shift(body)
         return True
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from torchferry.ir.control import Control
 from torchferry.ir.graph import Graph
-from torchferry.ir.nodes import Assemble, Check, Loop, Product, Routine, SetSize
+from torchferry.ir.nodes import Assemble, Check, Loop, Matmul, Routine, SetSize
 from torchferry.ir.value import Value
 
-_PURE = Loop | Assemble | Check | SetSize | Routine | Product
+_PURE = Loop | Assemble | Check | SetSize | Routine | Matmul
 
 
 def varying_values(graph: Graph) -> set[Value]:
@@ -26,6 +26,6 @@ def hoist_invariants(graph: Graph) -> Graph:
     if not graph.is_repeated:
         return graph
     varying = varying_values(graph)
-    steady = [node for node in graph.nodes if node.output not in varying]
+    invariant = [node for node in graph.nodes if node.output not in varying]
     rest = [node for node in graph.nodes if node.output in varying]
-    return replace(graph, nodes=(*steady, *rest), steady_count=len(steady))
+    return replace(graph, nodes=(*invariant, *rest), invariant_count=len(invariant))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from torchferry.ir.graph import Graph
 from torchferry.ir.kernel import Kernel
-from torchferry.ir.nodes import KernelCall, Product, QuantizeInput
+from torchferry.ir.nodes import KernelCall, Matmul, QuantizeInput
 from torchferry.kernels.library import KernelLibrary
 from torchferry.quant import kernels_of
 
@@ -13,7 +13,7 @@ def _kernel_for(node: KernelCall, kernels: KernelLibrary) -> Kernel | None:
     """What is quantized has the kernels of its format, and no other."""
     if isinstance(node, QuantizeInput):
         return kernels.implementation(kernels_of(node.format).kernel_for(node))
-    if isinstance(node, Product) and node.quantization:
+    if isinstance(node, Matmul) and node.quantization:
         return kernels.implementation(kernels_of(node.quantization.format).kernel_for(node))
     return kernels.select(node)
 

@@ -1,4 +1,4 @@
-"""Puts the right-hand side of each product in the order that microkernels read.
+"""Puts the right-hand side of each matmul in the order that microkernels read.
 
 Constants are packed here, once. Anything else is packed at run time by an ordinary map, which
 fuses with the views before it.
@@ -11,7 +11,7 @@ import numpy as np
 from torchferry.ir.dtype import DType
 from torchferry.ir.graph import Graph
 from torchferry.ir.index import as_shape, axes_of, minimum
-from torchferry.ir.nodes import Attention, Map, Node, Product
+from torchferry.ir.nodes import Attention, Map, Matmul, Node
 from torchferry.ir.scalar import load
 from torchferry.ir.value import Value, View
 from torchferry.kernels.tiling import PANEL, PANEL_LAYOUT, pack_panels
@@ -39,7 +39,7 @@ def pack_activations(graph: Graph) -> Graph:
         return packed.get(view.value, view)
 
     for node in graph.nodes:
-        if isinstance(node, Product) and not node.is_depthwise:
+        if isinstance(node, Matmul) and not node.is_depthwise:
             node = replace(node, weights=pack(node.weights, node))
         elif isinstance(node, Attention):
             node = replace(node, keys=pack(node.keys, node), values=pack(node.values, node))
@@ -60,7 +60,7 @@ def pack_constants(graph: Graph) -> Graph:
     def packed_node(node: Node) -> Node:
         if isinstance(node, Attention):
             return replace(node, keys=pack(node.keys), values=pack(node.values))
-        if not isinstance(node, Product):
+        if not isinstance(node, Matmul):
             return node
         if node.window:
             count = (node.shape[-1] if node.is_depthwise else node.depth).most

@@ -115,7 +115,7 @@ class _BlockedLoop:
 
 
 def _blocked(graph: Graph, table: Value) -> Graph:
-    loop, count = _BlockedLoop(table), graph.steady_count
+    loop, count = _BlockedLoop(table), graph.invariant_count
     before, after = list(graph.nodes[:count]), []
     later: set[Value] = set()
     for node in graph.nodes[count:]:
@@ -138,7 +138,9 @@ def _blocked(graph: Graph, table: Value) -> Graph:
 
 def block_rows(graph: Graph) -> Graph:
     """Only where a sampler runs the method, for a block is too small to share among threads."""
-    readers = Counter(value for node in graph.nodes[graph.steady_count :] for value in node.reads())
+    readers = Counter(
+        value for node in graph.nodes[graph.invariant_count :] for value in node.reads()
+    )
     tables = (value for value, count in readers.items() if count > 1 and value.rank > 1)
     table = max(tables, key=lambda value: value.most_bytes, default=None)
     if not graph.is_repeated or not table or table.most_bytes < LEAST_TABLE_BYTES:

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from torchferry.ir.graph import Graph
-from torchferry.ir.nodes import Node, Product
+from torchferry.ir.nodes import Matmul, Node
 from torchferry.ir.scalar import Expr, Load, Lookup, load
 from torchferry.ir.value import Array, Value
 from torchferry.kernels.tiling import PANEL, PANEL_LAYOUT, pack_panels
@@ -26,9 +26,9 @@ def _is_transposed(matrices: Array | None, table: Array) -> bool:
 
 
 def share_tied_tables(graph: Graph) -> Graph:
-    """The lookup reads the table as the product packs it, and equal constants are stored once."""
-    products = (node for node in graph.nodes if isinstance(node, Product) and not node.window)
-    weights = [node.weights.value.data for node in products if not node.weights.must_be_dense]
+    """The lookup reads the table as the matmul packs it, and equal constants are stored once."""
+    matmuls = (node for node in graph.nodes if isinstance(node, Matmul) and not node.window)
+    weights = [node.weights.value.data for node in matmuls if not node.weights.must_be_dense]
 
     @functools.cache
     def packed(table: Value) -> Value | None:

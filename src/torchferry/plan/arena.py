@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from torchferry.ir.control import Control
 from torchferry.ir.graph import Graph
-from torchferry.ir.nodes import Node, Product
+from torchferry.ir.nodes import Matmul, Node
 from torchferry.ir.value import Value
 
 ALIGNMENT = 64
@@ -47,7 +47,7 @@ class _Arena:
 
 def _overwritable(node: Node) -> Value | None:
     """A residual that the kernel may write its result over."""
-    if not isinstance(node, Product) or not node.kernel or not node.kernel.overwrites_residual:
+    if not isinstance(node, Matmul) or not node.kernel or not node.kernel.overwrites_residual:
         return None
     residual = node.epilogue.residual
     if not residual or residual.offset != 0 or residual.value.count != node.output.count:
@@ -72,9 +72,9 @@ def _place(
     if keeps_given:
         last_use.update(dict.fromkeys(given, len(graph.nodes)))
     expiring = defaultdict(list)
-    steady = {value for node in graph.nodes[: graph.steady_count] for value in node.outputs}
+    invariant = {value for node in graph.nodes[: graph.invariant_count] for value in node.outputs}
     for value, step in last_use.items():
-        if value not in updates and not (value in steady and step >= graph.steady_count):
+        if value not in updates and not (value in invariant and step >= graph.invariant_count):
             expiring[step].append(value)
 
     def take(values: Iterable[Value]) -> None:

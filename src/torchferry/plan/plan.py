@@ -9,7 +9,7 @@ import numpy as np
 from torchferry.errors import UnsupportedError
 from torchferry.ir.control import all_nodes
 from torchferry.ir.graph import Graph, Program
-from torchferry.ir.nodes import Chain, Product, chosen_kernels
+from torchferry.ir.nodes import Chain, Matmul, chosen_kernels
 from torchferry.ir.value import Array, Value
 from torchferry.plan.arena import aligned, place_in_arena
 from torchferry.plan.weights_file import Weights, write_weights
@@ -118,7 +118,7 @@ def lay_out(program: Program, weights_file: Path, limit: int | None, keeps_input
     for value in constants:
         _check_fits(f"a weight, {value.signature},", aligned(value.most_bytes), limit)
     _check_fits("the state", sum(aligned(data.nbytes) for data in stored.values()), limit)
-    read_whole = {x for node in nodes if isinstance(node, Product | Chain) for x in node.reads()}
+    read_whole = {x for node in nodes if isinstance(node, Matmul | Chain) for x in node.reads()}
     weights = write_weights(weights_file, constants, stored, limit, set(constants) - read_whole)
 
     extra = FIRST_ARGUMENT + max(len(g.inputs) + len(g.outputs) for g in program.methods)

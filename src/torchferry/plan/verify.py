@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 
 from torchferry.ir.control import Control, all_nodes
 from torchferry.ir.graph import Graph
-from torchferry.ir.nodes import Node, Product
+from torchferry.ir.nodes import Matmul, Node
 from torchferry.ir.value import Value
 from torchferry.ir.verify import InvalidIR
 from torchferry.plan.arena import ALIGNMENT
@@ -41,7 +41,7 @@ def _verify_bounds(method: MethodPlan, buffer_bytes: Mapping[int, int]) -> None:
 
 
 def _overwritten(node: Node) -> Value | None:
-    if isinstance(node, Product) and node.kernel and node.kernel.overwrites_residual:
+    if isinstance(node, Matmul) and node.kernel and node.kernel.overwrites_residual:
         return node.epilogue.residual.value if node.epilogue.residual else None
     return None
 
@@ -82,7 +82,7 @@ class _Liveness:
             last.update((value, step) for value in node.reads() if value in last)
         ending, updates = defaultdict(list), set(graph.updates.values())
         for value, step in last.items():
-            outlives_repeats = own.get(value, step) < graph.steady_count <= step
+            outlives_repeats = own.get(value, step) < graph.invariant_count <= step
             if value not in updates and not outlives_repeats:
                 ending[step].append(value)
 

@@ -14,7 +14,7 @@ from torchferry.ir.dtype import DType
 from torchferry.ir.graph import Graph
 from torchferry.ir.index import Index, Shape
 from torchferry.ir.kernel import Kernel, Variants
-from torchferry.ir.nodes import Product, QuantizeInput
+from torchferry.ir.nodes import Matmul, QuantizeInput
 from torchferry.ir.scalar import Expr
 from torchferry.ir.value import Value
 from torchferry.kernels import matmul
@@ -105,7 +105,7 @@ class InputFormat:
 
     round_trip: Callable[[Numbers, int], Numbers]
     """What they make of an input [..., row, depth], in a product of so many taps."""
-    words: Callable[[Product], Shape]
+    words: Callable[[Matmul], Shape]
     """The shape of the int32 memory that it is quantized into."""
     function: str | None = None
     """tf_run_FUNCTION(launch, rows, constants...) quantizes it in a step of its own, once for all
@@ -149,8 +149,8 @@ class Kernels:
     input: InputFormat | None = None
     """Without one, they take float32."""
 
-    def kernel_for(self, node: Product | QuantizeInput) -> Kernel:
-        if isinstance(node, Product):
+    def kernel_for(self, node: Matmul | QuantizeInput) -> Kernel:
+        if isinstance(node, Matmul):
             plain = matmul.kernel_for(node)
             kernel = replace(plain, name=f"{self.label} {plain.name}", function=self.product)
         else:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from torchferry.ir.graph import Graph
 from torchferry.ir.kv_attention import CachedAttention
-from torchferry.ir.nodes import Attention, Node, Product, Softmax
+from torchferry.ir.nodes import Attention, Matmul, Node, Softmax
 from torchferry.ir.value import Value, View
 
 
@@ -17,7 +17,7 @@ class _Sources:
     def __init__(self, graph: Graph) -> None:
         self._nearest: dict[Value, dict[Value, Node]] = {}
         for node in graph.nodes:
-            if isinstance(node, Product | Softmax | Attention | CachedAttention):
+            if isinstance(node, Matmul | Softmax | Attention | CachedAttention):
                 found: dict[Value, Node] = {node.output: node}
             else:
                 found = {one.output: one for value in node.reads() for one in self.of(value)}
@@ -26,9 +26,9 @@ class _Sources:
     def of(self, value: Value) -> list[Node]:
         return list(self._nearest.get(value, {}).values())
 
-    def products(self, view: View, are_layers: bool) -> list[Product]:
+    def products(self, view: View, are_layers: bool) -> list[Matmul]:
         """Those with constant weights, or else those of two activations."""
-        products = (node for node in self.of(view.value) if isinstance(node, Product))
+        products = (node for node in self.of(view.value) if isinstance(node, Matmul))
         return [one for one in products if (one.weights.value.data is not None) == are_layers]
 
 
@@ -37,7 +37,7 @@ def _attentions(graph: Graph, sources: _Sources) -> Iterator[tuple[View, View, V
     for node in graph.nodes:
         if isinstance(node, Attention | CachedAttention):
             yield node.query, node.keys, node.values
-        elif isinstance(node, Product) and node.weights.value.data is None:
+        elif isinstance(node, Matmul) and node.weights.value.data is None:
             for softmax in sources.of(node.input.value):
                 if isinstance(softmax, Softmax):
                     for scores in sources.products(softmax.input, are_layers=False):

@@ -8,7 +8,7 @@ import numpy as np
 from torchferry.ir.dtype import DType
 from torchferry.ir.graph import Graph
 from torchferry.ir.index import Index, as_shape, axes_of, minimum
-from torchferry.ir.nodes import Map, Node, Product, Quantization, QuantizeInput
+from torchferry.ir.nodes import Map, Matmul, Node, Quantization, QuantizeInput
 from torchferry.ir.scalar import Expr, Load, Lookup
 from torchferry.ir.value import Value, View
 from torchferry.kernels.tiling import PANEL, PANEL_LAYOUT
@@ -16,7 +16,7 @@ from torchferry.quant.format import Kernels, Kind, Layer, Numbers, Place, Stored
 from torchferry.quant.grouped_query import shared_projections
 
 
-def _weights_of(node: Product) -> Numbers | None:
+def _weights_of(node: Matmul) -> Numbers | None:
     """As [group, tap, depth, column]. A convolution over few channels has none worth quantizing."""
     data, has_few_channels = node.weights.value.data, node.is_depthwise or node.input.must_be_dense
     if data is None or not data.size or node.keeps_float or has_few_channels:
@@ -24,7 +24,7 @@ def _weights_of(node: Product) -> Numbers | None:
     return data.reshape(len(data), node.taps, -1, data.shape[2])
 
 
-def _kind_of(node: Product) -> Kind:
+def _kind_of(node: Matmul) -> Kind:
     return Kind.CONVOLUTION if node.window else Kind.LINEAR if node.shape[0] == 1 else Kind.BATCHED
 
 
@@ -46,7 +46,7 @@ def _are_equal(first: Numbers, second: Numbers) -> bool:
     return first.shape == second.shape and all(np.array_equal(first[p], second[p]) for p in parts)
 
 
-def _dequantizing(node: Product, format: WeightFormat, stored: Stored) -> Iterator[Node]:
+def _dequantizing(node: Matmul, format: WeightFormat, stored: Stored) -> Iterator[Node]:
     """A map writes the panels that the float32 product reads."""
     groups, terms, columns = node.weights.shape
     shape = as_shape((groups, (columns + (PANEL - 1)) // PANEL, terms, PANEL))
@@ -85,7 +85,7 @@ class _Quantizer:
         return part
 
     def _with_kernels(
-        self, node: Product, format: WeightFormat, kernels: Kernels, stored: Stored
+        self, node: Matmul, format: WeightFormat, kernels: Kernels, stored: Stored
     ) -> Iterator[Node]:
         input, workspace, scales = node.input, None, None
         if kernels.input:
@@ -106,7 +106,7 @@ class _Quantizer:
             quantization=Quantization(format.name, scales, workspace),
         )
 
-    def _product(self, node: Product) -> Iterator[Node]:
+    def _product(self, node: Matmul) -> Iterator[Node]:
         weights = _weights_of(node)
         if weights is None or not self.format.takes(Layer(_kind_of(node), *weights.shape)):
             return iter([node])
@@ -121,7 +121,7 @@ class _Quantizer:
     def quantized(self, node: Node) -> Iterator[Node]:
         if any(value in self.tables for value in node.reads()):
             node = node.rewritten(lambda expr: expr.transformed(self._lookup), lambda view: view)
-        return self._product(node) if isinstance(node, Product) else iter([node])
+        return self._product(node) if isinstance(node, Matmul) else iter([node])
 
 
 def quantize_weights(graph: Graph, format: WeightFormat) -> Graph:

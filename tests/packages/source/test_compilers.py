@@ -126,9 +126,7 @@ def test_the_models_need_every_hand_written_file(packaged):
     assert len(written) > 40
     assert written - {name for library in libraries for name in library.sources} == set()
     kernels = libraries[0].sources["model_kernels.h"]
-    assert all(
-        part in kernels for part in ("&expand_product", "&project_product", "tf_run_winograd")
-    )
+    assert all(part in kernels for part in ("&expand_matmul", "&project_matmul", "tf_run_winograd"))
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang-19"])

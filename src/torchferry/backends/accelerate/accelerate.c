@@ -28,7 +28,7 @@ typedef struct span {
 
 typedef struct job {
     const tf_launch *launch;
-    const tf_product *product;
+    const tf_matmul *product;
     blocks *blocks;
     int64_t group;
     span rows, columns, depth;
@@ -42,7 +42,7 @@ static int advance(span *span, int64_t total, int64_t limit, int64_t unit) {
     return left != 0;
 }
 
-static int64_t whole_depth(const tf_product *product) {
+static int64_t whole_depth(const tf_matmul *product) {
     return tap_count(product) * product->depth;
 }
 
@@ -52,7 +52,7 @@ static int64_t weights_stride(const job *job) {
 
 static void unpack_weights(const void *argument, int64_t task, int thread) {
     const job *job = argument;
-    const tf_product *product = job->product;
+    const tf_matmul *product = job->product;
     const int64_t stride = weights_stride(job), first = task * TASK_ROWS;
     const int64_t end = least(first + TASK_ROWS, job->depth.count);
     (void)thread;
@@ -87,13 +87,13 @@ static void unfold_rows(const void *argument, int64_t task, int thread) {
 }
 
 /* The stride at which sgemm can read the input where it lies, or 0. */
-static int64_t input_stride(const tf_product *product) {
+static int64_t input_stride(const tf_matmul *product) {
     const tf_window *window = product->window;
     const int64_t stride = window ? window->pixel_stride : product->row_stride;
     if (stride < product->depth || stride > INT32_MAX) return 0;
     if (!window) return stride;
     const int is_pointwise = tap_count(product) == 1 && !window->pad_top && !window->pad_left &&
-                             window->step_down == 1 && window->step_across == 1 &&
+                             window->stride_down == 1 && window->stride_across == 1 &&
                              window->out_height == window->height &&
                              window->out_width == window->width;
     const int is_even = window->line_stride == window->width * stride &&
@@ -102,7 +102,7 @@ static int64_t input_stride(const tf_product *product) {
 }
 
 static void multiply_block(job *job) {
-    const tf_product *product = job->product;
+    const tf_matmul *product = job->product;
     const int64_t stride = input_stride(product), out_stride = tf_out_columns(product);
     const int adds = job->depth.first || product->residual == product->out;
     float *out = product->out + job->columns.first +
@@ -125,7 +125,7 @@ static void multiply_block(job *job) {
 }
 
 static int32_t take(const tf_offered_product *offered, tf_error *error) {
-    const tf_product *product = offered->product;
+    const tf_matmul *product = offered->product;
     const int64_t depth = whole_depth(product);
     (void)error;
     if (product->rows < TF_SGEMM_LEAST_ROWS ||

@@ -5,7 +5,7 @@ from pathlib import Path
 from torchferry.backends.accelerate import LEAST_ROWS
 from torchferry.backends.matmul import PRODUCTS, offload_products
 from torchferry.codegen.offload import Offload, Steps
-from torchferry.ir.nodes import Product
+from torchferry.ir.nodes import Matmul
 from torchferry.plan.plan import Plan
 from torchferry.runtime.modules import CModule, c_files
 
@@ -14,7 +14,7 @@ LEAST_SIDE = 16
 LEAST_MULTIPLICATIONS = 1 << 18
 
 
-def _objection(node: Product) -> str | None:
+def _objection(node: Matmul) -> str | None:
     """At the largest sizes. accelerate.c asks the same of each call."""
     if node.is_depthwise:
         return "a depthwise convolution is not a matmul"

@@ -7,7 +7,7 @@ from torchferry.backends.gpu.partition import Task, caches_of
 from torchferry.backends.gpu.self_test_sizes import Sizes, sizes_to_try, valid_sizes
 from torchferry.ir.dtype import HALVES, DType
 from torchferry.ir.kv_attention import STRIP, CachedAttention
-from torchferry.ir.nodes import Attention, Node, Product, QuantizeInput
+from torchferry.ir.nodes import Attention, Matmul, Node, QuantizeInput
 from torchferry.ir.value import Value
 from torchferry.plan.arena import ALIGNMENT, aligned
 from torchferry.plan.plan import MethodPlan, Place, Plan
@@ -44,7 +44,7 @@ class Trial:
 
 
 def _tolerance(node: Node) -> float:
-    if isinstance(node, Product) and node.quantization:
+    if isinstance(node, Matmul) and node.quantization:
         return _QUANTIZED
     is_half = any(value.dtype in HALVES for value in (node.output, *caches_of(node)))
     return _HALF if is_half else _EXACT
@@ -121,7 +121,7 @@ def _trial(
         _NARROW if isinstance(chain[step], Attention | CachedAttention) else _WIDE,
         _tolerance(chain[step]),
         # The others would be slow, and they use the same functions for it.
-        not isinstance(chain[step], Product | Attention | CachedAttention),
+        not isinstance(chain[step], Matmul | Attention | CachedAttention),
     )
 
 

@@ -54,7 +54,7 @@ def _spans(method: MethodPlan, tasks: Sequence[Task]) -> dict[Value, _Span]:
 def _last_readers(method: MethodPlan, tasks: Sequence[Task]) -> dict[Value, int]:
     """Leaves out the values that the CPU may read at any time."""
     graph = method.graph
-    if graph.steady_count or any(isinstance(node, Control) for node in graph.nodes):
+    if graph.invariant_count or any(isinstance(node, Control) for node in graph.nodes):
         return {}
     return {
         value: at

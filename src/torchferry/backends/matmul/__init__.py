@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from torchferry.codegen.calls import Call, product_structure
+from torchferry.codegen.calls import Call, matmul_structure
 from torchferry.codegen.offload import Offload, Steps
 from torchferry.codegen.steps import Step
 from torchferry.ir.dtype import DType
 from torchferry.ir.index import Symbol
-from torchferry.ir.nodes import Node, Product
+from torchferry.ir.nodes import Matmul, Node
 from torchferry.kernels import DRIVERS
 from torchferry.kernels.microkernels import indented
 from torchferry.plan.plan import Plan
@@ -21,7 +21,7 @@ AROUND_A_PRODUCT = "it is a copy or a loop, not the layer's float32 product"
 _PRODUCT_OPERATOR = re.compile(r"aten\.(_?convolution|linear|matmul|(add|badd)?b?mm)\b")
 
 
-def _merged_taps(node: Product) -> int:
+def _merged_taps(node: Matmul) -> int:
     """A convolution over few channels has made one tap of each line of them."""
     is_plain = node.window and not node.is_depthwise and node.weights.shape[0] == 1
     return max(node.depth.most // max(node.input.shape[3].most, 1), 1) if is_plain else 1
@@ -34,19 +34,19 @@ def _why_not_a_product(node: Node) -> str:
     return "it is in float64" if node.outputs[0].dtype is DType.float64 else AROUND_A_PRODUCT
 
 
-def _describer(node: Product, symbols: Sequence[Symbol]) -> str:
+def _describer(node: Matmul, symbols: Sequence[Symbol]) -> str:
     """A kernel with the same operands as the step's own, which hands the product over."""
     call = Call(symbols)
-    call.functions.append("void tf_run_offered(tf_launch *launch, const tf_product *product);")
-    return call.kernel("offered", product_structure(call, node), "").text
+    call.functions.append("void tf_run_offered(tf_launch *launch, const tf_matmul *product);")
+    return call.kernel("offered", matmul_structure(call, node), "").text
 
 
 def offload_products(
     plan: Plan,
     steps: Steps,
     module: CModule,
-    objection: Callable[[Product], str | None],
-    function: Callable[[Product], str],
+    objection: Callable[[Matmul], str | None],
+    function: Callable[[Matmul], str],
 ) -> Offload:
     """Gives each float32 product to `function`, unless there is an `objection` to it."""
     slots: dict[object, int] = {}
@@ -58,7 +58,7 @@ def offload_products(
         name = method.graph.name
         for step in steps[name]:
             node, row = step.node, "{0, 0, 0, 0}"
-            if isinstance(node, Product):
+            if isinstance(node, Matmul):
                 if why := "its weights are quantized" if node.quantization else objection(node):
                     step = replace(step, declined=why)
                 else:

@@ -11,7 +11,7 @@ typedef struct describing {
     int32_t taken;
 } describing;
 
-void tf_run_offered(tf_launch *launch, const tf_product *product) {
+void tf_run_offered(tf_launch *launch, const tf_matmul *product) {
     describing *it = (describing *)launch;
     if (!product->groups || !product->rows || !product->columns || !product->depth) return;
     it->offered.product = product;
@@ -56,7 +56,7 @@ static uint32_t complete_row(float *restrict out, const float *restrict addend,
 
 typedef struct completion {
     const tf_launch *launch;
-    const tf_product *product;
+    const tf_matmul *product;
     const float *addend;
     int64_t tasks;
     uint32_t *carries; /* atomic */
@@ -64,7 +64,7 @@ typedef struct completion {
 
 static void complete_rows(const void *argument, int64_t task, int thread) {
     const completion *job = argument;
-    const tf_product *product = job->product;
+    const tf_matmul *product = job->product;
     const int64_t rows = tf_out_rows(product), columns = tf_out_columns(product);
     const int64_t end = cut(rows, job->tasks, task + 1);
     uint32_t carries = 0;
@@ -81,7 +81,7 @@ static void complete_rows(const void *argument, int64_t task, int thread) {
     __atomic_fetch_or(job->carries, carries, __ATOMIC_RELAXED);
 }
 
-int tf_complete_product(const tf_launch *launch, const tf_product *product, const float *addend) {
+int tf_complete_product(const tf_launch *launch, const tf_matmul *product, const float *addend) {
     const int64_t rows = tf_out_rows(product);
     double cost = (double)rows * (double)tf_out_columns(product) * (product->finish ? 2 : 0.25);
     uint32_t carries = 0;

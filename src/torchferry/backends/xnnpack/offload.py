@@ -4,14 +4,14 @@ from pathlib import Path
 
 from torchferry.backends.matmul import PRODUCTS, offload_products
 from torchferry.codegen.offload import Offload, Steps
-from torchferry.ir.nodes import Product
+from torchferry.ir.nodes import Matmul
 from torchferry.plan.plan import Plan
 from torchferry.runtime.modules import CModule, c_files
 
 MODULE = CModule("xnnpack", c_files(Path(__file__).parent), needs=[PRODUCTS])
 
 
-def _objection(node: Product) -> str | None:
+def _objection(node: Matmul) -> str | None:
     if node.weights.value.data is None:
         return "its weights are not float32 constants"
     if not node.window and node.shape[0] != 1:
@@ -19,7 +19,7 @@ def _objection(node: Product) -> str | None:
     return None
 
 
-def _operator(node: Product) -> str:
+def _operator(node: Matmul) -> str:
     if not node.window:
         return "XNNPACK fully connected"
     return "XNNPACK depthwise convolution" if node.is_depthwise else "XNNPACK convolution"

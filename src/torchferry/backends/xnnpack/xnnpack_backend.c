@@ -82,7 +82,7 @@ static int fit_padding(tf_layer_axis *axis) {
 }
 
 static tf_layer_shape shape_of(const tf_offered_product *offered) {
-    const tf_product *product = offered->product;
+    const tf_matmul *product = offered->product;
     const tf_window *window = product->window;
     if (!window) {
         const tf_layer_axis point = {
@@ -97,9 +97,9 @@ static tf_layer_shape shape_of(const tf_offered_product *offered) {
         .depth = product->depth / merged,
         .columns = product->columns,
         .images = product->rows / (window->out_height * window->out_width),
-        .down = {window->taps_down, window->step_down, window->dilation_down, window->pad_top, 0,
-                 window->height, window->out_height},
-        .across = {window->taps_across * merged, window->step_across, window->dilation_across,
+        .down = {window->kernel_height, window->stride_down, window->dilation_down, window->pad_top,
+                 0, window->height, window->out_height},
+        .across = {window->kernel_width * merged, window->stride_across, window->dilation_across,
                    window->pad_left, 0, window->width, window->out_width},
     };
 }
@@ -112,7 +112,7 @@ static int has_slack(const tf_session *session, const float *first, int64_t coun
 }
 
 static const float *dense_input(const tf_session *session, const tf_layer_shape *shape,
-                                const tf_product *product, tf_error *error) {
+                                const tf_matmul *product, tf_error *error) {
     const tf_window rows = {.image_stride = product->row_stride};
     const tf_window *from = product->window ? product->window : &rows;
     const int64_t channels = tf_layer_channels(shape), width = shape->across.pixels;
@@ -138,7 +138,7 @@ static const float *dense_input(const tf_session *session, const tf_layer_shape 
 /* XNNPACK's kernels always clamp, which may turn a NaN into an infinity. So a step whose sums are
  * not all finite goes back to the CPU, with its residual unspoilt. */
 static int32_t take(const tf_offered_product *offered, tf_error *error) {
-    const tf_product *product = offered->product;
+    const tf_matmul *product = offered->product;
     state *it = offered->session->backend_state;
     if (offered->session->is_forked) abandon_orphaned_pool(it);
     tf_layer_shape shape = shape_of(offered);

@@ -10,7 +10,7 @@ from torchferry.ir.nodes import (
 )
 from torchferry.ir.nodes import Chain as Chain
 from torchferry.ir.nodes import LayerNorm as LayerNorm
-from torchferry.ir.nodes import Product as Product
+from torchferry.ir.nodes import Matmul as Matmul
 from torchferry.ir.nodes import Softmax as Softmax
 from torchferry.kernels import DRIVERS, reference
 from torchferry.kernels import matmul as matmul

@@ -3,7 +3,7 @@
 /* A slice of a panel this deep stays in a near cache while every row passes over it. */
 #define SLICE_DEPTH 768
 
-void tf_point_at_rows(const tf_product *product, const float *input, int64_t first, int64_t count,
+void tf_point_at_rows(const tf_matmul *product, const float *input, int64_t first, int64_t count,
                       const float **rows) {
     const tf_window *window = product->window;
     if (!window) {
@@ -11,19 +11,19 @@ void tf_point_at_rows(const tf_product *product, const float *input, int64_t fir
             rows[row] = input + (first + row) * product->row_stride;
         return;
     }
-    const int64_t step = window->step_across, pixel_stride = window->pixel_stride;
+    const int64_t step = window->stride_across, pixel_stride = window->pixel_stride;
     for (int64_t done = 0, run; done < count; done += run) {
         int64_t line = (first + done) / window->out_width, x = (first + done) % window->out_width;
         const float *image = input + line / window->out_height * window->image_stride;
         const float *zeros = product->zeros ? product->zeros : image - pixel_stride;
-        int64_t top = line % window->out_height * window->step_down - window->pad_top;
+        int64_t top = line % window->out_height * window->stride_down - window->pad_top;
         run = least(count - done, window->out_width - x);
         const float **to = rows + done;
-        for (int64_t down = 0; down < window->taps_down; down++) {
+        for (int64_t down = 0; down < window->kernel_height; down++) {
             int64_t y = top + down * window->dilation_down;
             uint64_t width = y >= 0 && y < window->height ? (uint64_t)window->width : 0;
             const float *pixels = width ? image + y * window->line_stride : image;
-            for (int64_t across = 0; across < window->taps_across; across++, to += count) {
+            for (int64_t across = 0; across < window->kernel_width; across++, to += count) {
                 int64_t left = x * step + across * window->dilation_across - window->pad_left;
                 for (int64_t at = 0; at < run; at++, left += step)
                     to[at] = (uint64_t)left < width ? pixels + left * pixel_stride : zeros;

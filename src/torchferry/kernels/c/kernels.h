@@ -62,8 +62,8 @@ typedef struct tf_microkernels {
 
 /* How a convolution's output pixels see its channels-last input. Strides count elements. */
 typedef struct tf_window {
-    int64_t height, width, out_height, out_width, taps_down, taps_across;
-    int64_t step_down, step_across, dilation_down, dilation_across, pad_top, pad_left;
+    int64_t height, width, out_height, out_width, kernel_height, kernel_width;
+    int64_t stride_down, stride_across, dilation_down, dilation_across, pad_top, pad_left;
     int64_t image_stride, line_stride, pixel_stride;
 } tf_window;
 
@@ -73,7 +73,7 @@ typedef void (*tf_finish)(const tf_launch *launch, float *corner, int64_t stride
 
 /* For each group, out[rows][columns] = input[rows][taps * depth] * weights. Groups are the
  * batches of a matmul, which stack as rows, or a convolution's, which stack as columns. */
-typedef struct tf_product {
+typedef struct tf_matmul {
     const float *input, *weights, *bias, *residual;
     const float *zeros; /* what padding reads; null for the pixel before each image */
     float *out;         /* in a plain product, it may be the residual */
@@ -83,7 +83,7 @@ typedef struct tf_product {
     const tf_window *window; /* null for a matmul */
     float low, high;
     tf_finish finish; /* may be null */
-} tf_product;
+} tf_matmul;
 
 typedef struct tf_strides {
     int64_t batch, head, row;
@@ -107,8 +107,8 @@ typedef struct tf_rows {
     double epsilon;
 } tf_rows;
 
-void tf_run_product(const tf_launch *launch, const tf_product *product);
-void tf_run_depthwise(const tf_launch *launch, const tf_product *product);
+void tf_run_matmul(const tf_launch *launch, const tf_matmul *product);
+void tf_run_depthwise(const tf_launch *launch, const tf_matmul *product);
 void tf_run_attention(const tf_launch *launch, const tf_attention *attention);
 void tf_run_softmax(const tf_launch *launch, const tf_rows *rows);
 void tf_run_layer_norm(const tf_launch *launch, const tf_rows *rows);

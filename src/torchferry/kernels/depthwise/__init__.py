@@ -10,8 +10,8 @@ from torchferry.ir.kernel import Kernel, Specialization
 from torchferry.ir.nodes import Attention as Attention
 from torchferry.ir.nodes import (
     Chain,
+    Matmul,
     Node,
-    Product,
     Window,
 )
 from torchferry.ir.nodes import LayerNorm as LayerNorm
@@ -42,7 +42,7 @@ _POINTWISE = Window((1, 1), (1, 1), (1, 1), (0, 0))
 
 
 def select_direct(node: Node) -> Kernel | None:
-    if not isinstance(node, Product) or not node.is_depthwise:
+    if not isinstance(node, Matmul) or not node.is_depthwise:
         return None
     scratch = matmul.scratch_bytes(node)
     return Kernel(
@@ -52,7 +52,7 @@ def select_direct(node: Node) -> Kernel | None:
 
 def _pointer_count(window: Window) -> int:
     pixels = (SLIDING_PIXELS + max(_TILE_WIDTHS)) * _MOST_STRIDE + _MOST_KERNEL_WIDTH
-    return window.taps[0] * pixels
+    return window.kernel_size[0] * pixels
 
 
 def sliding_kernel(size: int, stride: int, tile_width: int) -> Kernel:
@@ -72,23 +72,23 @@ def sliding_kernel(size: int, stride: int, tile_width: int) -> Kernel:
 
 
 def select_sliding(node: Node) -> Kernel | None:
-    if not isinstance(node, Product) or not node.window or not node.is_depthwise:
+    if not isinstance(node, Matmul) or not node.window or not node.is_depthwise:
         return None
     window, pixels = node.window, node.shape[2].most
-    size, stride = window.taps[1], window.step[1]
+    size, stride = window.kernel_size[1], window.stride[1]
     if not stride < size <= _MOST_KERNEL_WIDTH or stride > _MOST_STRIDE or window.dilation[1] != 1:
         return None
     width = min(_TILE_WIDTHS, key=lambda w: (-(-pixels // w) * (w + size), -w))
     return replace(sliding_kernel(size, stride, width), scratch_bytes=8 * _pointer_count(window))
 
 
-def can_expand(node: Product) -> bool:
+def can_expand(node: Matmul) -> bool:
     """Whether it can come first in a chain."""
     is_plain = node.kernel is not None and node.kernel.module is matmul.MODULE
     return is_plain and bool(node.window) and node.weights.shape[0] == 1
 
 
-def can_project(node: Product, middle: Product) -> bool:
+def can_project(node: Matmul, middle: Matmul) -> bool:
     """Whether it can come last in a chain."""
     return can_expand(node) and (node.window, node.shape[:3]) == (_POINTWISE, middle.shape[:3])
 
@@ -98,7 +98,9 @@ def _chain_scratch_bytes(node: Chain, stripe_lines: int) -> int:
     middle, window = node.depthwise, node.depthwise.window
     assert window
     pointers = max(_pointer_count(window), BLOCK_ROWS * (node.expand.taps if node.expand else 1))
-    ring = (stripe_lines - 1) * window.step[0] + (window.taps[0] - 1) * window.dilation[0] + 1
+    ring = (
+        (stripe_lines - 1) * window.stride[0] + (window.kernel_size[0] - 1) * window.dilation[0] + 1
+    )
     pixels = ring * middle.input.shape[2].most + stripe_lines * middle.shape[2].most
     return 128 + 8 * pointers + 4 * pixels * (middle.shape[3].most + 2 * PANEL)
 

@@ -5,7 +5,7 @@
 
 typedef struct job {
     const tf_launch *launch;
-    const tf_product *product;
+    const tf_matmul *product;
     int64_t blocks;
 } job;
 
@@ -23,7 +23,7 @@ static void convolve_scalars(const tf_tile *tile, int64_t rows) {
 
 static void run_block(const void *argument, int64_t task, int thread) {
     const job *job = argument;
-    const tf_product *product = job->product;
+    const tf_matmul *product = job->product;
     const tf_microkernels *microkernels = job->launch->microkernels;
     int64_t first = cut(product->rows, job->blocks, task);
     int64_t count = cut(product->rows, job->blocks, task + 1) - first;
@@ -56,7 +56,7 @@ static void run_block(const void *argument, int64_t task, int thread) {
                         first, first + count, 0, product->columns);
 }
 
-void tf_run_depthwise(const tf_launch *launch, const tf_product *product) {
+void tf_run_depthwise(const tf_launch *launch, const tf_matmul *product) {
     double cost = (double)product->rows * (double)(product->columns * tap_count(product)) / 8;
     int64_t wanted = least(useful_tasks(launch, cost), parts(product->rows, 8));
     job job = {launch, product, parts(product->rows, BLOCK_PIXELS)};

@@ -16,10 +16,10 @@ typedef struct job {
 } job;
 
 static int64_t reach_of(const tf_window *window, int64_t count) {
-    return (count + TF_MOST_SLIDE_WIDTH) * window->step_across + window->taps_across;
+    return (count + TF_MOST_SLIDE_WIDTH) * window->stride_across + window->kernel_width;
 }
 
-static lines input_lines(const tf_product *product, int64_t image) {
+static lines input_lines(const tf_matmul *product, int64_t image) {
     const tf_window *window = product->window;
     return (lines){product->input + image * window->image_stride, window->height,
                    window->line_stride, window->pixel_stride};
@@ -30,7 +30,7 @@ static void slide_scalars(const tf_slide *line, int64_t taps, int64_t step) {
         for (int64_t at = 0; at < line->channels; at++) {
             const float *weight = line->weights + at;
             float sum = line->bias[at];
-            for (int64_t down = 0; down < line->taps_down; down++)
+            for (int64_t down = 0; down < line->kernel_height; down++)
                 for (int64_t tap = 0; tap < taps; tap++, weight += line->channels)
                     sum += line->pixels[down * line->reach + x * step + tap][at] * *weight;
             if (line->residual) sum += line->residual[x * line->out_stride + at];
@@ -41,13 +41,13 @@ static void slide_scalars(const tf_slide *line, int64_t taps, int64_t step) {
 /* Computes `count` outputs of one line, from output `row` on. */
 static void slide(const job *job, const lines *input, const float **table, int64_t row,
                   int64_t count, float *out, int64_t out_stride) {
-    const tf_product *product = job->chain.depthwise;
+    const tf_matmul *product = job->chain.depthwise;
     const tf_window *window = product->window;
-    const int64_t top = row / window->out_width % window->out_height * window->step_down;
-    const int64_t left = row % window->out_width * window->step_across - window->pad_left;
+    const int64_t top = row / window->out_width % window->out_height * window->stride_down;
+    const int64_t left = row % window->out_width * window->stride_across - window->pad_left;
     const int64_t reach = reach_of(window, count), pixel_stride = input->pixel_stride;
     const float *const zeros = product->zeros;
-    for (int64_t down = 0; down < window->taps_down; down++) {
+    for (int64_t down = 0; down < window->kernel_height; down++) {
         const int64_t y = top + down * window->dilation_down - window->pad_top;
         const int64_t end = y >= 0 && y < window->height ? least(reach, window->width - left) : 0;
         const float **to = table + down * reach;
@@ -61,7 +61,7 @@ static void slide(const job *job, const lines *input, const float **table, int64
     }
     const tf_slide outputs = {
         .pixels = table,
-        .taps_down = window->taps_down,
+        .kernel_height = window->kernel_height,
         .reach = reach,
         .count = count,
         .channels = product->columns,
@@ -75,14 +75,14 @@ static void slide(const job *job, const lines *input, const float **table, int64
     };
     tf_forget_flushes();
     job->chain.slide(&outputs);
-    if (tf_has_flushed()) slide_scalars(&outputs, window->taps_across, window->step_across);
+    if (tf_has_flushed()) slide_scalars(&outputs, window->kernel_width, window->stride_across);
     if (product->finish)
         product->finish(job->launch, out, out_stride, row, row + count, 0, product->columns);
 }
 
 static void run_pieces(const void *argument, int64_t task, int thread) {
     const job *job = argument;
-    const tf_product *product = job->chain.depthwise;
+    const tf_matmul *product = job->chain.depthwise;
     const int64_t width = product->window->out_width, total = product->rows / width * job->pieces;
     for (int64_t piece = cut(total, job->tasks, task), end = cut(total, job->tasks, task + 1);
          piece < end; piece++) {
@@ -95,7 +95,7 @@ static void run_pieces(const void *argument, int64_t task, int thread) {
     }
 }
 
-void tf_run_sliding(const tf_launch *launch, const tf_product *product, tf_slide_kernel slide) {
+void tf_run_sliding(const tf_launch *launch, const tf_matmul *product, tf_slide_kernel slide) {
     if (!product->rows) return;
     const int64_t width = product->window->out_width;
     double cost = (double)product->rows * (double)(product->columns * tap_count(product)) / 8;
@@ -105,7 +105,7 @@ void tf_run_sliding(const tf_launch *launch, const tf_product *product, tf_slide
 }
 
 /* Rows `first` to `end` of a convolution. Given `input`, those are its rows, `stride` apart. */
-static void multiply(const job *job, const tf_product *product, const float **rows, int64_t first,
+static void multiply(const job *job, const tf_matmul *product, const float **rows, int64_t first,
                      int64_t end, const float *input, int64_t stride, float *out,
                      int64_t out_stride) {
     for (int64_t row = first, count; row < end; row += count, out += count * out_stride) {
@@ -143,30 +143,30 @@ typedef struct progress {
 
 static void run_stripe(const void *argument, int64_t task, int thread) {
     const job *job = argument;
-    const tf_product *expand = job->chain.expand, *project = job->chain.project;
-    const tf_product *depthwise = job->chain.depthwise;
+    const tf_matmul *expand = job->chain.expand, *project = job->chain.project;
+    const tf_matmul *depthwise = job->chain.depthwise;
     const tf_window *window = depthwise->window;
     const int64_t image = task / job->pieces, width = window->out_width;
-    const int64_t span = (window->taps_down - 1) * window->dilation_down + 1;
+    const int64_t span = (window->kernel_height - 1) * window->dilation_down + 1;
     /* An odd number of cache lines, so that one channel's pixels fall in different sets. */
     const int64_t stride = (parts(depthwise->columns, TF_PANEL) | 1) * TF_PANEL;
 
     progress *held = thread_scratch(job->launch, thread);
     const float **table = (const float **)((float *)held + TF_PANEL);
-    int64_t pointers = most(window->taps_down * reach_of(window, TF_SLIDING_PIXELS),
+    int64_t pointers = most(window->kernel_height * reach_of(window, TF_SLIDING_PIXELS),
                             ROWS_AT_ONCE * (expand ? tap_count(expand) : 1));
     float *ring =
         (float *)table +
         parts(pointers * (int64_t)sizeof *table / (int64_t)sizeof(float), TF_PANEL) * TF_PANEL;
-    lines input = {ring, (job->chain.stripe_lines - 1) * window->step_down + span,
+    lines input = {ring, (job->chain.stripe_lines - 1) * window->stride_down + span,
                    window->width * stride, stride};
     float *stripe = expand ? ring + input.count * input.line_stride : ring;
     if (!expand) input = input_lines(depthwise, image);
 
     const int64_t piece = task % job->pieces, y = cut(window->out_height, job->pieces, piece);
     const int64_t count = cut(window->out_height, job->pieces, piece + 1) - y;
-    const int64_t top = y * window->step_down - window->pad_top;
-    const int64_t bottom = least(top + (count - 1) * window->step_down + span, window->height);
+    const int64_t top = y * window->stride_down - window->pad_top;
+    const int64_t bottom = least(top + (count - 1) * window->stride_down + span, window->height);
     int64_t line = most(top, piece && held->next_task == task ? held->end_line : 0);
     for (int64_t run; expand && line < bottom; line += run) {
         int64_t slot = line % input.count, row = (image * window->height + line) * window->width;

@@ -44,7 +44,7 @@ TF_INLINE void slide(const tf_slide *given, int taps, int step, int width) {
             tile_sums sums;
             EACH(x, width) EACH(v, VECTORS) sums[x][v] = load(line.bias + at + v * TF_LANES);
             ONE_STEP_AT_A_TIME
-            for (int64_t down = line.taps_down; down; down--, pixels += line.reach) {
+            for (int64_t down = line.kernel_height; down; down--, pixels += line.reach) {
                 add_line(sums, pixels, at, weights, line.channels, taps, step, width);
                 weights += taps * line.channels;
             }

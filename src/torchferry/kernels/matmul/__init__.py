@@ -8,8 +8,8 @@ from torchferry.ir.nodes import Attention as Attention
 from torchferry.ir.nodes import Chain as Chain
 from torchferry.ir.nodes import LayerNorm as LayerNorm
 from torchferry.ir.nodes import (
+    Matmul,
     Node,
-    Product,
 )
 from torchferry.ir.nodes import Softmax as Softmax
 from torchferry.kernels import DRIVERS, reference
@@ -21,15 +21,15 @@ from torchferry.runtime.modules import CModule, c_files
 MODULE = CModule("matmul", c_files(Path(__file__).parent), needs=[DRIVERS])
 
 
-def scratch_bytes(node: Product) -> int:
+def scratch_bytes(node: Matmul) -> int:
     """Room for one block's row pointers."""
     return node.taps * BLOCK_ROWS * 8
 
 
-def kernel_for(node: Product) -> Kernel:
+def kernel_for(node: Matmul) -> Kernel:
     return Kernel(
         "convolution" if node.window else "matmul",
-        "product",
+        "matmul",
         MODULE,
         reference.MODULE,
         scratch_bytes=scratch_bytes(node),
@@ -38,4 +38,4 @@ def kernel_for(node: Product) -> Kernel:
 
 
 def select(node: Node) -> Kernel | None:
-    return kernel_for(node) if isinstance(node, Product) and not node.is_depthwise else None
+    return kernel_for(node) if isinstance(node, Matmul) and not node.is_depthwise else None

@@ -15,15 +15,15 @@ typedef void (*tf_panel_sums)(const tf_plain_product *job, int64_t group, int64_
 
 struct tf_plain_product {
     const tf_launch *launch;
-    const tf_product *product;
+    const tf_matmul *product;
     tf_panel_sums add_sums;
     const void *quantized;
 };
 
 void tf_run_plain_product(const tf_plain_product *job);
-int64_t tf_taps(const tf_product *product);
+int64_t tf_taps(const tf_matmul *product);
 /* What one tap of a row reads, or null for padding. */
-const float *tf_tap_input(const tf_product *product, int64_t group, int64_t row, int64_t tap);
+const float *tf_tap_input(const tf_matmul *product, int64_t group, int64_t row, int64_t tap);
 /* Turns scores into softmax's weights, or into zeros if all are minus infinity. */
 void tf_attention_weights(double *scores, int64_t count);
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from torchferry.ir.kernel import Kernel
-from torchferry.ir.nodes import Node, Product
+from torchferry.ir.nodes import Matmul, Node
 from torchferry.ir.value import Array
 from torchferry.kernels import matmul
 from torchferry.kernels.isa import ISAS
@@ -36,14 +36,14 @@ def _shares_channels(weights: Array) -> bool:
     return not ((shares > 0) & (shares <= 1 / 4)).any()
 
 
-def _suits(node: Product) -> bool:
+def _suits(node: Matmul) -> bool:
     """Weights of few distinct values count or mask, and then exact results may matter."""
     window, weights = node.window, node.weights.value.data
     if not window or weights is None or node.is_depthwise:
         return False
     groups, _, columns = weights.shape
     return (
-        (window.taps, window.step, window.dilation) == ((3, 3), (1, 1), (1, 1))
+        (window.kernel_size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
         and groups == 1
         and node.depth.most % PANEL == columns % PANEL == 0
         and len(np.unique(weights[..., :1])) > _FEW_VALUES
@@ -51,13 +51,13 @@ def _suits(node: Product) -> bool:
     )
 
 
-def _block_tiles(node: Product) -> int:
+def _block_tiles(node: Matmul) -> int:
     """As many as stay in the second-level cache, but enough to pay for spreading the weights."""
     fitting = _SPREAD_INPUT_BYTES // (POINTS * node.depth.most * 4)
     return min(max(fitting, _LEAST_TILES), _MOST_TILES)
 
 
-def _scratch_bytes(node: Product) -> int:
+def _scratch_bytes(node: Matmul) -> int:
     """A line for the block's number, and then for each point as winograd.c lays them out."""
     tiles, slices = _block_tiles(node), -(-node.depth.most // WINOGRAD_DEPTH)
     inputs = slices * (tiles * WINOGRAD_DEPTH + PANEL)
@@ -67,7 +67,7 @@ def _scratch_bytes(node: Product) -> int:
 
 def select(node: Node) -> Kernel | None:
     """A tile that the transforms would spoil falls back to the matmul kernel."""
-    if not isinstance(node, Product) or not _suits(node):
+    if not isinstance(node, Matmul) or not _suits(node):
         return None
     return Kernel(
         "Winograd convolution",

@@ -12,7 +12,7 @@
 
 typedef struct job {
     const tf_launch *launch;
-    const tf_product *product;
+    const tf_matmul *product;
     const tf_transforms *transforms;
     int64_t tiles_down, tiles_across, tiles, blocks, strips;
     int *has_flushed;
@@ -38,7 +38,7 @@ static corner corner_of(const job *job, int64_t tile) {
 }
 
 static void spread_input(const job *job, const block *block) {
-    const tf_product *product = job->product;
+    const tf_matmul *product = job->product;
     const tf_window *window = product->window;
     for (int64_t tile = 0; tile < block->count; tile++) {
         const corner corner = corner_of(job, block->first + tile);
@@ -68,7 +68,7 @@ static void fetch_share(const float *slice, int64_t tap_stride, int point) {
 }
 
 static void multiply(const job *job, const block *block, int64_t column, int64_t columns) {
-    const tf_product *product = job->product;
+    const tf_matmul *product = job->product;
     const tf_tiles *tiles = &job->launch->microkernels->product;
     const tf_heights heights = tf_heights_of(tiles, block->count);
     const int64_t tap_stride = product->depth * TF_PANEL, width = tiles->panels * TF_PANEL;
@@ -109,7 +109,7 @@ static void multiply(const job *job, const block *block, int64_t column, int64_t
 
 /* The patch by the direct method. `row` is the number of its first pixel. */
 static void convolve(const job *job, const tf_patch *patch, int64_t row, int64_t column) {
-    const tf_product *product = job->product;
+    const tf_matmul *product = job->product;
     const float *rows[9 * 4];
     for (int64_t y = 0; y < patch->height; y++, row += product->window->out_width) {
         tf_point_at_rows(product, product->input, row, patch->width, rows);
@@ -134,7 +134,7 @@ static void convolve(const job *job, const tf_patch *patch, int64_t row, int64_t
 }
 
 static void gather(const job *job, const block *block, int64_t column, int64_t columns) {
-    const tf_product *product = job->product;
+    const tf_matmul *product = job->product;
     const tf_window *window = product->window;
     tf_patch patch = {
         .bias = product->bias ? product->bias + column : NULL,
@@ -182,7 +182,7 @@ static void run_task(const void *argument, int64_t task, int thread) {
     gather(job, &block, column, columns);
 }
 
-void tf_run_winograd(const tf_launch *launch, const tf_product *product,
+void tf_run_winograd(const tf_launch *launch, const tf_matmul *product,
                      const tf_transforms *transforms, int64_t block_tiles) {
     if (!product->rows) return;
     const tf_window *window = product->window;
@@ -200,11 +200,11 @@ void tf_run_winograd(const tf_launch *launch, const tf_product *product,
     job.tiles = images * job.tiles_down * job.tiles_across;
     job.blocks = parts(job.tiles, block_tiles);
     if (job.tiles * TF_POINTS + job.blocks * SPREADING_COST >= product->rows * 9) {
-        tf_run_product(launch, product);
+        tf_run_matmul(launch, product);
         return;
     }
     for (int thread = 0; thread < launch->threads; thread++)
         *(int64_t *)thread_scratch(launch, thread) = -1;
     tf_parallel(launch->pool, run_task, &job, job.blocks * job.strips);
-    if (TF_FLUSHES && has_flushed) tf_run_product(launch, product);
+    if (TF_FLUSHES && has_flushed) tf_run_matmul(launch, product);
 }

@@ -10,7 +10,7 @@ import torch
 
 from torchferry.ir.dtype import DType
 from torchferry.ir.index import Index, Shape, Size, as_shape, clamped, product
-from torchferry.ir.nodes import Product, Window
+from torchferry.ir.nodes import Matmul, Window
 from torchferry.ir.scalar import TRUE, Const, Expr, apply, load, position, where
 from torchferry.ir.value import Value, View
 from torchferry.lower.builder import Builder, fixed, with_item
@@ -44,8 +44,8 @@ def _with_merged_taps(
 ) -> tuple[Value, Window]:
     """Pad the image, so that each line of taps is one contiguous run of elements."""
     reach = [
-        (shape[1 + axis] - 1) * window.step[axis]
-        + (window.taps[axis] - 1) * window.dilation[axis]
+        (shape[1 + axis] - 1) * window.stride[axis]
+        + (window.kernel_size[axis] - 1) * window.dilation[axis]
         + 1
         for axis in (0, 1)
     ]
@@ -54,7 +54,7 @@ def _with_merged_taps(
         (shape[0], *reach, pixels.shape[3]),
         lambda at: padded_element(pixels, (at[0], at[1] - top, at[2] - left, at[3]), _ZERO),
     )
-    return padded, Window((window.taps[0], 1), window.step, window.dilation, (0, 0))
+    return padded, Window((window.kernel_size[0], 1), window.stride, window.dilation, (0, 0))
 
 
 def _pad_channels(b: Builder, x: Value) -> Value:
@@ -70,7 +70,7 @@ def _tuned(
 ) -> Value:
     columns, depth = weight.shape[:2]
     pixels, shape = permute(b, x, (0, 2, 3, 1)), (x.shape[0], *out, columns)
-    taps = window.taps[0] * window.taps[1]
+    taps = window.kernel_size[0] * window.kernel_size[1]
     is_depthwise = depth == 1 and columns == groups and groups > 1
     if is_depthwise:
         weights = reshape(b, permute(b, weight, (1, 2, 3, 0)), (1, taps, columns))
@@ -86,13 +86,13 @@ def _tuned(
     merges_taps = (
         groups == 1
         and depth.most < VECTOR_CHANNELS
-        and window.taps[1] > 1
+        and window.kernel_size[1] > 1
         and window.dilation[1] == 1
     )
     if merges_taps:
-        depth *= window.taps[1]
+        depth *= window.kernel_size[1]
         pixels, window = _with_merged_taps(b, pixels, window, shape)
-    node = Product(
+    node = Matmul(
         output=b.value(x.dtype, shape),
         input=View.of(pixels, must_be_dense=merges_taps),
         weights=View.of(weights, must_be_dense=is_depthwise),

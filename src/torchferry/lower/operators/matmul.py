@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchferry.ir.dtype import DType
 from torchferry.ir.index import Index, Shape, axes_of, product
-from torchferry.ir.nodes import Piece, Product
+from torchferry.ir.nodes import Matmul, Piece
 from torchferry.ir.scalar import Expr, load
 from torchferry.ir.value import Value, View
 from torchferry.lower.builder import Builder, Scalar, scalar
@@ -28,7 +28,7 @@ def batched(b: Builder, left: Value, right: Value, bias: Value | None = None) ->
         # PyTorch expands a frozen layer's weights, rather than copy an input that is not row-major.
         return matmul(b, left, b.constant(weights[0]), bias)
     if left.dtype == DType.float32:
-        node = Product(
+        node = Matmul(
             output=b.value(left.dtype, shape),
             input=View.of(left),
             weights=View.of(right),

@@ -11,7 +11,7 @@
 typedef struct job {
     const tf_launch *launch;
     const tf_rows *rows;
-    const tf_product *product;
+    const tf_matmul *product;
     const float *scales;
     int bits;
     int64_t bands, pieces; /* each band is so many tasks */
@@ -44,7 +44,7 @@ void tf_run_quantize_blocks(const tf_launch *launch, const tf_rows *rows, int bi
 
 /* Of rows `top` to `bottom`, and the columns of so many panels from `panel` on. */
 static tf_band band_at(const job *job, int64_t top, int64_t bottom, int64_t panel, int64_t panels) {
-    const tf_product *product = job->product;
+    const tf_matmul *product = job->product;
     const int64_t blocks = parts(product->depth, TF_BLOCK_DEPTH), column = panel * TF_PANEL;
     const int64_t corner = top * product->columns + column;
     return (tf_band){
@@ -81,7 +81,7 @@ static void multiply_row(const job *job, int64_t first, int64_t count) {
 static void multiply_piece(const void *argument, int64_t task, int thread) {
     const job *job = argument;
     const tf_blockwise_kernels *kernels = job->launch->quantized;
-    const tf_product *product = job->product;
+    const tf_matmul *product = job->product;
     const int64_t piece = task / job->bands, stride = product->columns;
     const int64_t top = cut(product->rows, job->bands, task % job->bands);
     const int64_t bottom = cut(product->rows, job->bands, task % job->bands + 1);
@@ -102,7 +102,7 @@ static void multiply_piece(const void *argument, int64_t task, int thread) {
                         right);
 }
 
-void tf_run_blockwise_product(const tf_launch *launch, const tf_product *product,
+void tf_run_blockwise_product(const tf_launch *launch, const tf_matmul *product,
                               const float *scales, int bits) {
     if (!product->rows) return;
     const tf_blockwise_kernels *kernels = launch->quantized;

@@ -43,7 +43,7 @@ typedef struct tf_blockwise_kernels {
 /* `rows->out` gets the levels, band by band, for weights of so many bits. */
 void tf_run_quantize_blocks(const tf_launch *launch, const tf_rows *rows, int bits);
 /* A matmul of one group, whose input is such levels. `scales` has one for each column. */
-void tf_run_blockwise_product(const tf_launch *launch, const tf_product *product,
+void tf_run_blockwise_product(const tf_launch *launch, const tf_matmul *product,
                               const float *scales, int bits);
 
 #endif

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from torchferry.ir.dtype import DType
 from torchferry.ir.index import Index, Shape, as_shape
-from torchferry.ir.nodes import Product
+from torchferry.ir.nodes import Matmul
 from torchferry.ir.scalar import Expr, apply, load, position
 from torchferry.kernels.tiling import PANEL
 from torchferry.quant.format import Numbers, Packed, Place, Stored
@@ -116,7 +116,7 @@ def dequantize(stored: Stored, place: Place, bits: int) -> Expr:
     return ((level * 16 - zero_point) * step).to(DType.float32) / 16 * scale
 
 
-def input_words(node: Product) -> Shape:
+def input_words(node: Matmul) -> Shape:
     return as_shape((1, node.shape[1], _block_count(node.weights.shape[1].most) * INPUT_WORDS))
 
 

@@ -61,7 +61,7 @@ static void blockwise_sums(const tf_plain_product *job, int64_t group, int64_t r
     for (int lane = 0; lane < TF_PANEL; lane++) sums[lane] *= q->scales[column + lane];
 }
 
-void tf_run_blockwise_product(const tf_launch *launch, const tf_product *product,
+void tf_run_blockwise_product(const tf_launch *launch, const tf_matmul *product,
                               const float *scales, int bits) {
     const quantized weights = {scales, bits};
     tf_run_plain_product(&(tf_plain_product){launch, product, blockwise_sums, &weights});

@@ -11,7 +11,7 @@ import numpy as np
 
 from torchferry.ir.dtype import DType
 from torchferry.ir.graph import Graph
-from torchferry.ir.nodes import Node, Product
+from torchferry.ir.nodes import Matmul, Node
 from torchferry.ir.scalar import Expr, Load, Lookup, load
 from torchferry.ir.value import Value
 from torchferry.kernels.tiling import PANEL
@@ -28,7 +28,7 @@ def dequantize(stored: Stored, place: Place) -> Expr:
     return load(stored.weights, place).to(DType.float32)
 
 
-def _packed_count(node: Product) -> int:
+def _packed_count(node: Matmul) -> int:
     """Of its weights, once their last panel has been filled out."""
     *others, columns = (size.most for size in node.weights.value.shape)
     return math.prod(others) * (columns if node.is_depthwise else -(-columns // PANEL) * PANEL)
@@ -55,7 +55,7 @@ def round_to_float16(graph: Graph) -> Graph:
         return part
 
     def on_node(node: Node) -> Node:
-        if not isinstance(node, Product):
+        if not isinstance(node, Matmul):
             return node.rewritten(lambda expr: expr.transformed(on_part), lambda view: view)
         if node.keeps_float:
             return node

@@ -7,7 +7,7 @@
 
 typedef struct job {
     const tf_int8_kernels *kernels;
-    tf_product source; /* it has one tap, and a row for each record */
+    tf_matmul source; /* it has one tap, and a row for each record */
     float *records;
     int64_t record_words, image_rows, tasks;
     int has_padding; /* each image's records follow one of zeros, which holds their range */
@@ -39,7 +39,7 @@ static void visit_row(const job *job, int64_t row, const float *elements) {
 
 static void visit_rows(const void *argument, int64_t task, int thread) {
     const job *job = argument;
-    const tf_product *source = &job->source;
+    const tf_matmul *source = &job->source;
     const int64_t total = source->groups * source->rows, end = cut(total, job->tasks, task + 1);
     const float *rows[ROWS_AT_ONCE];
     (void)thread;
@@ -78,15 +78,15 @@ static tf_window every_pixel(const tf_window *like, int64_t height, int64_t widt
     tf_window window = *like;
     window.height = window.out_height = height;
     window.width = window.out_width = width;
-    window.taps_down = window.taps_across = window.step_down = window.step_across = 1;
+    window.kernel_height = window.kernel_width = window.stride_down = window.stride_across = 1;
     window.pad_top = window.pad_left = 0;
     return window;
 }
 
-void tf_run_int8_product(const tf_launch *launch, const tf_product *product, float *records) {
+void tf_run_int8_product(const tf_launch *launch, const tf_matmul *product, float *records) {
     if (!product->groups || !product->rows || !product->columns) return;
     job job = {launch->quantized, *product, records, .has_padding = tap_count(product) > 1};
-    tf_product words = *product;
+    tf_matmul words = *product;
     words.depth = parts(product->depth, 8) * 2;
     words.row_stride = job.record_words = TF_HEADER_WORDS + words.depth;
     words.input = records + job.has_padding * job.record_words;

@@ -31,6 +31,6 @@ typedef struct tf_int8_kernels {
 
 /* `records` has room for one per group and input row, or per input pixel and one more per image;
  * with a single tap, it is the output's pixels that count. */
-void tf_run_int8_product(const tf_launch *launch, const tf_product *product, float *records);
+void tf_run_int8_product(const tf_launch *launch, const tf_matmul *product, float *records);
 
 #endif

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from torchferry.ir.dtype import DType
 from torchferry.ir.index import Index, Shape, as_shape
-from torchferry.ir.nodes import Product
+from torchferry.ir.nodes import Matmul
 from torchferry.ir.scalar import Expr, apply, load, position
 from torchferry.kernels.tiling import HEADER_WORDS, PANEL, pack_panels
 from torchferry.quant.format import Numbers, Packed, Place, Stored
@@ -54,7 +54,7 @@ def dequantize(stored: Stored, place: Place) -> Expr:
     return level.to(DType.float32) * load(stored.scales, (group, column))
 
 
-def input_words(node: Product) -> Shape:
+def input_words(node: Matmul) -> Shape:
     """The tf_records that int8.h asks room for."""
     records: Index = node.grid[0]
     if node.window:

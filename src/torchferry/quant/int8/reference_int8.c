@@ -14,11 +14,11 @@ static void widen(range *range, const float *row, int64_t count) {
     }
 }
 
-static int64_t rows_of_a_range(const tf_product *p) {
+static int64_t rows_of_a_range(const tf_matmul *p) {
     return tf_taps(p) > 1 ? p->window->out_height * p->window->out_width : 1;
 }
 
-static range range_of(const tf_product *p, int64_t group, int64_t unit) {
+static range range_of(const tf_matmul *p, int64_t group, int64_t unit) {
     range found = {0, 0};
     const tf_window *w = p->window;
     if (tf_taps(p) == 1) {
@@ -40,7 +40,7 @@ static int centred_level(float number, float inverse, float zero) {
 
 static void int8_sums(const tf_plain_product *job, int64_t group, int64_t row, int64_t column,
                       double *sums) {
-    const tf_product *p = job->product;
+    const tf_matmul *p = job->product;
     const range own = ((const range *)job->quantized)[(group * p->rows + row) / rows_of_a_range(p)];
     const float scale = own.highest / 255 - own.lowest / 255;
     const int64_t words = tf_rounded_up(p->depth, 8) / 4;
@@ -63,7 +63,7 @@ static void int8_sums(const tf_plain_product *job, int64_t group, int64_t row, i
         sums[lane] *= (double)panel[lane] * (scale < TF_INFINITY ? scale : TF_NAN);
 }
 
-void tf_run_int8_product(const tf_launch *launch, const tf_product *product, float *records) {
+void tf_run_int8_product(const tf_launch *launch, const tf_matmul *product, float *records) {
     if (!product->rows) return;
     range *ranges = (range *)records;
     const int64_t units = product->rows / rows_of_a_range(product);

@@ -16,7 +16,7 @@ _GENERATORS: dict[type[nodes.Node], Callable[[Any, Sequence[Symbol]], Iterator[S
     nodes.Scan: loops.scan_shaders,
     nodes.Softmax: rows.rows_shaders,
     nodes.LayerNorm: rows.rows_shaders,
-    nodes.Product: products.product_shaders,
+    nodes.Matmul: products.product_shaders,
     nodes.QuantizeInput: products.quantize_shaders,
     nodes.Attention: attention.attention_shaders,
     CachedAttention: attention.cached_attention_shaders,

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from torchferry.backends.gpu.shader import Declined, Shader, parts, threads_for
 from torchferry.backends.metal.shaders.function import Function
 from torchferry.ir.index import Index, Symbol, maximum, minimum, product
-from torchferry.ir.nodes import Product, QuantizeInput
+from torchferry.ir.nodes import Matmul, QuantizeInput
 from torchferry.ir.value import Value
 from torchferry.kernels.tiling import PANEL
 from torchferry.quant import kernels_of
@@ -32,13 +32,13 @@ def _template_of(format: str, name: str) -> str:
     return str(path)
 
 
-def _kind(node: Product) -> str:
+def _kind(node: Matmul) -> str:
     label = f"{kernels_of(node.quantization.format).label} " if node.quantization else ""
     what = "convolution" if node.window else "matmul"
     return f"{label}{'depthwise ' * node.is_depthwise}{what} shader"
 
 
-def _declare_input(function: Function, node: Product) -> None:
+def _declare_input(function: Function, node: Matmul) -> None:
     """What the macro `element` of operands.metal.jinja reads."""
     _, rows, _ = node.matrices
     function.pointers(input=node.input)
@@ -52,7 +52,7 @@ def _declare_input(function: Function, node: Product) -> None:
     function.integers(image_stride=strides[0], line_stride=strides[1], pixel_stride=strides[2])
 
 
-def _declared(node: Product, symbols: Sequence[Symbol]) -> Function:
+def _declared(node: Matmul, symbols: Sequence[Symbol]) -> Function:
     function, epilogue = Function(symbols, node.output), node.epilogue
     _declare_input(function, node)
     panel_stride = product(node.weights.shape[2:])
@@ -70,7 +70,7 @@ def _declared(node: Product, symbols: Sequence[Symbol]) -> Function:
 
 
 def _shader(
-    node: Product, symbols: Sequence[Symbol], base: str, groups: Sequence[Index], threads: int
+    node: Matmul, symbols: Sequence[Symbol], base: str, groups: Sequence[Index], threads: int
 ) -> Shader:
     function, finish = _declared(node, symbols), node.epilogue.finish
     format = node.quantization and node.quantization.format
@@ -89,9 +89,7 @@ def _shader(
     )
 
 
-def _range_shader(
-    node: Product, format: str, workspace: Value, symbols: Sequence[Symbol]
-) -> Shader:
+def _range_shader(node: Matmul, format: str, workspace: Value, symbols: Sequence[Symbol]) -> Shader:
     """As on the CPU, each row has a range, unless taps mix several rows: then each image has."""
     function, (groups, units, _) = Function(symbols, workspace), node.matrices
     length = node.depth
@@ -110,7 +108,7 @@ def _fewest(rows: Index, symbols: Sequence[Symbol]) -> int:
     return rows.evaluate({symbol.name: max(symbol.bounds[0], 1) for symbol in symbols})
 
 
-def product_shaders(node: Product, symbols: Sequence[Symbol]) -> Iterator[Shader]:
+def product_shaders(node: Matmul, symbols: Sequence[Symbol]) -> Iterator[Shader]:
     groups, rows, columns = node.matrices
     if node.is_depthwise:
         threads = threads_for(node.output.count.most)

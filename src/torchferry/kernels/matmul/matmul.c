@@ -9,14 +9,14 @@
 typedef struct job {
     const tf_launch *launch;
     const tf_tiles *tiles;
-    const tf_product *product;
+    const tf_matmul *product;
     int64_t row_blocks, column_blocks;
     int64_t strip; /* the columns of the widest tile */
 } job;
 
 static void run_block(const void *argument, int64_t task, int thread) {
     const job *job = argument;
-    const tf_product *product = job->product;
+    const tf_matmul *product = job->product;
     int64_t column_block = task % job->column_blocks;
     int64_t row_block = task / job->column_blocks % job->row_blocks;
     int64_t group = task / job->column_blocks / job->row_blocks;
@@ -55,7 +55,7 @@ static void run_block(const void *argument, int64_t task, int thread) {
                         out_column, out_column + block.columns);
 }
 
-void tf_multiply(const tf_launch *launch, const tf_tiles *tiles, const tf_product *product) {
+void tf_multiply(const tf_launch *launch, const tf_tiles *tiles, const tf_matmul *product) {
     if (!product->groups || !product->rows || !product->columns) return;
     int64_t weight_count = tap_count(product) * product->depth * product->columns;
     int64_t strip = tiles->panels * TF_PANEL, strips = parts(product->columns, strip);
@@ -82,6 +82,6 @@ void tf_multiply(const tf_launch *launch, const tf_tiles *tiles, const tf_produc
                 product->groups * job.row_blocks * job.column_blocks);
 }
 
-void tf_run_product(const tf_launch *launch, const tf_product *product) {
+void tf_run_matmul(const tf_launch *launch, const tf_matmul *product) {
     tf_multiply(launch, &launch->microkernels->product, product);
 }

@@ -1,17 +1,17 @@
 /* Matmul and convolution, one row of the result at a time. */
 #include "reference.h"
 
-int64_t tf_taps(const tf_product *product) {
-    return product->window ? product->window->taps_down * product->window->taps_across : 1;
+int64_t tf_taps(const tf_matmul *product) {
+    return product->window ? product->window->kernel_height * product->window->kernel_width : 1;
 }
 
-const float *tf_tap_input(const tf_product *product, int64_t group, int64_t row, int64_t tap) {
+const float *tf_tap_input(const tf_matmul *product, int64_t group, int64_t row, int64_t tap) {
     const float *input = product->input + group * product->input_group_stride;
     const tf_window *w = product->window;
     if (!w) return input + row * product->row_stride;
     int64_t line = row / w->out_width, image = line / w->out_height;
-    int64_t y = line % w->out_height * w->step_down + tap / w->taps_across * w->dilation_down;
-    int64_t x = row % w->out_width * w->step_across + tap % w->taps_across * w->dilation_across;
+    int64_t y = line % w->out_height * w->stride_down + tap / w->kernel_width * w->dilation_down;
+    int64_t x = row % w->out_width * w->stride_across + tap % w->kernel_width * w->dilation_across;
     y -= w->pad_top;
     x -= w->pad_left;
     if (y < 0 || y >= w->height || x < 0 || x >= w->width) return NULL;
@@ -20,7 +20,7 @@ const float *tf_tap_input(const tf_product *product, int64_t group, int64_t row,
 
 static void compute_row(const void *argument, int64_t task, int thread) {
     const tf_plain_product *job = argument;
-    const tf_product *p = job->product;
+    const tf_matmul *p = job->product;
     const int64_t group = task / p->rows, row = task % p->rows;
     const int64_t out_row = p->window ? row : task, left = p->window ? group * p->columns : 0;
     const int64_t stride = p->window ? p->groups * p->columns : p->columns;
@@ -47,7 +47,7 @@ void tf_run_plain_product(const tf_plain_product *job) {
 
 static void dense_sums(const tf_plain_product *job, int64_t group, int64_t row, int64_t column,
                        double *sums) {
-    const tf_product *p = job->product;
+    const tf_matmul *p = job->product;
     const float *weights = p->weights + group * p->weights_group_stride +
                            tf_packed_at(tf_taps(p) * p->depth, 0, column);
     for (int64_t tap = 0; tap < tf_taps(p); tap++) {
@@ -61,7 +61,7 @@ static void dense_sums(const tf_plain_product *job, int64_t group, int64_t row, 
 
 static void depthwise_sums(const tf_plain_product *job, int64_t group, int64_t row, int64_t column,
                            double *sums) {
-    const tf_product *p = job->product;
+    const tf_matmul *p = job->product;
     for (int64_t tap = 0; tap < tf_taps(p); tap++) {
         const float *input = tf_tap_input(p, group, row, tap);
         for (int64_t at = column; at < tf_min(column + TF_PANEL, p->columns); at++)
@@ -70,10 +70,10 @@ static void depthwise_sums(const tf_plain_product *job, int64_t group, int64_t r
     }
 }
 
-void tf_run_product(const tf_launch *launch, const tf_product *product) {
+void tf_run_matmul(const tf_launch *launch, const tf_matmul *product) {
     tf_run_plain_product(&(tf_plain_product){launch, product, dense_sums, NULL});
 }
 
-void tf_run_depthwise(const tf_launch *launch, const tf_product *product) {
+void tf_run_depthwise(const tf_launch *launch, const tf_matmul *product) {
     tf_run_plain_product(&(tf_plain_product){launch, product, depthwise_sums, NULL});
 }
