@@ -134,7 +134,7 @@ def test_each_kind_of_layer_is_measured_and_kept():
     model, x = Kinds().eval().requires_grad_(False), rows(timestamp=1e4)
     with pytest.warns(UserWarning, match="6 of 7 layers"):
         lib = torchferry.compile(model, (x,), quantize="int8")
-    assert lib.explain().count("  tuned int8") == 1
+    assert sum("int8" in step.kernel for step in lib._artifact.facts["forward"].steps) == 1
     assert max(map(error, lib(x), model(x))) < 0.02
 
 

@@ -27,24 +27,25 @@ from torchferry.ir.value import Array
 from torchferry.lower import lower
 from torchferry.passes import optimize
 from torchferry.plan import make_plan
+from torchferry.quant import format_named
 from torchferry.runtime import rng
 from torchferry.runtime.extension import Extension
 from torchferry.targets import Target, host
 
 MOST_EMBEDDED_BYTES = 256 * 2**20
-_MOST_BYTES_OF_AN_INTEGER_WEIGHT = 1.5  # with its share of scales and padding
 
 
 def optimized(
     methods: Sequence[AtenMethod], options: Options, weight_format: str | None = None
 ) -> Program:
     """Lowered, and through every pass. Tables that would not fit a buffer are split."""
-    # Each part of an f16 matrix is widened in the working memory.
-    bytes_each = {None: 4, "f16": 8}.get(weight_format, _MOST_BYTES_OF_AN_INTEGER_WEIGHT)
-    most_weights = options.max_buffer_bytes and int(options.max_buffer_bytes / bytes_each)
-    return optimize(
-        lower(methods, most_weights), weight_format, BACKENDS[options.backend].kernels()
-    )
+    most_weights = None
+    if limit := options.max_buffer_bytes:
+        most_weights = (
+            format_named(weight_format).most_weights(limit) if weight_format else limit // 4
+        )
+    kernels = BACKENDS[options.backend].kernels()
+    return optimize(lower(methods, most_weights), weight_format, kernels)
 
 
 class Artifact:

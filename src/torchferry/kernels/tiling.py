@@ -11,8 +11,6 @@ BLOCK_QUERIES = 48
 SLIDING_PIXELS = 168
 WINOGRAD_DEPTH = 32
 WINOGRAD_COLUMNS = 32
-HEADER_WORDS = 2
-"""What comes before the levels, in a quantized row and in each column of a quantized panel."""
 PANEL_LAYOUT = f"panels{PANEL}"
 
 
@@ -26,7 +24,6 @@ def header() -> str:
         "SLIDING_PIXELS": SLIDING_PIXELS,
         "WINOGRAD_DEPTH": WINOGRAD_DEPTH,
         "WINOGRAD_COLUMNS": WINOGRAD_COLUMNS,
-        "HEADER_WORDS": HEADER_WORDS,
     }
     return "".join(f"#define TF_{name} {size}\n" for name, size in sizes.items())
 

@@ -5,6 +5,9 @@
 
 #include "kernels.h"
 
+/* Before the levels, in a record and in each column of a panel; packing.py has the layout. */
+#define TF_HEADER_WORDS 2
+
 /* The bits of the largest and of the most negative number. Zero is always within. */
 typedef struct tf_range {
     int32_t highest;

@@ -7,10 +7,12 @@ from torchferry.ir.dtype import DType
 from torchferry.ir.index import Index, Shape, as_shape
 from torchferry.ir.nodes import Matmul
 from torchferry.ir.scalar import Expr, apply, load, position
-from torchferry.kernels.tiling import HEADER_WORDS, PANEL, pack_panels
+from torchferry.kernels.tiling import PANEL, pack_panels
 from torchferry.quant.format import Numbers, Packed, Place, Stored
 
 LAYOUT = f"int8-panels{PANEL}c4"
+HEADER_WORDS = 2
+"""What comes before the levels, in a quantized row and in each column of a panel."""
 MOST_TERMS = 1 << 16
 """A longer sum could overflow 32 bits."""
 _TINY = np.finfo(np.float32).tiny

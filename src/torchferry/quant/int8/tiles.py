@@ -3,8 +3,9 @@
 from itertools import chain
 
 from torchferry.kernels.microkernels import Tile, indented, tile_shapes, tiles_fields
-from torchferry.kernels.tiling import HEADER_WORDS, PANEL
+from torchferry.kernels.tiling import PANEL
 from torchferry.quant.int8.dots import Dot, Lines
+from torchferry.quant.int8.packing import HEADER_WORDS
 
 
 class _Int8Tile(Tile):
