@@ -124,7 +124,7 @@ def _unpacked(one: Argument, tensor: Tensor, wrap: Wrap) -> object:
         return wrap(tensor)
     if one.kind == "text":
         return str(tensor.data, "utf-8")
-    number = tensor.tolist()
-    return (
-        one.names[number] if one.kind == "enum" else bool(number) if one.kind == "flag" else number
-    )
+    number = tensor.data[0]
+    if one.kind == "enum":
+        return one.names[number]
+    return bool(number) if one.kind == "flag" else number
