@@ -13,6 +13,7 @@ from torchferry.bindings.python.native import NativeSession
 from torchferry.capture.captured import Captured
 from torchferry.capture.structure import Structure
 from torchferry.check.checker import Checker
+from torchferry.check.quant_error import QuantError
 from torchferry.check.quantization import mixed_precision
 from torchferry.ir.value import Array
 from torchferry.runtime.extension import Extension
@@ -49,7 +50,7 @@ def build(recipe: Recipe[SessionT], options: Options) -> Library[SessionT]:
         return artifact
 
     if options.quantize is None:
-        artifact, errors = compiled(methods, options), []
+        artifact, errors = compiled(methods, options), list[QuantError]()
     else:
         if recipe.builds_in_float_first:
             compiled(methods, replace(options, quantize=None))

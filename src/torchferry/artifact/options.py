@@ -29,7 +29,7 @@ def check_name(what: str, name: object) -> None:
         )
 
 
-def check_choice(option: str, value: object, choices: tuple[str | None, ...]) -> None:
+def check_choice(option: str, value: object, choices: Sequence[str | None]) -> None:
     if value not in choices:
         raise UsageError(
             f"{option}={value!r} is not supported; use {' or '.join(map(repr, choices))}"

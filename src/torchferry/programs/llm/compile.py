@@ -119,7 +119,7 @@ def compile_llm(
 
     say("Running transformers")
     ids = _ids_to_check(loaded.tokenizer, vocabulary)
-    check_text = text and partial(check_tokenizer, loaded.tokenizer, text)
+    check_text = partial(check_tokenizer, loaded.tokenizer, text) if text else None
     checker = LlmChecker(captured, ids, context, chunk, BACKENDS[backend].least_rows, check_text)
     is_large = loaded.model.num_parameters() > MOST_PARAMETERS_BUILT_TWICE
     if quantize and is_large:
