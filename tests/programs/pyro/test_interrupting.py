@@ -59,6 +59,18 @@ def test_progress_grows_and_its_exception_ends_the_call(session):
     assert 0 <= shares[0] < shares[-1] < 1
 
 
+def test_a_failed_prediction_leaves_the_sessions_generator_alone(session):
+    def next_draw():
+        return session.run_flat("pyro.prior", DATA[:1])[0]
+
+    session.run_flat("random.seed", [1])
+    expected = next_draw()
+    session.run_flat("random.seed", [1])
+    with pytest.raises(torchferry.Error, match="finite"):
+        session.predict(None, DATA[0] * torch.nan, *DATA[1:])
+    assert next_draw().tolist() == expected.tolist()
+
+
 def test_a_finished_call_reports_1_and_an_idle_cancel_does_nothing(session):
     session.cancel()
     shares = []

@@ -21,7 +21,7 @@ typedef struct generation {
     tf_candidates candidates;
     int64_t ids[TF_LLM_CONTEXT];
     int64_t count, prompt_count;
-    int64_t cached; /* the model's cache holds this many of `ids`, as of the session's `epoch` */
+    int64_t cached; /* the KV cache holds this many of `ids`, as of the session's `epoch` */
     uint64_t epoch, key;
     int64_t number, reason;
     options options;
@@ -197,7 +197,8 @@ int32_t tf_serve_llm_start_chat(tf_request *request) {
 }
 #endif
 
-/* Runs the next chunk of the ids that the cache lacks. A failure leaves `cached` true. */
+/* Runs the next ids that the KV cache lacks: a chunk of the prefill, or the latest token.
+ * A failure leaves `cached` correct. */
 static int32_t run_chunk(const tf_request *request, generation *state) {
     int64_t rest = state->count - state->cached, count = rest < TF_LLM_CHUNK ? rest : TF_LLM_CHUNK;
     void *arguments[] = {state->ids + state->cached, &state->cached, state->candidates.logits};
@@ -214,9 +215,9 @@ static int32_t run_chunk(const tf_request *request, generation *state) {
 
 static int32_t add_token(const tf_request *request, generation *state, int64_t *id) {
     int64_t new_count = state->count - state->prompt_count;
-    double chance = tf_random_unit(state->key, (uint64_t)new_count);
+    double uniform = tf_random_unit(state->key, (uint64_t)new_count);
     *id = tf_choose_token(&state->candidates, &state->options.sampling, state->ids, state->count,
-                          new_count, chance);
+                          new_count, uniform);
     if (*id < 0) {
         state->cached = 0; /* whatever went wrong may be in the cache too */
         tf_say_with(request->error,

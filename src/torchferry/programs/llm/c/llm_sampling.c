@@ -31,7 +31,7 @@ typedef struct extremes {
     float largest, floor;
 } extremes;
 
-/* Deals the logits out to groups. Each group has one that reaches `floor`, and few others do. */
+/* Splits the logits into groups. Each group has one that reaches `floor`, and few others do. */
 static extremes extremes_of(const float *restrict logits, float *restrict maxima, int32_t groups) {
     memcpy(maxima, logits, (size_t)groups * sizeof *logits);
     for (int32_t left = TF_LLM_VOCABULARY - groups; left > 0; left -= groups) {
@@ -48,7 +48,8 @@ static extremes extremes_of(const float *restrict logits, float *restrict maxima
 }
 
 /* All are read before any is written, so that a token pays once however often it was seen. */
-static void penalize(tf_candidates *all, float penalty, const int64_t *seen, int64_t count) {
+static void apply_repetition_penalty(tf_candidates *all, float penalty, const int64_t *seen,
+                                     int64_t count) {
     for (int64_t at = 0; at < count; at++) {
         float logit = all->logits[seen[at]];
         logit = logit < 0 ? logit * penalty : logit / penalty;
@@ -71,8 +72,8 @@ static void keep_reaching(tf_candidates *all, const float *values, float floor) 
     all->count = kept;
 }
 
-/* Keeps the fewest of the likeliest whose weights reach `wanted`. It finds the rank at which they
- * end a digit at a time, and drops what lies below as soon as it can. */
+/* Keeps the fewest of the likeliest whose weights reach `wanted`. A radix select: it finds the
+ * rank at which they end, a digit at a time, and drops what lies below as soon as it can. */
 static void keep_likeliest(tf_candidates *all, double wanted, int keeps_ties) {
     uint32_t floor = 0;
     double above = 0;
@@ -110,7 +111,7 @@ static double sum_of(const float *weights, int32_t count) {
 }
 
 /* The likeliest token gets a weight of 1. */
-static void weigh(tf_candidates *all, float largest, float temperature) {
+static void apply_temperature(tf_candidates *all, float largest, float temperature) {
     float scale = 1 / temperature;
     for (int32_t at = 0, count = all->count; at < count; at++) {
         float exponent = (all->logits[at] - largest) * scale;
@@ -119,8 +120,8 @@ static void weigh(tf_candidates *all, float largest, float temperature) {
     }
 }
 
-static void keep_nucleus(tf_candidates *all, double share) {
-    double total = sum_of(all->weights, all->count), wanted = share * total;
+static void keep_top_p(tf_candidates *all, double top_p) {
+    double total = sum_of(all->weights, all->count), wanted = top_p * total;
     /* Those below this, all together, weigh less than what is to go. */
     keep_reaching(all, all->weights, (float)((total - wanted) / all->count));
     keep_likeliest(all, wanted > 1 ? wanted : 1, 0);
@@ -142,10 +143,10 @@ static int32_t first_equal(const float *logits, float wanted) {
 }
 
 int32_t tf_choose_token(tf_candidates *all, const tf_sampling *sampling, const int64_t *seen,
-                        int64_t seen_count, int64_t new_count, double chance) {
+                        int64_t seen_count, int64_t new_count, double uniform) {
     if (!are_finite(all->logits)) return -1;
     if (sampling->repetition_penalty != 1)
-        penalize(all, (float)sampling->repetition_penalty, seen, seen_count);
+        apply_repetition_penalty(all, (float)sampling->repetition_penalty, seen, seen_count);
     tf_ban_tokens(all->logits, seen, seen_count, new_count);
     int32_t count = all->count = TF_LLM_VOCABULARY;
     int32_t top_k = sampling->top_k < count ? (int32_t)sampling->top_k : 0;
@@ -160,9 +161,9 @@ int32_t tf_choose_token(tf_candidates *all, const tf_sampling *sampling, const i
         for (int32_t at = 0; at < all->count; at++) all->weights[at] = 1;
         keep_likeliest(all, top_k, 1);
     }
-    weigh(all, found.largest, temperature);
-    if (sampling->top_p < 1) keep_nucleus(all, sampling->top_p);
+    apply_temperature(all, found.largest, temperature);
+    if (sampling->top_p < 1) keep_top_p(all, sampling->top_p);
     if (TF_LLM_MIN_P > 0) keep_reaching(all, all->weights, (float)TF_LLM_MIN_P);
-    int32_t at = place_of(all->weights, all->count, chance * sum_of(all->weights, all->count));
+    int32_t at = place_of(all->weights, all->count, uniform * sum_of(all->weights, all->count));
     return all->ids[at < all->count ? at : first_equal(all->logits, found.largest)];
 }

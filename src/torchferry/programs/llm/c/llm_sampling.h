@@ -21,9 +21,9 @@ typedef struct tf_candidates {
     double masses[1 << TF_DIGIT_BITS];
 } tf_candidates;
 
-/* `seen` are the ids so far, the last `new_count` of them the answer's, and `chance` is from 0
+/* `seen` are the ids so far, the last `new_count` of them the answer's, and `uniform` is from 0
  * to 1. Gives -1 if a logit is not finite. */
 int32_t tf_choose_token(tf_candidates *candidates, const tf_sampling *sampling, const int64_t *seen,
-                        int64_t seen_count, int64_t new_count, double chance);
+                        int64_t seen_count, int64_t new_count, double uniform);
 
 #endif

@@ -12,12 +12,6 @@ uint32_t tf_longest_piece(void) {
     return TF_MOST_STOP_BYTES + REPLACEMENT_BYTES * (pending + tf_text_decoding.longest_token);
 }
 
-static int is_utf8(const uint8_t *at, const uint8_t *end) {
-    for (int length; at < end; at += length)
-        if ((length = tf_utf8_length(at, end)) < 0) return 0;
-    return 1;
-}
-
 int32_t tf_read_stops(tf_request *request, int32_t first, tf_stops *stops) {
     const int64_t any = -1;
     int32_t status = tf_expect_input(request, first, "stop", TF_UINT8, 1, &any);
@@ -37,7 +31,7 @@ int32_t tf_read_stops(tf_request *request, int32_t first, tf_stops *stops) {
         const char *fault = NULL;
         if (end < start || end > bytes) break;
         if (end == start) fault = "stop: sequence \1 is empty";
-        if (!is_utf8(stops->bytes + start, stops->bytes + end))
+        if (!tf_is_utf8(stops->bytes + start, stops->bytes + end))
             fault = "stop: sequence \1 is not valid UTF-8";
         if (fault) return tf_say_with(request->error, fault, at, 0), TF_BAD_ARGUMENT;
         if (at + 1 == stops->count && end == bytes) return TF_OK;
@@ -93,7 +87,7 @@ static uint8_t *settle_run(tf_stream *stream, uint8_t *to) {
     const uint8_t *run = pending_of(stream);
     uint32_t count = stream->pending_count;
     stream->pending_count = 0;
-    if (is_utf8(run, run + count)) return append(to, run, count);
+    if (tf_is_utf8(run, run + count)) return append(to, run, count);
     while (count--) to = append(to, REPLACEMENT, REPLACEMENT_BYTES);
     return to;
 }
@@ -131,7 +125,7 @@ int tf_stream_add(tf_stream *stream, int64_t id, int is_last, uint8_t *piece, in
     /* A run that is whole so far can end in a stop, such as the line break that Llama spells so. */
     const uint8_t *run = pending_of(stream);
     uint8_t *end = settled;
-    if (is_utf8(run, run + stream->pending_count)) end = append(end, run, stream->pending_count);
+    if (tf_is_utf8(run, run + stream->pending_count)) end = append(end, run, stream->pending_count);
 
     if (stream->strips_space && end > piece) {
         int has_space = *piece == ' ';

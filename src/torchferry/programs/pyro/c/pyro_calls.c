@@ -14,7 +14,7 @@ static uint64_t padded(uint64_t bytes) {
     return (bytes / RESULT_ALIGNMENT + 1) * RESULT_ALIGNMENT;
 }
 
-static int32_t give_room(tf_request *request, tf_bound *bound) {
+static int32_t allocate_results(tf_request *request, tf_bound *bound) {
     const tf_method *method = bound->call.method;
     uint64_t bytes = 0;
     for (int32_t at = 0; at < method->output_count; at++) bytes += padded(bound->results[at].bytes);
@@ -62,7 +62,7 @@ int32_t tf_bind(tf_request *request, tf_bound *bound, const char *name, const tf
     for (int32_t at = leading_count; at < count; at++)
         if (!(bound->arguments[at] = tf_elements(request, first_data + at - leading_count)))
             return TF_NO_RESOURCES;
-    return give_room(request, bound);
+    return allocate_results(request, bound);
 }
 
 int32_t tf_bind_vector(tf_request *request, tf_bound *bound, const char *method, int64_t size,
@@ -86,7 +86,7 @@ int32_t tf_rebind(tf_request *request, tf_bound *bound, tf_session *session) {
     memcpy(bound->results, results, method->output_count * sizeof *results);
     memcpy(bound->arguments, arguments, method->input_count * sizeof *arguments);
     bound->session = session, bound->asked = NULL;
-    return give_room(request, bound);
+    return allocate_results(request, bound);
 }
 
 int32_t tf_declare_results(const tf_request *request, const tf_bound *bound, int32_t first,

@@ -53,7 +53,7 @@ int32_t tf_chain_open(tf_request *request, tf_chain *chain) {
     return TF_OK;
 }
 
-static inline double across(tf_pair pair) {
+static inline double sum_of_pair(tf_pair pair) {
     return pair[0] + pair[1];
 }
 
@@ -72,7 +72,7 @@ static void keep(const tf_chain *chain, tf_point *point, double energy) {
     point->energy = energy;
 }
 
-int32_t tf_chain_place(tf_chain *chain, const double *position) {
+int32_t tf_chain_set_position(tf_chain *chain, const double *position) {
     chain->density.arguments[0] = memcpy(chain->position, position, chain->size * sizeof *position);
     TF_TRY(tf_run_bound(&chain->density, 0, chain->error));
     keep(chain, &chain->draw, 0);
@@ -104,9 +104,9 @@ static inline int32_t leapfrog(tf_chain *chain, double step, const tf_pair *from
     if (chain->is_dense) {
         for (size_t at = 0; at < pairs; at++) to[at] = from[at] + half * force[at];
         for (size_t row = 0; row < chain->size; row++, factor += pairs) {
-            tf_pair speed = {0, 0};
-            for (size_t at = 0; at <= row / 2; at++) speed += factor[at] * to[at];
-            ((double *)position)[row] += step * across(speed);
+            tf_pair velocity = {0, 0};
+            for (size_t at = 0; at <= row / 2; at++) velocity += factor[at] * to[at];
+            ((double *)position)[row] += step * sum_of_pair(velocity);
         }
     } else {
         for (size_t at = 0; at < pairs; at++) {
@@ -121,31 +121,31 @@ static inline int32_t leapfrog(tf_chain *chain, double step, const tf_pair *from
         tf_pair momentum = to[at] += half * force[at];
         squares += momentum * momentum;
     }
-    *energy = across(squares) / 2 - log_density(chain);
+    *energy = sum_of_pair(squares) / 2 - log_density(chain);
     return TF_OK;
 }
 
 /* Puts the growing end at the draw, with a new momentum, and returns the energy there. */
-static double launch(tf_chain *chain) {
-    tf_roll_normals(&chain->dice, (double *)chain->momentum, chain->size);
+static double resample_momentum(tf_chain *chain) {
+    tf_rng_normals(&chain->rng, (double *)chain->momentum, chain->size);
     copy(chain, chain->position, chain->draw.position);
     set_force(chain, chain->draw.gradient);
     tf_pair squares = {0, 0};
     for (size_t at = 0; at < chain->pairs; at++)
         squares += chain->momentum[at] * chain->momentum[at];
-    return across(squares) / 2 - chain->draw.log_density;
+    return sum_of_pair(squares) / 2 - chain->draw.log_density;
 }
 
 /* Writes the joined sum, which may replace either span's. Besides the whole, it checks each span
  * with the other's nearest point, which catches a turn that falls between them. */
-static inline int join_turns(size_t pairs, span older, span newer, tf_pair *sum) {
+static inline int joins_in_u_turn(size_t pairs, span older, span newer, tf_pair *sum) {
     tf_pair dots[6] = {{0, 0}};
     if (older.first == older.last) { /* two points, for which the three checks are one */
         for (size_t at = 0; at < pairs; at++) {
             tf_pair whole = sum[at] = older.sum[at] + newer.sum[at];
             dots[0] += whole * older.first[at], dots[1] += whole * newer.last[at];
         }
-        return !(across(dots[0]) > 0 && across(dots[1]) > 0);
+        return !(sum_of_pair(dots[0]) > 0 && sum_of_pair(dots[1]) > 0);
     }
     for (size_t at = 0; at < pairs; at++) {
         tf_pair front = older.sum[at] + newer.first[at], back = older.last[at] + newer.sum[at];
@@ -155,21 +155,22 @@ static inline int join_turns(size_t pairs, span older, span newer, tf_pair *sum)
         dots[4] += back * older.last[at], dots[5] += back * newer.last[at];
     }
     int goes_on = 1;
-    for (int at = 0; at < 6; at++) goes_on &= across(dots[at]) > 0;
+    for (int at = 0; at < 6; at++) goes_on &= sum_of_pair(dots[at]) > 0;
     return !goes_on;
 }
 
 /* Makes the growing end the subtree's candidate, with a probability of its share of the weight. */
-static inline void weigh(tf_chain *chain, weights *sums, double energy) {
+static inline void sample_candidate(tf_chain *chain, weights *sums, double energy) {
     double gain = sums->start_energy - energy;
     if (gain - sums->shift > LARGEST_LOG_WEIGHT) {
         double shrink = exp(sums->shift - gain);
         sums->tree *= shrink, sums->subtree *= shrink, sums->shift = gain;
     }
     double weight = exp(gain - sums->shift);
-    chain->move.acceptance += gain > 0 ? 1 : sums->shift == 0 ? weight : exp(gain);
+    chain->transition.acceptance += gain > 0 ? 1 : sums->shift == 0 ? weight : exp(gain);
     sums->subtree += weight;
-    if (tf_roll(&chain->dice) * sums->subtree < weight) keep(chain, &chain->candidate, energy);
+    if (tf_rng_uniform(&chain->rng) * sums->subtree < weight)
+        keep(chain, &chain->candidate, energy);
 }
 
 /* Adds 2^depth points. `grown->sum` is null if they diverge, or turn among themselves.
@@ -177,28 +178,28 @@ static inline void weigh(tf_chain *chain, weights *sums, double energy) {
  * Finished subtrees wait on a stack, one for each bit that is set in the next leaf's number. An
  * even leaf starts a subtree, and an odd one ends as many as its number has trailing ones. That
  * gives each momentum a place to stay for as long as it is needed, so none is copied. */
-static int32_t grow(tf_chain *chain, double step, weights *sums, span *grown) {
+static int32_t build_subtree(tf_chain *chain, double step, weights *sums, span *grown) {
     span waiting[PYRO_NUTS_MOST_MAX_DEPTH];
     size_t pairs = chain->pairs, height = 0;
     const tf_pair *latest = chain->momentum;
     *grown = (span){NULL, NULL, NULL};
     sums->subtree = 0;
-    for (uint32_t leaf = 0; !(leaf >> chain->move.depth); leaf++) {
+    for (uint32_t leaf = 0; !(leaf >> chain->transition.depth); leaf++) {
         int joins = __builtin_ctz(~leaf);
         tf_pair *momentum = joins ? chain->lasts + joins * pairs : chain->firsts + height * pairs;
         double energy;
         TF_TRY(leapfrog(chain, step, latest, momentum, &energy));
         latest = momentum;
-        chain->move.steps++;
+        chain->transition.steps++;
         if (!__builtin_isfinite(energy) || energy - sums->start_energy > DIVERGENT_ENERGY) {
-            chain->move.has_diverged = 1;
+            chain->transition.has_diverged = 1;
             return TF_OK;
         }
-        weigh(chain, sums, energy);
+        sample_candidate(chain, sums, energy);
         span newer = {momentum, momentum, momentum};
         for (tf_pair *sum = chain->sums + joins * pairs; joins--;) {
             span older = waiting[--height];
-            if (join_turns(pairs, older, newer, sum)) return TF_OK;
+            if (joins_in_u_turn(pairs, older, newer, sum)) return TF_OK;
             newer.first = older.first, newer.sum = sum;
         }
         waiting[height++] = newer;
@@ -207,39 +208,40 @@ static int32_t grow(tf_chain *chain, double step, weights *sums, span *grown) {
     return TF_OK;
 }
 
-int32_t tf_chain_advance(tf_chain *chain) {
-    weights sums = {.start_energy = launch(chain), .tree = 1};
+int32_t tf_chain_transition(tf_chain *chain) {
+    weights sums = {.start_energy = resample_momentum(chain), .tree = 1};
     chain->draw.energy = sums.start_energy;
-    chain->move = (tf_move){0, 0, 0, 0};
+    chain->transition = (tf_transition){0, 0, 0, 0};
     copy(chain, chain->far_position, chain->position);
     copy(chain, chain->far_force, chain->force);
     copy(chain, chain->far_momentum, chain->momentum);
     copy(chain, chain->total, chain->momentum);
-    /* The momentum is symmetric, so the first direction needs no toss of its own. */
+    /* The momentum is symmetric, so the first direction need not be drawn. */
     for (double step = chain->step_size;;) {
         span grown, tree = {chain->far_momentum, chain->momentum, chain->total};
-        TF_TRY(grow(chain, step, &sums, &grown));
+        TF_TRY(build_subtree(chain, step, &sums, &grown));
         if (!grown.sum) break;
         /* Favouring the new half takes the draw further from the last. */
-        if (tf_roll(&chain->dice) * sums.tree < sums.subtree) SWAP(chain->draw, chain->candidate);
+        if (tf_rng_uniform(&chain->rng) * sums.tree < sums.subtree)
+            SWAP(chain->draw, chain->candidate);
         sums.tree += sums.subtree;
-        if (++chain->move.depth == chain->most_depth) break;
-        if (join_turns(chain->pairs, tree, grown, chain->total)) break;
+        if (++chain->transition.depth == chain->most_depth) break;
+        if (joins_in_u_turn(chain->pairs, tree, grown, chain->total)) break;
         copy(chain, chain->momentum, grown.last);
-        if (tf_roll(&chain->dice) < 0.5) continue;
+        if (tf_rng_uniform(&chain->rng) < 0.5) continue;
         step = -step;
         for (size_t at = 0; at < chain->pairs; at++)
             SWAP(chain->position[at], chain->far_position[at]);
         SWAP(chain->force, chain->far_force);
         SWAP(chain->momentum, chain->far_momentum);
     }
-    chain->move.acceptance /= chain->move.steps;
+    chain->transition.acceptance /= chain->transition.steps;
     return TF_OK;
 }
 
-int32_t tf_chain_find_step(tf_chain *chain) {
+int32_t tf_chain_find_step_size(tf_chain *chain) {
     for (int change = 0, grows = 0; change < MOST_STEP_CHANGES; change++) {
-        double before = launch(chain), after;
+        double before = resample_momentum(chain), after;
         TF_TRY(leapfrog(chain, chain->step_size, chain->momentum, chain->firsts, &after));
         int is_good = __builtin_isfinite(after) && after - before < GOOD_ENERGY_ERROR;
         if (!change) grows = is_good;

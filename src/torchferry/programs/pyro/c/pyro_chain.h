@@ -7,7 +7,7 @@
 #define TF_PYRO_CHAIN_H
 
 #include "pyro_calls.h"
-#include "pyro_dice.h"
+#include "pyro_rng.h"
 
 typedef double tf_pair __attribute__((vector_size(16)));
 
@@ -17,22 +17,22 @@ typedef struct tf_point {
 } tf_point;
 
 /* What the latest transition did. */
-typedef struct tf_move {
+typedef struct tf_transition {
     double acceptance;
     int32_t depth, steps;
     int has_diverged;
-} tf_move;
+} tf_transition;
 
 typedef struct tf_chain {
     tf_bound density; /* its first input is `position` */
     tf_error *error;
-    tf_dice dice;
+    tf_rng rng;
     size_t size, pairs;
     int is_dense, most_depth;
     double step_size;
     tf_pair *factor; /* L's diagonal, or its rows */
     tf_point draw;
-    tf_move move;
+    tf_transition transition;
     /* The rest is for one transition. */
     tf_point candidate;
     tf_pair *position, *force, *momentum;             /* the end that grows */
@@ -44,10 +44,10 @@ typedef struct tf_chain {
 /* Given `density`, `size`, `is_dense` and `most_depth`, it finds memory for the rest. */
 int32_t tf_chain_open(tf_request *request, tf_chain *chain);
 /* Moves `draw` there. */
-int32_t tf_chain_place(tf_chain *chain, const double *position);
+int32_t tf_chain_set_position(tf_chain *chain, const double *position);
 /* Replaces `draw` with the next. */
-int32_t tf_chain_advance(tf_chain *chain);
+int32_t tf_chain_transition(tf_chain *chain);
 /* Doubles or halves the step size, to the largest at which one step keeps its energy well. */
-int32_t tf_chain_find_step(tf_chain *chain);
+int32_t tf_chain_find_step_size(tf_chain *chain);
 
 #endif

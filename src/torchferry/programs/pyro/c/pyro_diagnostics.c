@@ -33,8 +33,8 @@ static void say_thousandths(tf_error *text, double value) {
     tf_say_with(text, "\1\2", number / 10 % 10, number % 10);
 }
 
-static void judge_moves(tf_error *text, const uint8_t *diverging, const int64_t *depths,
-                        int64_t count, int64_t max_depth) {
+static void warn_of_transitions(tf_error *text, const uint8_t *diverging, const int64_t *depths,
+                                int64_t count, int64_t max_depth) {
     int64_t diverged = 0, cut = 0;
     for (int64_t at = 0; at < count; at++)
         diverged += diverging[at] != 0, cut += depths[at] >= max_depth;
@@ -50,7 +50,7 @@ static void judge_moves(tf_error *text, const uint8_t *diverging, const int64_t 
                     cut, count);
 }
 
-static void judge_energy(tf_error *text, const double *energy, int64_t chains, int64_t draws) {
+static void warn_of_bfmi(tf_error *text, const double *energy, int64_t chains, int64_t draws) {
     int64_t low = 0;
     for (int64_t chain = 0; chain < chains; chain++, energy += draws) {
         double jumps = 0;
@@ -65,7 +65,7 @@ static void judge_energy(tf_error *text, const double *energy, int64_t chains, i
                     low, chains);
 }
 
-static void judge_ess(tf_error *text, const char *kind, worst found, int64_t chains) {
+static void warn_of_ess(tf_error *text, const char *kind, worst found, int64_t chains) {
     if (!found.site) return;
     tf_say(text, kind);
     tf_say(text, " effective sample size (ESS) of ");
@@ -74,7 +74,7 @@ static void judge_ess(tf_error *text, const char *kind, worst found, int64_t cha
                 (int64_t)found.value, LEAST_ESS_PER_CHAIN * chains);
 }
 
-static void judge_mixing(tf_error *text, const findings *found, int64_t chains) {
+static void warn_of_mixing(tf_error *text, const findings *found, int64_t chains) {
     if (found->r_hat.site) {
         tf_say(text, "The R-hat of ");
         tf_say(text, found->r_hat.site);
@@ -83,11 +83,12 @@ static void judge_mixing(tf_error *text, const findings *found, int64_t chains) 
         tf_say(text, ", above 1.01, so the chains have not mixed. Take more warmup and draws, and "
                      "look for several modes.\n");
     }
-    judge_ess(text, "The bulk", found->bulk, chains);
-    judge_ess(text, "The tail", found->tail, chains);
+    warn_of_ess(text, "The bulk", found->bulk, chains);
+    warn_of_ess(text, "The tail", found->tail, chains);
 }
 
-static int32_t examine_site(tf_request *request, tf_desk *desk, int32_t index, findings *found) {
+static int32_t examine_site(tf_request *request, tf_summary *summary, int32_t index,
+                            findings *found) {
     const tf_input *input = &request->inputs[PYRO_DIAGNOSE_IN_LATENTS + index];
     const char *site = tf_find_method("pyro.sites")->outputs[index].name;
     const void *draws = tf_elements(request, PYRO_DIAGNOSE_IN_LATENTS + index);
@@ -96,12 +97,12 @@ static int32_t examine_site(tf_request *request, tf_desk *desk, int32_t index, f
     for (int32_t axis = 2; axis < input->rank; axis++) values *= input->shape[axis];
     for (int64_t value = 0; value < values; value++) {
         TF_TRY(tf_check_stop(request->session, 1, request->error));
-        for (int64_t at = 0; at < desk->chains * desk->draws; at++)
-            desk->whole[at] = input->dtype == TF_FLOAT32
-                                  ? ((const float *)draws)[at * values + value]
-                                  : ((const double *)draws)[at * values + value];
+        for (int64_t at = 0; at < summary->chains * summary->draws; at++)
+            summary->whole[at] = input->dtype == TF_FLOAT32
+                                     ? ((const float *)draws)[at * values + value]
+                                     : ((const double *)draws)[at * values + value];
         double row[TF_COLUMN_COUNT];
-        tf_summarize(desk, row);
+        tf_summarize(summary, row);
         if (row[TF_COLUMN_R_HAT] > found->r_hat.value)
             found->r_hat = (worst){row[TF_COLUMN_R_HAT], site};
         if (row[TF_COLUMN_ESS_BULK] < found->bulk.value)
@@ -137,17 +138,17 @@ int32_t tf_serve_pyro_diagnose(tf_request *request) {
     const int64_t *depths = tf_elements(request, PYRO_DIAGNOSE_IN_TREE_DEPTH);
     const uint8_t *diverging = tf_elements(request, PYRO_DIAGNOSE_IN_DIVERGING);
     if (!energy || !depths || !diverging) return TF_NO_RESOURCES;
-    tf_desk desk = {.chains = chains, .draws = draws};
-    TF_TRY(tf_open_desk(request, &desk));
+    tf_summary summary = {.chains = chains, .draws = draws};
+    TF_TRY(tf_summary_open(request, &summary));
     worst enough = {(double)(LEAST_ESS_PER_CHAIN * chains), NULL};
     findings found = {{MOST_R_HAT, NULL}, enough, enough};
     for (int32_t at = 0; at < TF_PYRO_LATENTS; at++)
-        TF_TRY(examine_site(request, &desk, at, &found));
+        TF_TRY(examine_site(request, &summary, at, &found));
 
     tf_error *text = memset(request->outputs[0].data, 0, sizeof *text);
-    judge_moves(text, diverging, depths, chains * draws, max_depth);
-    judge_energy(text, energy, chains, draws);
-    judge_mixing(text, &found, chains);
+    warn_of_transitions(text, diverging, depths, chains * draws, max_depth);
+    warn_of_bfmi(text, energy, chains, draws);
+    warn_of_mixing(text, &found, chains);
     if (draws < TF_FEWEST_DRAWS)
         tf_say(text, "There are too few draws to find R-hat or an effective sample size.\n");
     return TF_OK;

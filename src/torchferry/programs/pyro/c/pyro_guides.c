@@ -35,12 +35,12 @@ void tf_guide_refresh(tf_guide *guide) {
     }
 }
 
-double tf_guide_draw(tf_guide *guide, tf_dice *dice, double *z) {
+double tf_guide_draw(tf_guide *guide, tf_rng *rng, double *z) {
     int64_t size = guide->size, count = scale_count(guide);
     const double *below = guide->params + size + count, *noise = guide->noise;
     double log_density = -guide->log_scales;
-    if (dice) tf_roll_normals(dice, guide->noise, (size_t)count);
-    for (int64_t at = 0; !dice && at < count; at++) guide->noise[at] = -noise[at];
+    if (rng) tf_rng_normals(rng, guide->noise, (size_t)count);
+    for (int64_t at = 0; !rng && at < count; at++) guide->noise[at] = -noise[at];
     for (int64_t at = 0; at < size; at++) z[at] = guide->params[at];
     for (int64_t row = 0; row < count; row++) {
         double mixed = noise[row];
@@ -52,15 +52,16 @@ double tf_guide_draw(tf_guide *guide, tf_dice *dice, double *z) {
     return log_density;
 }
 
-void tf_guide_add_gradient(const tf_guide *guide, const double *pull, double *gradient) {
+void tf_guide_add_gradient(const tf_guide *guide, const double *z_gradient, double *gradient) {
     int64_t size = guide->size, count = scale_count(guide);
     double *below = gradient + size + count;
-    for (int64_t at = 0; at < size; at++) gradient[at] -= pull[at];
+    for (int64_t at = 0; at < size; at++) gradient[at] -= z_gradient[at];
     for (int64_t row = 0; row < count; row++) {
         double scale = guide->scales[row];
-        gradient[size + row] -= (pull[row] * guide->mixed[row] + 1 / scale) * guide->slopes[row];
+        gradient[size + row] -=
+            (z_gradient[row] * guide->mixed[row] + 1 / scale) * guide->slopes[row];
         for (int64_t at = 0; at < row_length(guide, row); at++)
-            *below++ -= pull[row] * scale * guide->noise[at];
+            *below++ -= z_gradient[row] * scale * guide->noise[at];
     }
 }
 

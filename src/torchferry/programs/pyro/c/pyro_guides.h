@@ -6,7 +6,7 @@
 #ifndef TF_PYRO_GUIDES_H
 #define TF_PYRO_GUIDES_H
 
-#include "pyro_dice.h"
+#include "pyro_rng.h"
 #include "pyro_procedures.h"
 
 typedef struct tf_guide {
@@ -23,10 +23,10 @@ int64_t tf_guide_scale_rows(const tf_guide *guide);
 void tf_guide_set_scales(tf_guide *guide, double scale);
 /* Has to follow each change of the parameters. */
 void tf_guide_refresh(tf_guide *guide);
-/* Returns the guide's log density at the draw. Without `dice`, it is the latest one's opposite. */
-double tf_guide_draw(tf_guide *guide, tf_dice *dice, double *z);
+/* Returns the guide's log density at the draw. Without `rng`, it is the latest one's opposite. */
+double tf_guide_draw(tf_guide *guide, tf_rng *rng, double *z);
 /* Adds the gradient of log q - log p at the latest draw, given that of log p by z. */
-void tf_guide_add_gradient(const tf_guide *guide, const double *pull, double *gradient);
+void tf_guide_add_gradient(const tf_guide *guide, const double *z_gradient, double *gradient);
 void tf_guide_write_scale(const tf_guide *guide, double *scale);
 
 #endif

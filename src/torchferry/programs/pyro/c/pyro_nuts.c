@@ -6,7 +6,7 @@
 #define START_RADIUS 2
 
 /* What one thread needs to run chain after chain. */
-typedef struct lane {
+typedef struct worker {
     tf_chain chain;
     tf_warmup warmup;
     tf_bound sites;
@@ -14,15 +14,15 @@ typedef struct lane {
     tf_session *spawned;
     int32_t status;
     tf_error error;
-} lane;
+} worker;
 
 typedef struct job {
     tf_request *request;
     int64_t warmup, draws, chains, seed, depth, is_dense, size;
     double target;
     tf_bound origin, density, sites;
-    lane *lanes;
-    int64_t lane_count;
+    worker *workers;
+    int64_t worker_count;
     int64_t next_chain, transitions; /* atomic */
 } job;
 
@@ -83,11 +83,11 @@ static int32_t declare_outputs(const job *work) {
     return tf_declare_results(request, &work->sites, PYRO_NUTS_OUT_SITES, 2, stack);
 }
 
-static int32_t open_lane(job *work, lane *own) {
+static int32_t open_worker(job *work, worker *own) {
     tf_request *request = work->request;
     tf_chain *chain = &own->chain;
     chain->density = work->density, own->sites = work->sites;
-    if (work->lane_count > 1) {
+    if (work->worker_count > 1) {
         TF_TRY(tf_session_spawn(request->session, &own->spawned, request->error));
         TF_TRY(tf_rebind(request, &chain->density, own->spawned));
         TF_TRY(tf_rebind(request, &own->sites, own->spawned));
@@ -132,7 +132,7 @@ static int32_t choose_starts(job *work) {
     const double *mass = tf_elements(request, PYRO_NUTS_IN_START_INVERSE_MASS);
     if (!start || !step || !mass) return TF_NO_RESOURCES;
     TF_TRY(tf_run_bound(&work->origin, 0, error));
-    double *position = work->density.arguments[0] = work->lanes->positions;
+    double *position = work->density.arguments[0] = work->workers->positions;
     for (int64_t index = 0; index < work->chains; index++) {
         if (starts) {
             memcpy(position, start + index % starts * size, (size_t)size * sizeof *start);
@@ -142,8 +142,8 @@ static int32_t choose_starts(job *work) {
                                "start: with these data, the log density or its gradient is not "
                                "finite there; leave it out to start afresh");
         } else {
-            tf_dice dice = tf_dice_for(work->seed, TF_FOR_START, index);
-            TF_TRY(tf_find_start(&work->density, &work->origin, START_RADIUS, dice, error));
+            tf_rng rng = tf_rng_for(work->seed, TF_FOR_START, index);
+            TF_TRY(tf_find_start(&work->density, &work->origin, START_RADIUS, rng, error));
         }
         memcpy(row_of(work, PYRO_NUTS_OUT_LAST_POSITION, index, size), position,
                (size_t)size * sizeof *start);
@@ -154,7 +154,7 @@ static int32_t choose_starts(job *work) {
             return tf_fail(error, TF_BAD_VALUE, "start_step_size: expected positive numbers");
         double *own_mass = row_of(work, PYRO_NUTS_OUT_INVERSE_MASS, index, mass_rows(work) * size);
         set_mass(work, own_mass, masses ? mass + index % masses * rows * size : NULL, rows);
-        if (masses && !tf_set_inverse_mass(&work->lanes->chain, own_mass))
+        if (masses && !tf_set_inverse_mass(&work->workers->chain, own_mass))
             return tf_fail(error, TF_BAD_VALUE, "start_inverse_mass: it is not positive definite");
     }
     return TF_OK;
@@ -164,32 +164,33 @@ static void record(const job *work, const tf_chain *chain, int64_t place) {
     const tf_output *outputs = work->request->outputs;
     ((double *)outputs[PYRO_NUTS_OUT_LP].data)[place] = chain->draw.log_density;
     ((double *)outputs[PYRO_NUTS_OUT_ENERGY].data)[place] = chain->draw.energy;
-    ((double *)outputs[PYRO_NUTS_OUT_ACCEPTANCE_RATE].data)[place] = chain->move.acceptance;
+    ((double *)outputs[PYRO_NUTS_OUT_ACCEPTANCE_RATE].data)[place] = chain->transition.acceptance;
     ((double *)outputs[PYRO_NUTS_OUT_STEP_SIZE].data)[place] = chain->step_size;
-    ((int64_t *)outputs[PYRO_NUTS_OUT_TREE_DEPTH].data)[place] = chain->move.depth;
-    ((int64_t *)outputs[PYRO_NUTS_OUT_N_STEPS].data)[place] = chain->move.steps;
-    ((uint8_t *)outputs[PYRO_NUTS_OUT_DIVERGING].data)[place] = (uint8_t)chain->move.has_diverged;
+    ((int64_t *)outputs[PYRO_NUTS_OUT_TREE_DEPTH].data)[place] = chain->transition.depth;
+    ((int64_t *)outputs[PYRO_NUTS_OUT_N_STEPS].data)[place] = chain->transition.steps;
+    ((uint8_t *)outputs[PYRO_NUTS_OUT_DIVERGING].data)[place] =
+        (uint8_t)chain->transition.has_diverged;
 }
 
-static int32_t run_chain(job *work, lane *own, int64_t index) {
+static int32_t run_chain(job *work, worker *own, int64_t index) {
     tf_request *request = work->request;
     tf_chain *chain = &own->chain;
     int64_t size = work->size, length = work->warmup + work->draws;
     size_t bytes = (size_t)size * sizeof(double);
     double *last = row_of(work, PYRO_NUTS_OUT_LAST_POSITION, index, size);
-    chain->dice = tf_dice_for(work->seed, TF_FOR_NUTS, index);
+    chain->rng = tf_rng_for(work->seed, TF_FOR_NUTS, index);
     chain->density.session->random = tf_generator_for(work->seed, TF_FOR_MODEL, index);
     chain->step_size = *row_of(work, PYRO_NUTS_OUT_LAST_STEP_SIZE, index, 1);
     own->warmup.inverse_mass =
         row_of(work, PYRO_NUTS_OUT_INVERSE_MASS, index, mass_rows(work) * size);
     own->warmup.has_earlier_mass = request->inputs[PYRO_NUTS_IN_START_INVERSE_MASS].shape[0] > 0;
     tf_set_inverse_mass(chain, own->warmup.inverse_mass);
-    TF_TRY(tf_chain_place(chain, last));
+    TF_TRY(tf_chain_set_position(chain, last));
     TF_TRY(tf_warmup_begin(&own->warmup, chain));
 
     int64_t batch = length / REPORTS_PER_CHAIN + 1, unreported = 0;
     for (int64_t draw = -work->warmup; draw < work->draws; draw++) {
-        TF_TRY(tf_chain_advance(chain));
+        TF_TRY(tf_chain_transition(chain));
         if (draw < 0) {
             TF_TRY(tf_warmup_learn(&own->warmup, chain, draw + work->warmup));
         } else {
@@ -213,9 +214,9 @@ static int32_t run_chain(job *work, lane *own, int64_t index) {
     return TF_OK;
 }
 
-static void run_lane(const void *shared, int64_t task, int thread) {
+static void run_worker(const void *shared, int64_t task, int thread) {
     job *work = (job *)shared;
-    lane *own = &work->lanes[task];
+    worker *own = &work->workers[task];
     tf_session *session = work->request->session;
     own->chain.density.asked = own->sites.asked = thread ? NULL : session;
     while (!own->status) {
@@ -230,16 +231,17 @@ static void ask_canceller(const void *shared) {
     tf_session_should_stop(((const job *)shared)->request->session, 1);
 }
 
-static int32_t run_lanes(job *work) {
+static int32_t run_workers(job *work) {
     tf_request *request = work->request;
-    for (int64_t at = 0; at < work->lane_count; at++) TF_TRY(open_lane(work, &work->lanes[at]));
+    for (int64_t at = 0; at < work->worker_count; at++)
+        TF_TRY(open_worker(work, &work->workers[at]));
     request->session->random = tf_generator_for(work->seed, TF_FOR_MODEL, -1);
     TF_TRY(choose_starts(work));
     tf_pool *pool = tf_session_pool(request->session);
-    tf_parallel_watching(pool, run_lane, work, work->lane_count,
+    tf_parallel_watching(pool, run_worker, work, work->worker_count,
                          request->session->canceller ? ask_canceller : NULL);
-    const lane *failed = NULL;
-    for (const lane *own = work->lanes; own < work->lanes + work->lane_count; own++)
+    const worker *failed = NULL;
+    for (const worker *own = work->workers; own < work->workers + work->worker_count; own++)
         if (own->status && (!failed || failed->status == TF_CANCELLED)) failed = own;
     if (failed) return tf_fail(request->error, failed->status, failed->error.message);
     /* A canceller that spoke up as the last chain ended still expects TF_CANCELLED. */
@@ -256,13 +258,14 @@ int32_t tf_serve_pyro_nuts(tf_request *request) {
     tf_session *session = request->session;
     if (!session) return TF_OK;
 
-    /* A single lane runs in the session itself, whose threads then share each kernel. */
+    /* A single worker runs in the session itself, whose threads then share each kernel. */
     int64_t threads = tf_session_pool(session) ? session->threads : 1;
-    work->lane_count = threads < work->chains ? threads : work->chains;
-    if (!(work->lanes = tf_borrow(request, work->lane_count, sizeof(lane)))) return TF_NO_RESOURCES;
+    work->worker_count = threads < work->chains ? threads : work->chains;
+    if (!(work->workers = tf_borrow(request, work->worker_count, sizeof(worker))))
+        return TF_NO_RESOURCES;
     tf_random own = session->random;
-    int32_t status = run_lanes(work);
+    int32_t status = run_workers(work);
     session->random = own;
-    for (int64_t at = 0; at < work->lane_count; at++) tf_session_close(work->lanes[at].spawned);
+    for (int64_t at = 0; at < work->worker_count; at++) tf_session_close(work->workers[at].spawned);
     return status;
 }

@@ -3,7 +3,7 @@
 #define TF_PYRO_OPTIMIZERS_H
 
 #include "pyro_calls.h"
-#include "pyro_dice.h"
+#include "pyro_rng.h"
 
 #define TF_NEXT_DRAWS -1
 

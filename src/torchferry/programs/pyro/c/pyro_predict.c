@@ -1,6 +1,6 @@
 /* The procedures pyro.predict and pyro.predict_prior. */
 #include "pyro_calls.h"
-#include "pyro_dice.h"
+#include "pyro_rng.h"
 
 /* Before draw number n, each leading argument moves on by n times its `strides`. */
 static int32_t predict(tf_request *request, tf_bound *bound, const int64_t *stack,
@@ -15,15 +15,16 @@ static int32_t predict(tf_request *request, tf_bound *bound, const int64_t *stac
             return TF_NO_RESOURCES;
     tf_random own = session->random;
     session->random = tf_generator_for(seed, TF_FOR_PREDICTION, 0);
+    int32_t status = TF_OK;
     for (int64_t draw = 0; draw < count; draw++) {
-        TF_TRY(tf_run_bound(bound, 0, request->error));
+        if ((status = tf_run_bound(bound, 0, request->error))) break;
         tf_store_results(bound, request->outputs, draw);
         for (int32_t at = 0; at < latent_count; at++)
             bound->arguments[at] = (char *)bound->arguments[at] + strides[at];
         tf_session_report(session, draw, count);
     }
     session->random = own;
-    return TF_OK;
+    return status;
 }
 
 int32_t tf_serve_pyro_predict_prior(tf_request *request) {

@@ -16,7 +16,7 @@ int tf_results_are_finite(const tf_bound *bound) {
            tf_all_finite(results[1].data, (size_t)results[1].shape[0]);
 }
 
-int32_t tf_find_start(tf_bound *density, const tf_bound *origin, double radius, tf_dice dice,
+int32_t tf_find_start(tf_bound *density, const tf_bound *origin, double radius, tf_rng rng,
                       tf_error *error) {
     /* A model that overflows far out wants the small ones, and one with a hole the large. */
     static const double radii[] = {2, 0.5, 2, 0.05, 8};
@@ -24,7 +24,7 @@ int32_t tf_find_start(tf_bound *density, const tf_bound *origin, double radius, 
     double *position = density->arguments[0];
     for (int attempt = 0; attempt < TRIES; attempt++) {
         for (int64_t at = 0; at < origin->results[0].shape[0]; at++)
-            position[at] = centre[at] + radius * (2 * tf_roll(&dice) - 1);
+            position[at] = centre[at] + radius * (2 * tf_rng_uniform(&rng) - 1);
         TF_TRY(tf_run_bound(density, attempt > 0, error));
         if (tf_results_are_finite(density)) return TF_OK;
         radius = radii[attempt % (sizeof radii / sizeof *radii)];

@@ -7,9 +7,9 @@
 #include "real.h"
 #include "sorting.h"
 
-typedef struct spread {
+typedef struct variances {
     double within, overall; /* a chain's variance, and an estimate of the posterior's */
-} spread;
+} variances;
 
 double tf_mean_of(const double *values, int64_t count) {
     double sum = 0;
@@ -23,77 +23,77 @@ double tf_variance_of(const double *values, int64_t count) {
     return sum / (double)(count - 1);
 }
 
-static void put_in_order(tf_desk *own, const double *values, int64_t count) {
-    tf_sort(values, own->order, own->sorting, count, count, count, 1, 0);
+static void argsort(tf_summary *self, const double *values, int64_t count) {
+    tf_sort(values, self->order, self->sorting, count, count, count, 1, 0);
 }
 
 /* Of the values that were last put in order. */
-static double quantile(const tf_desk *own, const double *values, int64_t count, double share) {
+static double quantile(const tf_summary *self, const double *values, int64_t count, double share) {
     double place = share * (double)(count - 1);
     int64_t below = (int64_t)place;
-    double low = values[own->order[below]], part = place - (double)below;
+    double low = values[self->order[below]], part = place - (double)below;
     if (part == 0) return low;
-    double high = values[own->order[below + 1]];
+    double high = values[self->order[below + 1]];
     return part == 0.5 ? low / 2 + high / 2 : low + part * (high - low);
 }
 
 /* Likewise. Ties share their mean rank, and `values` may be `derived` itself. */
-static void derive_scores(tf_desk *own, const double *values) {
-    const int64_t *order = own->order;
-    for (int64_t first = 0, end = 0; first < own->count;) {
-        while (end < own->count && values[order[end]] == values[order[first]]) end++;
-        double *score = &own->scores[first + end], rank = (double)(first + end + 1) / 2;
-        if (*score == 0) *score = tf_ndtri((rank - 0.375) / ((double)own->count + 0.25));
-        for (; first < end; first++) own->derived[order[first]] = *score;
+static void rank_normalize(tf_summary *self, const double *values) {
+    const int64_t *order = self->order;
+    for (int64_t first = 0, end = 0; first < self->count;) {
+        while (end < self->count && values[order[end]] == values[order[first]]) end++;
+        double *score = &self->scores[first + end], rank = (double)(first + end + 1) / 2;
+        if (*score == 0) *score = tf_ndtri((rank - 0.375) / ((double)self->count + 0.25));
+        for (; first < end; first++) self->derived[order[first]] = *score;
     }
 }
 
-static spread spread_of(const tf_desk *own, const double *values) {
-    double within = 0, between = 0, mean = tf_mean_of(values, own->count);
-    double halves = (double)own->halves, length = (double)own->length;
-    for (const double *half = values; half < values + own->count; half += own->length) {
-        double offset = tf_mean_of(half, own->length) - mean;
-        within += tf_variance_of(half, own->length) / halves;
+static variances variances_of(const tf_summary *self, const double *values) {
+    double within = 0, between = 0, mean = tf_mean_of(values, self->count);
+    double halves = (double)self->halves, length = (double)self->length;
+    for (const double *half = values; half < values + self->count; half += self->length) {
+        double offset = tf_mean_of(half, self->length) - mean;
+        within += tf_variance_of(half, self->length) / halves;
         between += offset * offset / (halves - 1);
     }
-    return (spread){within, within * (length - 1) / length + between};
+    return (variances){within, within * (length - 1) / length + between};
 }
 
-static double r_hat_of(const tf_desk *own, const double *values) {
-    spread found = spread_of(own, values);
+static double r_hat_of(const tf_summary *self, const double *values) {
+    variances found = variances_of(self, values);
     return sqrt(found.overall / found.within);
 }
 
 /* Leaves the mean autocorrelation at lag t in spectrum[2 t]. Two halves go through one transform,
  * as real and imaginary parts; their cross terms end up in the imaginary part. */
-static void autocorrelate(tf_desk *own, const double *values, spread found) {
-    int64_t length = own->length, padded = own->padded;
-    memset(own->power, 0, (size_t)padded * 2 * sizeof(double));
-    for (int64_t half = 0; half < own->halves; half++, values += length) {
+static void autocorrelate(tf_summary *self, const double *values, variances found) {
+    int64_t length = self->length, padded = self->padded;
+    memset(self->power, 0, (size_t)padded * 2 * sizeof(double));
+    for (int64_t half = 0; half < self->halves; half++, values += length) {
         double mean = tf_mean_of(values, length);
-        for (int64_t at = 0; at < length; at++) own->signal[2 * at + half % 2] = values[at] - mean;
+        for (int64_t at = 0; at < length; at++) self->signal[2 * at + half % 2] = values[at] - mean;
         if (half % 2 == 0) continue;
-        tf_fourier(own->signal, own->plan, own->spectrum, own->work, padded);
+        tf_fourier(self->signal, self->plan, self->spectrum, self->work, padded);
         for (int64_t at = 0; at < 2 * padded; at++)
-            own->power[at / 2 * 2] += own->spectrum[at] * own->spectrum[at];
+            self->power[at / 2 * 2] += self->spectrum[at] * self->spectrum[at];
     }
-    tf_fourier(own->power, own->plan, own->spectrum, own->work, padded);
-    double scale = 1 / ((double)padded * (double)own->count);
+    tf_fourier(self->power, self->plan, self->spectrum, self->work, padded);
+    double scale = 1 / ((double)padded * (double)self->count);
     for (int64_t lag = 1; lag < length; lag++)
-        own->spectrum[2 * lag] =
-            1 - (found.within - scale * own->spectrum[2 * lag]) / found.overall;
-    own->spectrum[0] = 1;
+        self->spectrum[2 * lag] =
+            1 - (found.within - scale * self->spectrum[2 * lag]) / found.overall;
+    self->spectrum[0] = 1;
 }
 
 /* Geyer's estimate: sum pairs of lags while they are positive, and make them fall. */
-static double ess_of(tf_desk *own, const double *values) {
-    double count = (double)own->count;
-    spread found = spread_of(own, values);
+static double ess_of(tf_summary *self, const double *values) {
+    double count = (double)self->count;
+    variances found = variances_of(self, values);
     if (found.overall == 0) return count;
-    autocorrelate(own, values, found);
-    const double *even = own->spectrum;
+    autocorrelate(self, values, found);
+    const double *even = self->spectrum;
     double time = -1, ceiling = INFINITE, pair = even[0] + even[2];
-    for (int64_t lag = 0; lag + 4 < own->length && pair > 0; lag += 2) {
+    for (int64_t lag = 0; lag + 4 < self->length && pair > 0; lag += 2) {
         if (pair < ceiling) ceiling = pair;
         time += 2 * ceiling;
         even += 4, pair = even[0] + even[2];
@@ -103,62 +103,62 @@ static double ess_of(tf_desk *own, const double *values) {
     return count / (time < least ? least : time);
 }
 
-static double ess_below(tf_desk *own, double bound) {
-    for (int64_t at = 0; at < own->count; at++) own->derived[at] = own->split[at] <= bound;
-    return ess_of(own, own->derived);
+static double ess_below(tf_summary *self, double bound) {
+    for (int64_t at = 0; at < self->count; at++) self->derived[at] = self->split[at] <= bound;
+    return ess_of(self, self->derived);
 }
 
-static void diagnose(tf_desk *own, double *row) {
-    for (int64_t half = 0; half < own->halves; half++)
-        memcpy(own->split + half * own->length,
-               own->whole + half / 2 * own->draws + half % 2 * (own->draws - own->length),
-               (size_t)own->length * sizeof(double));
-    row[TF_COLUMN_MCSE_MEAN] = row[TF_COLUMN_SD] / sqrt(ess_of(own, own->split));
-    double low = ess_below(own, row[TF_COLUMN_Q5]), high = ess_below(own, row[TF_COLUMN_Q95]);
+static void diagnose(tf_summary *self, double *row) {
+    for (int64_t half = 0; half < self->halves; half++)
+        memcpy(self->split + half * self->length,
+               self->whole + half / 2 * self->draws + half % 2 * (self->draws - self->length),
+               (size_t)self->length * sizeof(double));
+    row[TF_COLUMN_MCSE_MEAN] = row[TF_COLUMN_SD] / sqrt(ess_of(self, self->split));
+    double low = ess_below(self, row[TF_COLUMN_Q5]), high = ess_below(self, row[TF_COLUMN_Q95]);
     row[TF_COLUMN_ESS_TAIL] = low < high ? low : high;
 
-    if (own->draws % 2) put_in_order(own, own->split, own->count);
-    double median = quantile(own, own->split, own->count, 0.5);
-    derive_scores(own, own->split);
-    row[TF_COLUMN_ESS_BULK] = ess_of(own, own->derived);
-    row[TF_COLUMN_R_HAT] = r_hat_of(own, own->derived);
+    if (self->draws % 2) argsort(self, self->split, self->count);
+    double median = quantile(self, self->split, self->count, 0.5);
+    rank_normalize(self, self->split);
+    row[TF_COLUMN_ESS_BULK] = ess_of(self, self->derived);
+    row[TF_COLUMN_R_HAT] = r_hat_of(self, self->derived);
 
     /* Distances from the median show chains that differ only in their spread. */
-    for (int64_t at = 0; at < own->count; at++) own->derived[at] = fabs(own->split[at] - median);
-    put_in_order(own, own->derived, own->count);
-    derive_scores(own, own->derived);
-    double folded = r_hat_of(own, own->derived);
+    for (int64_t at = 0; at < self->count; at++) self->derived[at] = fabs(self->split[at] - median);
+    argsort(self, self->derived, self->count);
+    rank_normalize(self, self->derived);
+    double folded = r_hat_of(self, self->derived);
     if (folded > row[TF_COLUMN_R_HAT]) row[TF_COLUMN_R_HAT] = folded;
 }
 
-void tf_summarize(tf_desk *own, double *row) {
-    int64_t total = own->chains * own->draws;
+void tf_summarize(tf_summary *self, double *row) {
+    int64_t total = self->chains * self->draws;
     for (int column = 0; column < TF_COLUMN_COUNT; column++) row[column] = UNDEFINED;
-    if (!tf_all_finite(own->whole, (size_t)total)) return;
-    row[TF_COLUMN_MEAN] = tf_mean_of(own->whole, total);
-    row[TF_COLUMN_SD] = sqrt(tf_variance_of(own->whole, total));
-    put_in_order(own, own->whole, total);
-    row[TF_COLUMN_Q5] = quantile(own, own->whole, total, 0.05);
-    row[TF_COLUMN_MEDIAN] = quantile(own, own->whole, total, 0.5);
-    row[TF_COLUMN_Q95] = quantile(own, own->whole, total, 0.95);
-    if (own->draws >= TF_FEWEST_DRAWS && row[TF_COLUMN_SD] > 0) diagnose(own, row);
+    if (!tf_all_finite(self->whole, (size_t)total)) return;
+    row[TF_COLUMN_MEAN] = tf_mean_of(self->whole, total);
+    row[TF_COLUMN_SD] = sqrt(tf_variance_of(self->whole, total));
+    argsort(self, self->whole, total);
+    row[TF_COLUMN_Q5] = quantile(self, self->whole, total, 0.05);
+    row[TF_COLUMN_MEDIAN] = quantile(self, self->whole, total, 0.5);
+    row[TF_COLUMN_Q95] = quantile(self, self->whole, total, 0.95);
+    if (self->draws >= TF_FEWEST_DRAWS && row[TF_COLUMN_SD] > 0) diagnose(self, row);
 }
 
-int32_t tf_open_desk(tf_request *request, tf_desk *own) {
-    int64_t total = own->chains * own->draws;
-    own->halves = 2 * own->chains, own->length = own->draws / 2;
-    own->count = own->halves * own->length;
-    for (own->padded = 2; own->padded < 2 * own->length;) own->padded *= 2;
-    int64_t numbers = 2 * own->padded;
-    own->whole = tf_borrow(request, 5 * (total + numbers), sizeof(double));
-    own->order = tf_borrow(request, 5 * total, sizeof(int64_t));
-    if (!own->whole || !own->order) return TF_NO_RESOURCES;
-    own->sorting = own->order + total;
-    own->split = own->whole + total, own->derived = own->split + total;
-    own->scores = own->derived + total, own->plan = own->scores + 2 * total;
-    own->signal = own->plan + numbers, own->spectrum = own->signal + numbers;
-    own->power = own->spectrum + numbers, own->work = own->power + numbers;
-    tf_fourier_plan(own->plan, own->padded);
+int32_t tf_summary_open(tf_request *request, tf_summary *self) {
+    int64_t total = self->chains * self->draws;
+    self->halves = 2 * self->chains, self->length = self->draws / 2;
+    self->count = self->halves * self->length;
+    for (self->padded = 2; self->padded < 2 * self->length;) self->padded *= 2;
+    int64_t numbers = 2 * self->padded;
+    self->whole = tf_borrow(request, 5 * (total + numbers), sizeof(double));
+    self->order = tf_borrow(request, 5 * total, sizeof(int64_t));
+    if (!self->whole || !self->order) return TF_NO_RESOURCES;
+    self->sorting = self->order + total;
+    self->split = self->whole + total, self->derived = self->split + total;
+    self->scores = self->derived + total, self->plan = self->scores + 2 * total;
+    self->signal = self->plan + numbers, self->spectrum = self->signal + numbers;
+    self->power = self->spectrum + numbers, self->work = self->power + numbers;
+    tf_fourier_plan(self->plan, self->padded);
     return TF_OK;
 }
 
@@ -172,15 +172,15 @@ int32_t tf_serve_pyro_summarize(tf_request *request) {
     TF_TRY(PYRO_SUMMARIZE_DECLARE_TABLE(request, table));
     if (!request->session || !shape[2]) return TF_OK;
 
-    tf_desk own = {.chains = shape[0], .draws = shape[1]};
+    tf_summary summary = {.chains = shape[0], .draws = shape[1]};
     const double *samples = tf_elements(request, 0);
     if (!samples) return TF_NO_RESOURCES;
-    TF_TRY(tf_open_desk(request, &own));
+    TF_TRY(tf_summary_open(request, &summary));
     for (int64_t value = 0; value < shape[2]; value++) {
         TF_TRY(tf_check_stop(request->session, 1, request->error));
         for (int64_t at = 0; at < shape[0] * shape[1]; at++)
-            own.whole[at] = samples[at * shape[2] + value];
-        tf_summarize(&own, (double *)request->outputs[0].data + value * TF_COLUMN_COUNT);
+            summary.whole[at] = samples[at * shape[2] + value];
+        tf_summarize(&summary, (double *)request->outputs[0].data + value * TF_COLUMN_COUNT);
         tf_session_report(request->session, value, shape[2]);
     }
     return TF_OK;

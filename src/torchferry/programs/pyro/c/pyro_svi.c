@@ -16,9 +16,9 @@ typedef struct job {
     double rate, final_rate;                  /* 0 asks for the optimum, in place of Adam */
     tf_bound origin, objective, sites, extra; /* the last is the Jacobian, or the parameters */
     tf_guide guide;
-    tf_dice dice;
+    tf_rng rng;
     int is_repeat;    /* the objective was the last to run */
-    uint8_t *is_felt; /* for each latent value: whether the density has depended on it */
+    uint8_t *is_used; /* for each latent value: whether the density has depended on it */
 } job;
 
 /* pyro.svi_traced begins with the same inputs and outputs as pyro.svi. */
@@ -79,9 +79,9 @@ static void add_results(const tf_bound *bound, double *loss, double *gradient) {
 }
 
 /* The density ignores the observed rows of a site with `obs_mask`. Their scales have no optimum. */
-static void hold_unfelt_scales(const job *work, double *gradient) {
+static void freeze_unused_scales(const job *work, double *gradient) {
     for (int64_t at = 0; work->guide.kind != TF_GUIDE_DELTA && at < work->guide.size; at++)
-        if (!work->is_felt[at]) gradient[work->guide.size + at] = 0;
+        if (!work->is_used[at]) gradient[work->guide.size + at] = 0;
 }
 
 static int32_t estimate_automatic(tf_elbo *elbo, int64_t particles, int64_t sequence, double *loss,
@@ -89,26 +89,26 @@ static int32_t estimate_automatic(tf_elbo *elbo, int64_t particles, int64_t sequ
     job *work = (job *)elbo;
     tf_bound *density = &work->objective;
     tf_guide *guide = &work->guide;
-    const double *pull = density->results[1].data;
+    const double *z_gradient = density->results[1].data;
     int is_point = guide->kind == TF_GUIDE_DELTA;
     int is_fixed = sequence != TF_NEXT_DRAWS;
-    if (is_fixed) work->dice = tf_dice_for(elbo->seed, TF_FOR_SVI, 1 + sequence);
+    if (is_fixed) work->rng = tf_rng_for(elbo->seed, TF_FOR_SVI, 1 + sequence);
     tf_guide_refresh(guide);
     for (int64_t particle = 0; particle < particles; particle++) {
-        /* Opposite draws cancel the error of a mean. */
-        tf_dice *dice = is_fixed && particle % 2 ? NULL : &work->dice;
-        *loss += tf_guide_draw(guide, dice, density->arguments[0]);
+        /* Antithetic draws cancel the error of a mean. */
+        tf_rng *rng = is_fixed && particle % 2 ? NULL : &work->rng;
+        *loss += tf_guide_draw(guide, rng, density->arguments[0]);
         TF_TRY(tf_run_bound(density, work->is_repeat, work->request->error));
         work->is_repeat = !is_point;
         *loss -= *(const double *)density->results[0].data;
-        tf_guide_add_gradient(guide, pull, gradient);
-        for (int64_t at = 0; at < guide->size; at++) work->is_felt[at] |= pull[at] != 0;
+        tf_guide_add_gradient(guide, z_gradient, gradient);
+        for (int64_t at = 0; at < guide->size; at++) work->is_used[at] |= z_gradient[at] != 0;
         if (!is_point) continue;
         /* The mode is that of the constrained values. */
         TF_TRY(tf_run_bound(&work->extra, 0, work->request->error));
         add_results(&work->extra, loss, gradient);
     }
-    if (is_fixed) hold_unfelt_scales(work, gradient);
+    if (is_fixed) freeze_unused_scales(work, gradient);
     return TF_OK;
 }
 
@@ -135,7 +135,7 @@ static int32_t shrink_start(job *work, double scale, double *loss) {
 
 /* Every guide begins as a rough normal one. That is far cheaper than a multivariate one, and its
  * spread keeps a point out of the funnel of a hierarchical model. */
-static int32_t approach(job *work, double init_scale) {
+static int32_t warm_start(job *work, double init_scale) {
     tf_elbo *elbo = &work->elbo;
     tf_guide *guide = &work->guide, wanted = *guide;
     int64_t param_count = elbo->param_count;
@@ -160,8 +160,8 @@ static int32_t fit_automatic(job *work, double init_scale) {
     tf_guide *guide = &work->guide;
     size_t size = (size_t)guide->size, bytes = size * sizeof(double);
     double *z = tf_borrow(request, 5, bytes), *params = request->outputs[PYRO_SVI_OUT_STATE].data;
-    if (!z || !(work->is_felt = tf_borrow(request, size, 1))) return TF_NO_RESOURCES;
-    work->dice = tf_dice_for(work->elbo.seed, TF_FOR_SVI, 0);
+    if (!z || !(work->is_used = tf_borrow(request, size, 1))) return TF_NO_RESOURCES;
+    work->rng = tf_rng_for(work->elbo.seed, TF_FOR_SVI, 0);
     work->elbo.estimate = estimate_automatic, work->elbo.params = params;
     work->elbo.losses = request->outputs[PYRO_SVI_OUT_LOSSES].data,
     work->elbo.latent_count = guide->size;
@@ -171,22 +171,22 @@ static int32_t fit_automatic(job *work, double init_scale) {
     if (request->inputs[PYRO_SVI_IN_START].shape[0]) {
         TF_TRY(take_start(work, params));
     } else {
-        tf_dice dice = tf_dice_for(work->elbo.seed, TF_FOR_START, 0);
+        tf_rng rng = tf_rng_for(work->elbo.seed, TF_FOR_START, 0);
         TF_TRY(tf_run_bound(&work->origin, 0, request->error));
-        TF_TRY(tf_find_start(&work->objective, &work->origin, START_RADIUS, dice, request->error));
+        TF_TRY(tf_find_start(&work->objective, &work->origin, START_RADIUS, rng, request->error));
         memset(params, 0, (size_t)work->elbo.param_count * sizeof *params);
         memcpy(params, z, bytes);
         tf_guide_set_scales(guide, init_scale);
-        if (seeks_optimum(work)) TF_TRY(approach(work, init_scale));
+        if (seeks_optimum(work)) TF_TRY(warm_start(work, init_scale));
     }
     TF_TRY(optimize(work));
 
     tf_guide_refresh(guide);
     memcpy(request->outputs[PYRO_SVI_OUT_LOC].data, params, bytes);
     tf_guide_write_scale(guide, request->outputs[PYRO_SVI_OUT_SCALE].data);
-    tf_dice dice = tf_dice_for(work->elbo.seed, TF_FOR_GUIDE, 0);
+    tf_rng rng = tf_rng_for(work->elbo.seed, TF_FOR_GUIDE, 0);
     for (int64_t draw = 0; draw < work->draws; draw++) {
-        tf_guide_draw(guide, &dice, z);
+        tf_guide_draw(guide, &rng, z);
         TF_TRY(store_draw(work, draw, draw > 0, PYRO_SVI_OUT_SITES));
     }
     return TF_OK;

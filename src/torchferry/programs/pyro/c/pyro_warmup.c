@@ -52,7 +52,7 @@ static void restart_averaging(tf_warmup *warmup, const tf_chain *chain) {
 
 static void tune_step(tf_warmup *warmup, tf_chain *chain) {
     double rounds = ++warmup->rounds, root = sqrt(rounds);
-    double miss = warmup->target - chain->move.acceptance;
+    double miss = warmup->target - chain->transition.acceptance;
     warmup->shortfall += (miss - warmup->shortfall) / (rounds + DELAY);
     double log_step = warmup->anchor - root / SHRINKAGE * warmup->shortfall;
     if (__builtin_fabs(log_step) > LARGEST_LOG_STEP)
@@ -75,7 +75,7 @@ static int64_t clamped(int64_t value, int64_t least, int64_t most) {
 int32_t tf_warmup_begin(tf_warmup *warmup, tf_chain *chain) {
     if (chain->step_size == 0) {
         chain->step_size = 1;
-        TF_TRY(tf_chain_find_step(chain));
+        TF_TRY(tf_chain_find_step_size(chain));
     }
     restart_averaging(warmup, chain);
     int64_t opening = clamped(warmup->length / 5, 0, LONGEST_OPENING);
@@ -156,7 +156,7 @@ static int32_t close_window(tf_warmup *warmup, tf_chain *chain) {
     warmup->has_earlier_mass &= chain->is_dense && (size_t)count < chain->size;
     open_window(warmup, chain, warmup->window_end, 2 * count);
     chain->step_size = exp(warmup->average);
-    TF_TRY(tf_chain_find_step(chain));
+    TF_TRY(tf_chain_find_step_size(chain));
     restart_averaging(warmup, chain);
     return TF_OK;
 }

@@ -37,5 +37,6 @@ extern const tf_decoding tf_text_decoding;
 
 /* The length of the character at `at`, or minus that of the maximal ill-formed subpart there. */
 int tf_utf8_length(const uint8_t *at, const uint8_t *end);
+int tf_is_utf8(const uint8_t *at, const uint8_t *end);
 
 #endif

@@ -17,17 +17,11 @@ static void append(tf_work *work, tf_buffer *buffer, const void *bytes, size_t c
     buffer->count += count;
 }
 
-static int is_utf8(const uint8_t *at, const uint8_t *end) {
-    for (int length; at < end; at += length)
-        if ((length = tf_utf8_length(at, end)) < 0) return 0;
-    return 1;
-}
-
 /* Moves the bytes that wait to the text, with U+FFFD for those that are not UTF-8. */
 static void flush(tf_work *work, tf_buffer *text) {
     if (!work->bytes.count) return;
     const uint8_t *at = work->bytes.data, *end = at + work->bytes.count;
-    int is_spoilt = tf_text_decoding.has_fallback && !is_utf8(at, end);
+    int is_spoilt = tf_text_decoding.has_fallback && !tf_is_utf8(at, end);
     while (at < end) {
         int length = is_spoilt ? -1 : tf_utf8_length(at, end);
         if (length < 0)

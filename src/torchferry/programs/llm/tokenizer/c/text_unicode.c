@@ -18,6 +18,12 @@ int tf_utf8_length(const uint8_t *at, const uint8_t *end) {
     return length;
 }
 
+int tf_is_utf8(const uint8_t *at, const uint8_t *end) {
+    for (int length; at < end; at += length)
+        if ((length = tf_utf8_length(at, end)) < 0) return 0;
+    return 1;
+}
+
 size_t tf_add_utf8(tf_work *work, const uint8_t *bytes, size_t count, tf_char quoted) {
     if (!tf_reserve(work, &work->text, count, sizeof(tf_char))) return count;
     size_t at = 0;
