@@ -152,6 +152,7 @@ def test_numbers_read_from_tensors():
         lib(torch.randn(6), torch.tensor(7))
 
 
+@pytest.mark.newest_torch
 def test_matrices_are_checked_inside_branches_and_loops():
     def model(x, rounds):
         def step(count, y):

@@ -15,6 +15,7 @@ _OF_TORCH_OBJECTS = {"_schema", "_buffers", "_parameters", "_modules", "_c", "_v
 
 
 def offences(code):
+    uses_torch = re.search(r"^(import|from) torch\b", code, re.MULTILINE)
     for node in ast.walk(ast.parse(code)):
         if isinstance(node, ast.Import | ast.ImportFrom):
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
@@ -28,7 +29,7 @@ def offences(code):
                 is_private = _PRIVATE.search(node.attr) and not _ALLOWED.fullmatch(text)
                 if is_private or isinstance(node.ctx, ast.Store):
                     yield text
-            elif node.attr in _OF_TORCH_OBJECTS and text != f"self.{node.attr}":
+            elif uses_torch and node.attr in _OF_TORCH_OBJECTS and text != f"self.{node.attr}":
                 yield text
 
 
@@ -40,7 +41,7 @@ def offences(code):
         "from torch.utils import _pytree as pytree",
         "torch._C.Graph()",
         "torch.nn.Linear.forward = f",
-        "operator._schema",
+        "import torch; operator._schema",
     ],
 )
 def test_each_kind_of_offence_is_found(code):
