@@ -7,6 +7,8 @@ import sympy
 import torch
 from torch import fx
 
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
 
 @dataclass(frozen=True)
 class DynamicSize:

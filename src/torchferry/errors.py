@@ -1,6 +1,8 @@
 """The errors that torchferry raises."""
 
 import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 
 class Error(Exception):
@@ -44,6 +46,17 @@ def in_brief(error: BaseException, most_lines: int = 6) -> str:
     lines = [line for line in f"{type(error).__name__}: {error}".splitlines() if line.strip()]
     kept = [line if len(line) <= 300 else f"{line[:300]}..." for line in lines[:most_lines]]
     return "\n".join(kept + ["..."] * (len(lines) > most_lines))
+
+
+@contextmanager
+def reraised(kind: type[Error], what: str, cause: Callable[[Exception], str]) -> Iterator[None]:
+    """Inside, another package's error becomes one of ours: `what`, then its cause."""
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as error:
+        raise kind(f"{what}{cause(error)}") from error
 
 
 def exit_reason(status: int) -> str:

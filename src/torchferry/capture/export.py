@@ -35,7 +35,7 @@ from torchferry.capture.dynamic_shapes import check_example
 from torchferry.capture.user_code import Footprint, blamed_line, line_text
 from torchferry.capture.workarounds import with_workarounds
 from torchferry.capture.wrapper import Traceable
-from torchferry.errors import Error, UnsupportedError, UsageError
+from torchferry.errors import UnsupportedError, UsageError, reraised
 from torchferry.halves import as_tensor
 
 _LINES_OF_CAUSE = 8
@@ -82,15 +82,11 @@ def tracing() -> Iterator[None]:
 @contextlib.contextmanager
 def explained(name: str) -> Iterator[None]:
     """Inside, a failure to trace becomes a short refusal."""
-    try:
-        with tracing(), warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
-            warnings.simplefilter("ignore", FutureWarning)
-            warnings.filterwarnings("ignore", "The tensor attribute")  # see hidden_state
-            yield
-    except Error:
-        raise
-    except Exception as error:
-        raise UnsupportedError(f"torch.export cannot trace {name}:\n  {_cause(error)}") from error
+    refusal = reraised(UnsupportedError, f"torch.export cannot trace {name}:\n  ", _cause)
+    with refusal, tracing(), warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
+        warnings.simplefilter("ignore", FutureWarning)
+        warnings.filterwarnings("ignore", "The tensor attribute")  # see hidden_state
+        yield
 
 
 def own_copy(leaf: Any) -> Any:

@@ -8,21 +8,13 @@ import torch
 from torch import fx
 
 from torchferry.aten import AtenMethod
-from torchferry.capture.compat.dispatch import schema_of
+from torchferry.capture.compat.dispatch import named_arguments
 from torchferry.errors import UsageError
 from torchferry.halves import operator_name
 
-_CHOOSERS = {
-    "argmax": None,
-    "argmin": None,
-    "max": 0,
-    "min": 0,
-    "sort": -1,
-    "argsort": -1,
-    "topk": -1,
-}
-"""They give positions along an axis, by default this one."""
-_CARRIERS = """
+_ARG_OPERATORS = ("argmax", "argmin", "max", "min", "sort", "argsort", "topk")
+"""They give positions along an axis."""
+_DATA_MOVEMENTS = """
     _to_copy _unsafe_view alias clone detach expand flip gather index index_select masked_select
     permute repeat reshape select slice split split_with_sizes squeeze t take transpose unbind
     unsqueeze upsample_nearest2d view
@@ -47,11 +39,9 @@ def as_labels(labels: Iterable[str]) -> list[str]:
     return listed
 
 
-def _axis_length(chooser: fx.Node) -> object:
-    scores, name = chooser.all_input_nodes[0].meta["val"], operator_name(chooser)
-    names = (argument.name for argument in schema_of(chooser.target).arguments)
-    given = dict(zip(names, chooser.args, strict=False)) | dict(chooser.kwargs)
-    axis = given.get("dim", _CHOOSERS[name])
+def _axis_length(node: fx.Node) -> object:
+    scores = node.all_input_nodes[0].meta["val"]
+    axis = named_arguments(node.target, node.args, node.kwargs).get("dim", 0)
     return scores.shape[axis] if axis is not None and scores.dim() else scores.numel()
 
 
@@ -61,9 +51,9 @@ def _choices(node: object) -> set[int]:
         return set()
     name, (first, *rest) = operator_name(node), node.args or [None]
     if node.target is operator.getitem:
-        is_chooser = isinstance(first, fx.Node) and operator_name(first) in _CHOOSERS
-        return set() if is_chooser and rest == [0] else _choices(first)
-    if name in _CHOOSERS:
+        gives_indices = isinstance(first, fx.Node) and operator_name(first) in _ARG_OPERATORS
+        return set() if gives_indices and rest == [0] else _choices(first)
+    if name in _ARG_OPERATORS:
         return {length} if isinstance(length := _axis_length(node), int) else set()
     if name in ("cat", "stack") and isinstance(first, list):
         return set().union(*map(_choices, first))
@@ -73,7 +63,7 @@ def _choices(node: object) -> set[int]:
         return {rest[0]}  # of a choice among all boxes' classes at once
     if name == "add" and isinstance(rest[0], int):  # past a background class
         return {count + rest[0] for count in _choices(first)}
-    return _choices(first) if name in _CARRIERS.split() else set()
+    return _choices(first) if name in _DATA_MOVEMENTS.split() else set()
 
 
 def _selections(graph: fx.Graph) -> set[fx.Node]:

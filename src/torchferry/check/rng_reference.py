@@ -35,8 +35,8 @@ def unit(key: Any, place: Any) -> Reals:
 
 def normal(key: Any, place: Any, dtype: Any = np.float64) -> Reals:
     """From this place and the next."""
-    level = unit(key, place).astype(dtype).astype(np.float64)
-    return np.asarray(np.sqrt(-2 * np.log(level)) * np.sin(math.pi * (unit(key, place + 1) - 0.5)))
+    radius = np.sqrt(-2 * np.log(unit(key, place).astype(dtype).astype(np.float64)))
+    return np.asarray(radius * np.sin(math.pi * (unit(key, place + 1) - 0.5)))
 
 
 def _first_accepted(attempt: Callable[[int], tuple[Any, Any]], needed: Any, fallback: Any) -> Any:
@@ -66,9 +66,9 @@ def log_gamma(streams: Bits, shape: Reals) -> Reals:
     centre = shape + is_small - 1 / 3
 
     def attempt(number: int) -> tuple[Any, Any]:
-        z, level = normal(streams, 3 * number + 1), unit(streams, 3 * number + 3)
+        z, uniform = normal(streams, 3 * number + 1), unit(streams, 3 * number + 3)
         growth = 3 * np.log1p(z / (3 * np.sqrt(centre)))
-        return growth, np.log(level) < z * z / 2 + centre * (growth - np.expm1(growth))
+        return growth, np.log(uniform) < z * z / 2 + centre * (growth - np.expm1(growth))
 
     scaling = np.where(is_small, np.log(unit(streams, 0)) / shape, 0)
     drawn = np.log(centre) + _first_accepted(attempt, is_usual, 0) + scaling
@@ -83,10 +83,10 @@ def _log_poisson(k: Any, rate: Any) -> Any:
 
 
 def _by_inversion(streams: Bits, needed: Any, mass: Any, ratio: Callable[[int], Any]) -> Any:
-    """`mass` is the chance of 0, and `ratio(k)` that of k + 1 over that of k."""
-    level, below, drawn = unit(streams, 0), mass, np.zeros(streams.shape)
+    """`mass` is the probability of 0, and `ratio(k)` that of k + 1 over that of k."""
+    uniform, below, drawn = unit(streams, 0), mass, np.zeros(streams.shape)
     for k in range(100):
-        needed = needed & (level > below)
+        needed = needed & (uniform > below)
         if not np.any(needed):
             break
         mass = mass * ratio(k)
@@ -98,10 +98,10 @@ def _by_rejection(
     streams: Bits, needed: Any, a: Any, b: Any, centre: Any, log_height: Callable[[Any], Any]
 ) -> Any:
     def attempt(number: int) -> tuple[Any, Any]:
-        u, level = unit(streams, 2 * number) - 0.5, unit(streams, 2 * number + 1)
+        u, uniform = unit(streams, 2 * number) - 0.5, unit(streams, 2 * number + 1)
         margin = 0.5 - np.abs(u)
         k = np.floor((2 * a / margin + b) * u + centre)
-        return k, (k >= 0) & (np.log(level / (a / margin**2 + b)) <= log_height(k))
+        return k, (k >= 0) & (np.log(uniform / (a / margin**2 + b)) <= log_height(k))
 
     return _first_accepted(attempt, needed, np.floor(centre))
 
@@ -120,11 +120,11 @@ def poisson(streams: Bits, rate: Reals) -> Reals:
     return np.asarray(np.where(is_small, small, large))
 
 
-def binomial(streams: Bits, trials: Reals, chance: Reals) -> Reals:
-    n, p = np.floor(trials), np.minimum(chance, 1 - chance)
-    mean, spread = n * p, np.sqrt(n * p * (1 - p))
-    is_usual, is_small = np.isfinite(mean) & (spread > 0), mean < SMALL_MEAN
-    b = 1.15 + 2.53 * spread
+def binomial(streams: Bits, trials: Reals, prob: Reals) -> Reals:
+    n, p = np.floor(trials), np.minimum(prob, 1 - prob)
+    mean, std = n * p, np.sqrt(n * p * (1 - p))
+    is_usual, is_small = np.isfinite(mean) & (std > 0), mean < SMALL_MEAN
+    b = 1.15 + 2.53 * std
 
     def log_mass(k: Any) -> Any:
         return _log_poisson(k, mean) + _log_poisson(n - k, n - mean)
@@ -132,7 +132,7 @@ def binomial(streams: Bits, trials: Reals, chance: Reals) -> Reals:
     def ratio(k: int) -> Any:
         return (n - k) / (k + 1) * p / (1 - p)
 
-    top = log_mass(np.floor(mean + p)) + np.log((2.83 + 5.1 / b) * spread)
+    top = log_mass(np.floor(mean + p)) + np.log((2.83 + 5.1 / b) * std)
     small = _by_inversion(streams, is_usual & is_small, np.exp(n * np.log1p(-p)), ratio)
     a = 0.0248 * b + 0.01 * p - 0.0873
     large = _by_rejection(
@@ -140,8 +140,8 @@ def binomial(streams: Bits, trials: Reals, chance: Reals) -> Reals:
     )
     rarer = np.where(is_small, small, large)
     drawn: Reals = np.select(
-        [(trials <= 0) | (chance <= 0), chance >= 1, ~np.isfinite(mean), chance > 0.5],
-        [0, trials, trials + chance, n - rarer],
+        [(trials <= 0) | (prob <= 0), prob >= 1, ~np.isfinite(mean), prob > 0.5],
+        [0, trials, trials + prob, n - rarer],
         rarer,
     )
     return drawn

@@ -14,7 +14,11 @@ import numpy as np
 import torch
 
 from torchferry.aten import AtenMethod, operator_calls
-from torchferry.capture.compat.dispatch import InterceptingOperators, schema_of, without_dynamo
+from torchferry.capture.compat.dispatch import (
+    InterceptingOperators,
+    named_arguments,
+    without_dynamo,
+)
 from torchferry.check import rng_reference as reference
 
 _UNLIKELY_SEED = 0x5EED_0F_70_4C_FE
@@ -139,18 +143,12 @@ def _name(operator: object) -> str:
     return str(operator).removeprefix("aten.").partition(".")[0].removesuffix("_")
 
 
-def _named(operator: Any, args: Any, kwargs: Any) -> dict[str, Any]:
-    declared = schema_of(operator).arguments
-    defaults = {argument.name: argument.default_value for argument in declared}
-    return defaults | dict(zip(defaults, args, strict=False)) | dict(kwargs)
-
-
 def random_calls(method: AtenMethod) -> list[torch.fx.Node]:
     """The operators whose results are read, and which `drawing` changes."""
 
     def is_changed(node: torch.fx.Node) -> bool:
         if _name(node.target) == "scaled_dot_product_attention":
-            return bool(_named(node.target, node.args, node.kwargs)["dropout_p"])
+            return bool(named_arguments(node.target, node.args, node.kwargs)["dropout_p"])
         return _name(node.target) in _DRAWS
 
     assert method.graph.owning_module is not None
@@ -173,7 +171,7 @@ class Draws:
 
     def run(self, operator: Any, args: Any, kwargs: Any) -> Any:
         draw = _DRAWS.get(_name(operator))
-        given = _named(operator, args, kwargs) if draw else {}
+        given = named_arguments(operator, args, kwargs) if draw else {}
         if not draw or given.get("generator") is not None:
             return operator(*args, **kwargs)
         before = {k: x.clone() if isinstance(x, torch.Tensor) else x for k, x in given.items()}

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from torchferry.aten import SYMBOLIC
 from torchferry.halves import CONVERSIONS, is_half, operator_name
 from torchferry.ir.index import Index
 from torchferry.ir.nodes import Origin
@@ -19,7 +20,7 @@ from torchferry.lower.builder import Builder
 from torchferry.lower.complex import Complex, as_traced, is_complex, lowering_for
 from torchferry.lower.promotion import promoted
 from torchferry.lower.refusals import Refusals, origin_of
-from torchferry.lower.sizes import MOST_NUMBER, SYMBOLIC, Sizes, most_length
+from torchferry.lower.sizes import MOST_NUMBER, Sizes, most_length
 from torchferry.lower.table import SETS_SIZES, Refusal
 from torchferry.lower.types import array_of, dtype_of, stored_dtype_of
 

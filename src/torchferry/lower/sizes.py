@@ -11,6 +11,7 @@ from typing import Any
 import sympy
 import torch
 
+from torchferry.aten import SYMBOLIC
 from torchferry.ir.dtype import DType
 from torchferry.ir.index import Index, maximum, minimum, product
 from torchferry.ir.scalar import Const, Expr, apply, position, where
@@ -45,9 +46,6 @@ _FLOAT_OPS = {
     "FloatTrueDiv": "div",
     "IntTrueDiv": "div",
 }
-
-
-SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 MOST_NUMBER = 2**31
 """The bound on an integer read from data, where the model states none."""
 

@@ -77,6 +77,12 @@ def schema_of(operator: Any) -> torch.FunctionSchema:
     return schema
 
 
+def named_arguments(operator: Any, args: Any, kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """All of a call's, with the defaults filled in."""
+    defaults = {one.name: one.default_value for one in schema_of(operator).arguments}
+    return defaults | dict(zip(defaults, args, strict=False)) | dict(kwargs)
+
+
 def has_kernel(qualified_name: str) -> bool:
     return torch._C._dispatch_has_kernel(qualified_name)
 

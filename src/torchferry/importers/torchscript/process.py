@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from torchferry.errors import Error, UsageError, exit_reason
+from torchferry.errors import Error, UsageError, exit_reason, reraised
 from torchferry.importers.torchscript import archive
 from torchferry.importers.torchscript.loaded import Loaded, State, brief
 from torchferry.importers.torchscript.program import Program
@@ -142,9 +142,5 @@ def serve() -> None:
 
 
 def _load(path: Path, is_flat: bool, trust: bool) -> Loaded:
-    try:
+    with reraised(UsageError, f"{path} is damaged or cannot be loaded: ", brief):
         return Loaded(*archive.load(path, str(path), is_flat, trust), infer=True)
-    except Error:
-        raise
-    except Exception as error:
-        raise UsageError(f"{path} is damaged or cannot be loaded: {brief(error)}") from error

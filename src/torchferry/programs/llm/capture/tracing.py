@@ -13,7 +13,7 @@ from torchferry.capture.dry_run.hidden_state import HiddenState
 from torchferry.capture.dry_run.runner import DryRun
 from torchferry.capture.export import Method, exported
 from torchferry.capture.wrapper import Traceable
-from torchferry.errors import Error, UnsupportedError, UsageError, in_brief
+from torchferry.errors import UnsupportedError, UsageError, in_brief, reraised
 from torchferry.programs.llm.capture.modules import Decoder, Reference
 
 _READ_MATRICES_AS_THEY_ARE = ("aten.linear.default", "aten.addmm.default", "aten.embedding.default")
@@ -27,17 +27,6 @@ def _weight(node: fx.Node, traced: torch.Tensor, decoder: Decoder) -> torch.Tens
     return original if stays_half else original.float()
 
 
-def _dry_run_of(reference: Reference, ids: torch.Tensor) -> DryRun:
-    try:
-        dry_run = DryRun(reference, lambda own: reference.logits(own[0], 1), [ids], {})
-    except Error:
-        raise
-    except Exception as error:
-        raise UsageError(f"the model fails in transformers: {in_brief(error)}") from error
-    HiddenState([dry_run]).refuse_all_but([])
-    return dry_run
-
-
 def capture_decoder(
     model: Any, context: int, chunk: int, decompositions: Decompositions
 ) -> Captured:
@@ -46,7 +35,9 @@ def capture_decoder(
     args = (torch.zeros(2, dtype=torch.int64), torch.zeros((), dtype=torch.int64))
     call = Method(args, dynamic_shapes=({0: torch.export.Dim("n", min=1, max=chunk)}, None))
     reference = Reference(model)
-    dry_run = _dry_run_of(reference, args[0])
+    with reraised(UsageError, "the model fails in transformers: ", in_brief):
+        dry_run = DryRun(reference, lambda own: reference.logits(own[0], 1), [args[0]], {})
+    HiddenState([dry_run]).refuse_all_but([])
     traced = exported("forward", Traceable(decoder), call, dry_run, decompositions, title=name)
     if traced.aten.updates:
         raise UnsupportedError(

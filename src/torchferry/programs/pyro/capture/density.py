@@ -9,7 +9,7 @@ from torch import Tensor, fx
 from torchferry.capture.captured import Captured
 from torchferry.capture.decompositions import Decompositions
 from torchferry.programs.pyro.capture import methods
-from torchferry.programs.pyro.capture.enumeration import pyros_sum, total, traced_sum
+from torchferry.programs.pyro.capture.enumeration import pyro_log_prob, total, traced_log_prob
 from torchferry.programs.pyro.capture.indices import code_inputs, require_codes
 from torchferry.programs.pyro.capture.program import Program
 from torchferry.programs.pyro.capture.recording import Recording
@@ -72,7 +72,7 @@ class Density:
 
         joint = self._run(recording, data, unconstrained)
         jacobian = total(joint.jacobians)
-        density = traced_sum(joint.trace) + jacobian
+        density = traced_log_prob(joint.trace) + jacobian
         self.sites = reported_sites(recording, joint, self._outline)
         self.inputs_in = {
             name: recording.inputs_in(recording.node(site["value"]))
@@ -123,7 +123,7 @@ class Density:
     def _density(
         self, runner: Runner, joint: Unconstrained, free: dict[str, Tensor]
     ) -> list[Tensor]:
-        density = pyros_sum(joint.trace, self._outline.plate_depth) + total(joint.jacobians)
+        density = pyro_log_prob(joint.trace, self._outline.plate_depth) + total(joint.jacobians)
         return methods.with_gradient(runner, density, free)
 
     def _jacobian(self, _: Runner, joint: Unconstrained, free: dict[str, Tensor]) -> list[Tensor]:

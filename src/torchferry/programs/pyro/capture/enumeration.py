@@ -53,7 +53,7 @@ def _summed_out(term: Named, letter: str) -> Named:
     return _named(torch.where(mass == 0, -math.inf, result), term._pyro_dims.replace(letter, ""))
 
 
-class _Eliminating(LogRing):
+class _VariableElimination(LogRing):
     """Pyro's own plans each product from its sizes, and so fixes them."""
 
     def sumproduct(self, terms: Sequence[Named], dims: Iterable[str]) -> Named:
@@ -87,7 +87,7 @@ def _is_enumerated(trace: Trace) -> bool:
     return any("_enumerate_dim" in (site["infer"] or {}) for site in trace.nodes.values())
 
 
-def traced_sum(trace: Trace) -> Tensor:
+def traced_log_prob(trace: Trace) -> Tensor:
     if not _is_enumerated(trace):
         return total(site["log_prob"].sum() for site in trace.nodes.values())
     trace.symbolize_dims()
@@ -105,11 +105,11 @@ def traced_sum(trace: Trace) -> Tensor:
         frames = (frame for frame in site["cond_indep_stack"] if frame.vectorized)
         plates = frozenset(trace.plate_to_symbol[frame.name] for frame in frames)
         by_plates.setdefault(plates, []).append(term)
-    ring = _Eliminating()  # type: ignore[no-untyped-call]
+    ring = _VariableElimination()  # type: ignore[no-untyped-call]
     return total([contract_to_tensor(by_plates, enumerated, ring=ring)])
 
 
-def pyros_sum(trace: Trace, plate_depth: int) -> Tensor:
+def pyro_log_prob(trace: Trace, plate_depth: int) -> Tensor:
     """The same, as Pyro's NUTS computes it."""
     for site in trace.nodes.values():
         site["log_prob_sum"] = site["log_prob"].sum()

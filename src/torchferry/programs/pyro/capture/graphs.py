@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import fx
 
-SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+from torchferry.aten import SYMBOLIC
 
 
 def is_size(node: fx.Node) -> bool:
@@ -15,6 +15,11 @@ def is_size(node: fx.Node) -> bool:
     if not isinstance(example, SYMBOLIC):
         return isinstance(example, int | float)
     return not fx.experimental.symbolic_shapes.free_unbacked_symbols(example)
+
+
+def operator_of(node: fx.Node) -> object:
+    """The same for all overloads."""
+    return getattr(node.target, "overloadpacket", None)
 
 
 def is_random(node: fx.Node) -> bool:

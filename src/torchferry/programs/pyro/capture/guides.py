@@ -12,7 +12,7 @@ from torchferry.capture.decompositions import Decompositions
 from torchferry.errors import UnsupportedError
 from torchferry.programs.pyro.capture import methods
 from torchferry.programs.pyro.capture.density import check_inputs
-from torchferry.programs.pyro.capture.enumeration import pyros_sum, traced_sum
+from torchferry.programs.pyro.capture.enumeration import pyro_log_prob, traced_log_prob
 from torchferry.programs.pyro.capture.graphs import is_random
 from torchferry.programs.pyro.capture.parameters import Learning, Parameter
 from torchferry.programs.pyro.capture.program import Program
@@ -40,7 +40,7 @@ def _leaves_of(loss: Tensor) -> set[int]:
     return {id(step.variable) for step in seen if hasattr(step, "variable")}
 
 
-class Proposing(Scoring):
+class GuideSampling(Scoring):
     def choose(self, site: Site) -> None:
         if site["value"] is None:
             if not site["fn"].has_rsample:
@@ -51,7 +51,7 @@ class Proposing(Scoring):
 
 @dataclass(frozen=True)
 class _Run:
-    guide: Proposing
+    guide: GuideSampling
     model: Guided
     constrained: Mapping[str, Tensor]
 
@@ -73,7 +73,7 @@ class Guide:
     def _run(
         self, runner: Runner, data: Sequence[Tensor], unconstrained: Callable[[str, Tensor], Tensor]
     ) -> _Run:
-        program, guide = self._program, Proposing(runner)
+        program, guide = self._program, GuideSampling(runner)
         assert program.guide is not None
         with Learning(runner, self._parameters, unconstrained) as learning:
             with guide.handling():
@@ -100,7 +100,7 @@ class Guide:
             return free[name].requires_grad_()
 
         run = self._run(recording, data, unconstrained)
-        loss = traced_sum(run.guide.trace) - traced_sum(run.model.trace)
+        loss = traced_log_prob(run.guide.trace) - traced_log_prob(run.model.trace)
         check_inputs(recording, run.model, data, loss)
         self._refuse_unfitted(recording, run, loss, free)
         self._flat = methods.flat_input(recording, free, "the parameters")
@@ -145,14 +145,14 @@ class Guide:
 
     def _elbo(self, runner: Runner, run: _Run, free: dict[str, Tensor]) -> list[Tensor]:
         depth = self._outline.plate_depth
-        loss = pyros_sum(run.guide.trace, depth) - pyros_sum(run.model.trace, depth)
+        loss = pyro_log_prob(run.guide.trace, depth) - pyro_log_prob(run.model.trace, depth)
         return methods.with_gradient(runner, loss, free)
 
     def _draw(self, runner: Runner, run: _Run, _: object) -> list[Tensor]:
         with runner.precision:
             return [run.model.values[name].clone() for name in self._sites]
 
-    def _values(self, _stage: Runner, run: _Run, _: object) -> list[Tensor]:
+    def _values(self, _runner: Runner, run: _Run, _: object) -> list[Tensor]:
         return [run.constrained[name] for name in self._parameter_nodes]
 
     def captured(self) -> list[Captured]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from torch import Tensor, fx
 
 from torchferry.capture.compat.symbolic import size_expression
-from torchferry.programs.pyro.capture.graphs import ancestors
+from torchferry.programs.pyro.capture.graphs import ancestors, operator_of
 from torchferry.programs.pyro.capture.recording import Recording
 from torchferry.programs.pyro.capture.runner import aten
 
@@ -20,25 +20,21 @@ _NEGATIVE = (
 )
 
 
-def _packet(node: fx.Node) -> object:
-    return getattr(node.target, "overloadpacket", None)
-
-
 def _has_negative_number(node: fx.Node) -> bool:
-    is_arithmetic = _packet(node) in (aten.add, aten.mul, aten.eq, aten.ne)
+    is_arithmetic = operator_of(node) in (aten.add, aten.mul, aten.eq, aten.ne)
     return is_arithmetic and any(isinstance(x, int | float) and x < 0 for x in node.args)
 
 
 def _codes(recording: Recording, results: Sequence[fx.Node]) -> Iterator[Tensor]:
     """Not those that the model makes negative itself, or tests for being so."""
     used = ancestors(results)
-    tests = [x for x in used if _packet(x) in _SIGN_TESTS or _has_negative_number(x)]
+    tests = [x for x in used if operator_of(x) in _SIGN_TESTS or _has_negative_number(x)]
     tested = {name for x in tests if not recording.sources(x) for name in recording.inputs_in(x)}
     for node, index in recording.subscripts.items():
         inputs = recording.inputs_in(node)
         if node not in used or not inputs or recording.sources(node) or tested & set(inputs):
             continue
-        if not any(_packet(step) in _SUBTRACTIONS for step in ancestors([node])):
+        if not any(operator_of(step) in _SUBTRACTIONS for step in ancestors([node])):
             yield index
 
 

@@ -34,10 +34,10 @@ class _Reference(torch.nn.Module):
         return tuple(output.detach() for output in self._eager(*inputs))
 
 
-def free_names(program: Program, wishes: Iterable[str]) -> list[str]:
+def free_names(program: Program, wanted: Iterable[str]) -> list[str]:
     """For inputs that go before the data."""
     taken = dict.fromkeys([*program.examples, *program.signature.parameters])
-    names = unique_names([*taken, *wishes], "input")
+    names = unique_names([*taken, *wanted], "input")
     return names[len(taken) :]
 
 
@@ -118,7 +118,7 @@ def gradient(value: Tensor, unknowns: Mapping[str, Tensor]) -> Tensor:
 
 def with_gradient(runner: Runner, value: Tensor, unknowns: Mapping[str, Tensor]) -> list[Tensor]:
     """NaN where a factorisation failed. Where the value is not finite, there is no gradient."""
-    slope, value = gradient(value, unknowns), value.detach()
+    grad, value = gradient(value, unknowns), value.detach()
     for code in runner.failures:
         value = torch.where((code == 0).all(), value, math.nan)
-    return [value, torch.where(value.abs() < math.inf, slope, math.nan)]
+    return [value, torch.where(value.abs() < math.inf, grad, math.nan)]

@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -13,9 +13,9 @@ from torchferry.aten import AtenMethod
 from torchferry.capture.captured import Captured
 from torchferry.capture.decompositions import Decompositions
 from torchferry.capture.export import Method
-from torchferry.errors import Error, UnsupportedError, UsageError
+from torchferry.errors import UnsupportedError, UsageError, reraised
 from torchferry.programs.pyro.capture.density import Density
-from torchferry.programs.pyro.capture.guides import Guide, Proposing
+from torchferry.programs.pyro.capture.guides import Guide, GuideSampling
 from torchferry.programs.pyro.capture.parameters import Listing, Parameter
 from torchferry.programs.pyro.capture.predictive import predictive_methods
 from torchferry.programs.pyro.capture.program import Function, Program, cause_of
@@ -64,14 +64,8 @@ def _unfitted(names: Iterable[str]) -> UnsupportedError:
     )
 
 
-@contextlib.contextmanager
-def _blaming(what: str) -> Iterator[None]:
-    try:
-        yield
-    except Error:
-        raise
-    except Exception as error:
-        raise UsageError(f"{what} fails in eager on the examples: {cause_of(error)}") from error
+def _blaming(what: str) -> contextlib.AbstractContextManager[None]:
+    return reraised(UsageError, f"{what} fails in eager on the examples: ", cause_of)
 
 
 def _survey(
@@ -82,18 +76,15 @@ def _survey(
     outlining, listing = Outlining(runner), Listing(program.users_parameters)
     with program.isolated(prepares=prepares), runner.active(), listing:
         if program.guide is not None:
-            with _blaming("the guide"), Proposing(runner).handling():
+            with _blaming("the guide"), GuideSampling(runner).handling():
                 program.call(program.guide, runner, data)
         with _blaming("the model"), outlining.handling(), Listing(()) as own:
             program.call(program.model, runner, data)
     observed = {id(outlining.sites[name]["value"]) for name in outlining.outline.observed}
     inputs = zip(program.examples, data, strict=True)
     outlining.outline.observations = [name for name, x in inputs if id(x) in observed]
-    return (
-        outlining.outline,
-        listing.parameters,
-        {name: outlining.values[name] for name in own.parameters},
-    )
+    values = {name: outlining.values[name] for name in own.parameters}
+    return outlining.outline, listing.parameters, values
 
 
 def _refuse_stale_supports(guide: Any, outline: Outline, density: Density) -> None:
@@ -168,7 +159,6 @@ def capture_model(
         facts[key] = names
     if guide is not None:
         with _blaming("the guide"):
-            captured += Guide(
-                program, outline, parameters, facts["sites"], decompositions
-            ).captured()
+            traced = Guide(program, outline, parameters, facts["sites"], decompositions)
+            captured += traced.captured()
     return captured, facts

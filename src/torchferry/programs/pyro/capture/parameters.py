@@ -54,7 +54,7 @@ class Learning(Messenger):
         unconstrained: Callable[[str, Tensor], Tensor],
     ) -> None:
         super().__init__()
-        self._stage, self._parameters, self._unconstrained = runner, parameters, unconstrained
+        self._runner, self._parameters, self._unconstrained = runner, parameters, unconstrained
         self.constrained: dict[str, Tensor] = {}
         for name, parameter in parameters.items():
             if not parameter.is_declared:
@@ -65,7 +65,7 @@ class Learning(Messenger):
     def _free(self, name: str, start: Tensor) -> Tensor:
         free = self._unconstrained(name, start)
         for holder in self._parameters[name].holders:
-            self._stage.precision.substitute(holder, free)
+            self._runner.precision.substitute(holder, free)
         return free
 
     def _pyro_param(self, site: Site) -> None:

@@ -31,7 +31,7 @@ from torchferry.programs.pyro.capture.validation import Validity, require_finite
 _Given = Callable[[str, Shape], Tensor | None]
 
 
-class _Drawing(Handler):
+class _Sampling(Handler):
     """Observed sites too, though the model goes on with the value of one that is conditioned."""
 
     def __init__(
@@ -88,10 +88,10 @@ class _Method:
             assert value is not None
             for holder in holders:
                 runner.precision.substitute(holder, value)
-        drawing = _Drawing(runner, given, learned, self._conditioned)
-        with drawing.handling(), patched(Phase.PYRO_DRAWING):
+        sampling = _Sampling(runner, given, learned, self._conditioned)
+        with sampling.handling(), patched(Phase.PYRO_DRAWING):
             self._program.call(self._program.model, runner, data)
-        return drawing.results
+        return sampling.results
 
     def _trace(self, recording: Recording, data: list[Tensor]) -> None:
         self.given: dict[str, fx.Node] = {}

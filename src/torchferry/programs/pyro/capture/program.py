@@ -24,7 +24,7 @@ from torchferry.capture.export import Method, own_copy, tracing
 from torchferry.capture.structure import Slot, leaf_names, named_tensors, unique_names, with_slots
 from torchferry.capture.user_code import Footprint, blamed_line, line_text
 from torchferry.capture.wrapper import Traceable
-from torchferry.errors import Error, UnsupportedError, UsageError, in_brief
+from torchferry.errors import UnsupportedError, UsageError, in_brief, reraised
 from torchferry.programs.pyro.capture.recording import Recording
 from torchferry.programs.pyro.capture.runner import Runner
 from torchferry.programs.pyro.capture.sites import Handler, Outlining
@@ -81,9 +81,8 @@ class Program:
 
     def _example(self, leaf: Any) -> Any:
         leaf = own_copy(leaf)
-        return (
-            leaf.to(self.dtype) if isinstance(leaf, Tensor) and leaf.is_floating_point() else leaf
-        )
+        is_float = isinstance(leaf, Tensor) and leaf.is_floating_point()
+        return leaf.to(self.dtype) if is_float else leaf
 
     def _shape_requests(self, model: Any, args: Any, kwargs: Any, shapes: Any) -> dict[str, Any]:
         try:
@@ -161,11 +160,7 @@ class Program:
         decompositions: Decompositions,
     ) -> Recording:
         recording = Recording(self.dtype, self.examples, self._requests)
-        try:
-            with self.isolated(), tracing():
-                recording.record(lambda data: run(recording, data), decompositions)
-        except Error:
-            raise
-        except Exception as error:
-            raise UnsupportedError(f"cannot trace {what}: {cause_of(error)}") from error
+        refusal = reraised(UnsupportedError, f"cannot trace {what}: ", cause_of)
+        with refusal, self.isolated(), tracing():
+            recording.record(lambda data: run(recording, data), decompositions)
         return recording

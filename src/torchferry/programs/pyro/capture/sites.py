@@ -75,6 +75,16 @@ def refusal(site: Site, problem: str) -> UnsupportedError:
     return UnsupportedError(f"site {site['name']!r} ({type(fn).__name__}) {problem}")
 
 
+@contextlib.contextmanager
+def _noting(site: Site) -> Iterator[None]:
+    """Puts the site's name on whatever goes wrong inside."""
+    try:
+        yield
+    except Exception as error:
+        error.add_note(str(refusal(site, "")).rstrip())
+        raise
+
+
 class Handler(Messenger):
     """Refuses what no method can hold, and puts the site's name on whatever else goes wrong."""
 
@@ -96,15 +106,6 @@ class Handler(Messenger):
         with patched(Phase.PYRO_HANDLER), self:
             yield
 
-    @contextlib.contextmanager
-    def _at(self, site: Site) -> Iterator[None]:
-        try:
-            with self.runner.at_site(site["name"]):
-                yield
-        except Exception as error:
-            error.add_note(str(refusal(site, "")).rstrip())
-            raise
-
     def _pyro_sample(self, site: Site) -> None:
         name, fn = site["name"], site["fn"]
         if site_is_subsample(site):
@@ -125,12 +126,12 @@ class Handler(Messenger):
                 f"is given {extra}, which no density takes; "
                 "observe with obs=, and repeat with pyro.plate or .expand",
             )
-        with self._at(site):
+        with _noting(site), self.runner.at_site(site["name"]):
             self.choose(site)
 
     def _pyro_post_sample(self, site: Site) -> None:
         if not site_is_subsample(site):
-            with self._at(site):
+            with _noting(site), self.runner.at_site(site["name"]):
                 site["value"] = self.values[site["name"]] = torch.as_tensor(site["value"])
                 self.sites[site["name"]] = site
                 self.collect(site)
@@ -175,11 +176,8 @@ class _EnumeratingAll(EnumMessenger):
     def _pyro_sample(self, site: Site) -> None:
         if getattr(site["fn"], "has_enumerate_support", False) and site["value"] is None:
             site["infer"] |= {"enumerate": "parallel", "expand": False, "num_samples": None}
-            try:
+            with _noting(site):
                 super()._pyro_sample(site)
-            except Exception as error:
-                error.add_note(str(refusal(site, "")).rstrip())
-                raise
         elif site["value"] is not None or site["infer"].pop("enumerate", None) is None:
             super()._pyro_sample(site)
 

@@ -8,14 +8,14 @@ import sympy
 import torch
 from torch import fx
 
-from torchferry.aten import AtenMethod, DynamicSize
+from torchferry.aten import SYMBOLIC, AtenMethod, DynamicSize
 from torchferry.capture.compat import make_fx, pytree
 from torchferry.capture.compat.symbolic import size_expression
 from torchferry.capture.guards import binding_guards
 from torchferry.capture.structure import unique_names
 from torchferry.capture.user_code import Line
 from torchferry.errors import UnsupportedError
-from torchferry.programs.pyro.capture.graphs import SYMBOLIC, ancestors, is_size
+from torchferry.programs.pyro.capture.graphs import ancestors, is_size
 from torchferry.programs.pyro.capture.recording import Recording
 from torchferry.programs.pyro.capture.runner import aten
 from torchferry.programs.pyro.capture.sizes import solved

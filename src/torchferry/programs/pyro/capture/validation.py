@@ -19,7 +19,7 @@ from torch.distributions import Independent, TransformedDistribution, biject_to,
 from torch.distributions.utils import lazy_property
 
 from torchferry.capture.compat.make_fx import viewed
-from torchferry.programs.pyro.capture.graphs import ancestors
+from torchferry.programs.pyro.capture.graphs import ancestors, operator_of
 from torchferry.programs.pyro.capture.recording import Recording
 from torchferry.programs.pyro.capture.runner import Runner, aten
 
@@ -124,7 +124,7 @@ class Validity:
     """Of one site."""
 
     def __init__(self, runner: Runner, name: str, distribution: Any, mask: Any) -> None:
-        self._stage, self._name = runner, name
+        self._runner, self._name = runner, name
         self._event_dims = len(distribution.event_shape)
         self._core, self._mask = _unwrapped(distribution, mask)
         runner.masks += [self._mask] * isinstance(self._mask, Tensor)
@@ -134,9 +134,9 @@ class Validity:
 
     def _expect(self, holds: Tensor, expectation: str) -> bool:
         """True if it is an assertion."""
-        if is_data := self._stage.is_data(holds):
+        if is_data := self._runner.is_data(holds):
             kind = type(self._core).__name__
-            self._stage.require(holds, f"site {self._name!r} ({kind}): expected {expectation}")
+            self._runner.require(holds, f"site {self._name!r} ({kind}): expected {expectation}")
         else:
             self._conditions.append(_all(self._unless_masked(holds), self._event_dims))
         return is_data
@@ -146,20 +146,19 @@ class Validity:
 
     def check_parameters(self) -> None:
         """Under a mask too, where they are data: the gradient would not survive them."""
-        for name, value, whole, event_dims in (
-            () if self._mask is False else _parameters(self._core)
-        ):
+        if self._mask is False:
+            return
+        for name, value, whole, event_dims in _parameters(self._core):
             constraint, own_dims = _elementwise(whole), whole.event_dim
             count = viewed(value).numel()
             if not constraint.event_dim and isinstance(count, int) and count == 1:
                 value = viewed(value).reshape(())  # it is one number, broadcast
-            is_data = self._stage.is_data(value)
+            is_data = self._runner.is_data(value)
             holds = _meets(value, constraint) if is_data else _nearly_meets(value, constraint)
             if holds is not None:
                 holds = _all(holds, own_dims - constraint.event_dim * is_data)
-                wanted = (
-                    "numbers, not NaN" if constraint is constraints.real else _in_words(constraint)
-                )
+                is_real = constraint is constraints.real
+                wanted = "numbers, not NaN" if is_real else _in_words(constraint)
                 self._expect(_padded(holds, event_dims), f"its {name} to be {wanted}")
 
     def checked(self, value: Tensor) -> Tensor:
@@ -171,7 +170,7 @@ class Validity:
         if self._mask is False or support is None or constraints.is_dependent(support):
             return value
         constraint, counts = _elementwise(support), self._mask
-        is_data = self._stage.is_data(value)
+        is_data = self._runner.is_data(value)
         if value.is_floating_point() and is_data:
             self._expect(self._unless_masked(value.abs() < math.inf), "finite observations")
             self.is_finite = self._mask is None
@@ -194,7 +193,7 @@ def _takes_as_it_is(recording: Recording, given: fx.Node, used: set[fx.Node]) ->
     while pending:
         node = pending.pop()
         for user in sorted(used.intersection(node.users) - seen):
-            packet = getattr(user.target, "overloadpacket", None)
+            packet = operator_of(user)
             is_chosen = packet is aten.where or (
                 packet is aten.index and user.args[0] is node and _is_by_mask(user)
             )

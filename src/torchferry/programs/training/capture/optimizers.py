@@ -62,46 +62,46 @@ class Rule:
             slots["step"] = torch.tensor(float(existing.get("step", len(known))), dtype=torch.float)
         return slots
 
-    def updated(self, x: Tensor, slope: Tensor, slots: Slots, rate: Tensor) -> tuple[Tensor, Slots]:
+    def updated(self, x: Tensor, grad: Tensor, slots: Slots, rate: Tensor) -> tuple[Tensor, Slots]:
         """The parameter `x` and its slots after a step. `rate` is a float64[]."""
-        slope, decay = -slope if self.options["maximize"] else slope, self.options["weight_decay"]
+        grad, decay = -grad if self.options["maximize"] else grad, self.options["weight_decay"]
         if decay and self.options.get("decoupled_weight_decay"):
             x = x * (1 - rate * decay).to(x.dtype)
         elif decay:
-            slope = slope + decay * x
-        direction, rate, new = (self._adam if self.is_adam else self._sgd)(slope, slots, rate)
+            grad = grad + decay * x
+        direction, rate, new = (self._adam if self.is_adam else self._sgd)(grad, slots, rate)
         return x - rate.to(x.dtype) * direction, new
 
-    def _sgd(self, slope: Tensor, slots: Slots, rate: Tensor) -> tuple[Tensor, Tensor, Slots]:
+    def _sgd(self, grad: Tensor, slots: Slots, rate: Tensor) -> tuple[Tensor, Tensor, Slots]:
         if not slots:
-            return slope, rate, {}
-        momentum, new, share = self.options["momentum"], {}, slope
+            return grad, rate, {}
+        momentum, new, share = self.options["momentum"], {}, grad
         if "step" in slots:
             new["step"] = slots["step"] + 1
-            share = torch.where(slots["step"] > 0, (1 - self.options["dampening"]) * slope, slope)
+            share = torch.where(slots["step"] > 0, (1 - self.options["dampening"]) * grad, grad)
         new["momentum_buffer"] = velocity = momentum * slots["momentum_buffer"] + share
-        return slope + momentum * velocity if self.options["nesterov"] else velocity, rate, new
+        return grad + momentum * velocity if self.options["nesterov"] else velocity, rate, new
 
-    def _adam(self, slope: Tensor, slots: Slots, rate: Tensor) -> tuple[Tensor, Tensor, Slots]:
-        first, second = self.options["betas"]
+    def _adam(self, grad: Tensor, slots: Slots, rate: Tensor) -> tuple[Tensor, Tensor, Slots]:
+        beta1, beta2 = self.options["betas"]
         step = slots["step"] + 1
-        mean = slots["exp_avg"] + (1 - first) * (slope - slots["exp_avg"])
-        square = second * slots["exp_avg_sq"] + (1 - second) * slope * slope
+        mean = slots["exp_avg"] + (1 - beta1) * (grad - slots["exp_avg"])
+        square = beta2 * slots["exp_avg_sq"] + (1 - beta2) * grad * grad
         new = {"step": step, "exp_avg": mean, "exp_avg_sq": square}
         if self.options["amsgrad"]:
             new["max_exp_avg_sq"] = square = torch.maximum(slots["max_exp_avg_sq"], square)
         count = step.double()
-        spread = square.sqrt() / (1 - second**count).sqrt().to(slope.dtype) + self.options["eps"]
-        return mean / spread, rate / (1 - first**count), new
+        denom = square.sqrt() / (1 - beta2**count).sqrt().to(grad.dtype) + self.options["eps"]
+        return mean / denom, rate / (1 - beta1**count), new
 
-    def stepped(self, x: Tensor, slope: Tensor, slots: Slots, rate: float) -> tuple[Tensor, Slots]:
+    def stepped(self, x: Tensor, grad: Tensor, slots: Slots, rate: float) -> tuple[Tensor, Slots]:
         """What `updated` must give: PyTorch's own optimiser takes the step, on copies."""
         x, state = x.clone(), {name: slot.clone() for name, slot in slots.items()}
         optimizer = self.kind([x])
         optimizer.param_groups[0].update(self.options, lr=rate)
         if self.is_adam or slots.get("step") != 0:
             optimizer.state[x] = state
-        x.grad = slope.clone()
+        x.grad = grad.clone()
         optimizer.step()
         x.grad = None
         counted = {"step": slots["step"] + 1} if "step" in slots and not self.is_adam else {}
@@ -135,11 +135,7 @@ def groups_of(optimizer: Any) -> list[Group]:
         if any(group.get(name) for group in optimizer.param_groups):
             raise UnsupportedError(f"{kind.__name__}'s option {name} cannot be compiled")
     return [
-        Group(
-            Rule(kind, options_of(kind, group)),
-            float(group["lr"]),
-            list(group["params"]),
-        )
+        Group(Rule(kind, options_of(kind, group)), float(group["lr"]), list(group["params"]))
         for group in optimizer.param_groups
     ]
 

@@ -29,7 +29,7 @@ from torchferry.capture.dry_run.snapshot import Snapshot
 from torchferry.capture.export import Method, capture, explained
 from torchferry.capture.guards import binding_guards
 from torchferry.capture.workarounds import with_workarounds
-from torchferry.errors import UnsupportedError, UsageError
+from torchferry.errors import UnsupportedError, UsageError, reraised
 from torchferry.halves import computes_in_half
 from torchferry.programs.training.capture.trainee import RATES, STEPS, State, Trainee, slot_path
 
@@ -53,7 +53,7 @@ def _require(holds: Tensor, message: str) -> None:
     torch.ops.aten._assert_async.msg(holds, message)
 
 
-class _StandingIn(TorchFunctionMode):
+class _Substituting(TorchFunctionMode):
     """Reaches the tensors that the code holds on to by itself, as in a list or a closure."""
 
     def __init__(self, by_id: Mapping[int, Tensor]) -> None:
@@ -77,28 +77,28 @@ class _StandingIn(TorchFunctionMode):
 def _step(trainee: Trainee, watch: Watch, state: State, inputs: Any, targets: Any) -> Tensor:
     """Leaves the new state in `state`."""
     trained = {name: state[name].detach().requires_grad_() for name in trainee.rules}
-    lent = {name: state[name] for name in trainee.tensors} | trained
-    by_id = {key: lent[name] for key, name in trainee.names.items()}
-    with trainee.mode(True), trainee.replacing(lent):
-        with _StandingIn(by_id), with_workarounds(), autograd.as_if_exporting(), watch():
+    substitutes = {name: state[name] for name in trainee.tensors} | trained
+    by_id = {key: substitutes[name] for key, name in trainee.names.items()}
+    with trainee.mode(True), trainee.replacing(substitutes):
+        with _Substituting(by_id), with_workarounds(), autograd.as_if_exporting(), watch():
             loss = trainee.loss(inputs, targets)
         if not loss.requires_grad:
             raise UsageError("the loss depends on no parameter that the optimiser trains")
-        slopes = torch.autograd.grad(loss, list(trained.values()), allow_unused=True)
+        grads = torch.autograd.grad(loss, list(trained.values()), allow_unused=True)
     state |= {
         name: new.detach()
-        for name, new in lent.items()
+        for name, new in substitutes.items()
         if new is not by_id[id(trainee.tensors[name])]
     }
     with torch.no_grad():
         _require(loss.isfinite(), "the loss is not finite, so no step was taken")
         rates = state[RATES].unbind()
-        for (name, (group, rule)), slope in zip(trainee.rules.items(), slopes, strict=True):
-            if slope is not None:
+        for (name, (group, rule)), grad in zip(trainee.rules.items(), grads, strict=True):
+            if grad is not None:
                 message = f"the gradient of {name} is not finite, so no step was taken"
-                _require(slope.sum().abs() < torch.inf, message)
+                _require(grad.sum().abs() < torch.inf, message)
                 slots = trainee.slots(name, state)
-                state[name], slots = rule.updated(state[name], slope, slots, rates[group])
+                state[name], slots = rule.updated(state[name], grad, slots, rates[group])
                 state |= {slot_path(name, slot): new for slot, new in slots.items()}
         state[STEPS] = state[STEPS] + 1
     return loss.detach()
@@ -240,14 +240,8 @@ def capture_step(trainee: Trainee, call: Method, decompositions: Decompositions)
     def run(tensors: list[Tensor]) -> Any:
         return eager(*outline.structure.call_with(tensors)[0])
 
-    try:
+    with reraised(UsageError, "the model or the loss fails in eager on the examples: ", str):
         dry_run = DryRun(eager, run, outline.examples, {}, state)
-    except (UsageError, UnsupportedError):
-        raise
-    except Exception as error:
-        raise UsageError(
-            f"the model or the loss fails in eager on the examples: {error}"
-        ) from error
     state += registered(eager)
     HiddenState([dry_run]).refuse_all_but(state)
     (loss,) = outline.aten.outputs.values()
