@@ -126,7 +126,7 @@ def _matmul(call: Call, node: Matmul) -> list[Field]:
     structure, quantization = matmul_structure(call, node), node.quantization
     if not quantization:
         return [structure]
-    workspace = quantization.workspace and View.of(quantization.workspace)
+    workspace = View.of(quantization.workspace) if quantization.workspace else None
     return [structure, *filter(None, (quantization.scales, workspace))]
 
 

@@ -95,7 +95,7 @@ def _specialized_units(kernels: Sequence[Kernel]) -> dict[str, str]:
     for kernel in kernels:
         if kernel.specialization:
             by_module[kernel.module.name].add(kernel.specialization)
-    units = {}
+    units: dict[str, str] = {}
     for name, own in by_module.items():
         includes = sorted({f'#include "{one.header}"\n' for one in own})
         functions = (f"TF_TARGET {one.prototype} {{\n    {one.body}\n}}\n" for one in sorted(own))

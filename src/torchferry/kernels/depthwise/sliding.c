@@ -25,14 +25,14 @@ static lines input_lines(const tf_matmul *product, int64_t image) {
                    window->line_stride, window->pixel_stride};
 }
 
-static void slide_scalars(const tf_slide *line, int64_t taps, int64_t step) {
+static void slide_scalars(const tf_slide *line, int64_t kernel_width, int64_t stride) {
     for (int64_t x = 0; x < line->count; x++)
         for (int64_t at = 0; at < line->channels; at++) {
             const float *weight = line->weights + at;
             float sum = line->bias[at];
             for (int64_t down = 0; down < line->kernel_height; down++)
-                for (int64_t tap = 0; tap < taps; tap++, weight += line->channels)
-                    sum += line->pixels[down * line->reach + x * step + tap][at] * *weight;
+                for (int64_t tap = 0; tap < kernel_width; tap++, weight += line->channels)
+                    sum += line->pixels[down * line->reach + x * stride + tap][at] * *weight;
             if (line->residual) sum += line->residual[x * line->out_stride + at];
             line->out[x * line->out_stride + at] = tf_clamped_scalar(sum, line->low, line->high);
         }
