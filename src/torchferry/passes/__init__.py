@@ -13,16 +13,16 @@ from torchferry.passes.cropping import crop_unread_rows
 from torchferry.passes.dead_code import eliminate_dead_code
 from torchferry.passes.epilogue_fusion import fuse_epilogues
 from torchferry.passes.fusion import fuse_maps
+from torchferry.passes.halve_caches import halve_caches
 from torchferry.passes.hoist_invariants import hoist_invariants
 from torchferry.passes.kernel_selection import select_kernels
+from torchferry.passes.narrow_constants import narrow_constants
 from torchferry.passes.packing import pack_activations, pack_constants
 from torchferry.passes.row_blocking import block_rows
 from torchferry.passes.tied_weights import share_tied_tables
+from torchferry.passes.widen_constants import widen_constants
 from torchferry.quant import format_named
 from torchferry.quant.format import WeightFormat
-from torchferry.quant.half.kv_cache import halve_caches
-from torchferry.quant.half.narrow import narrow_constants
-from torchferry.quant.half.widen import widen_constants
 from torchferry.quant.rewrite import quantize_weights
 
 Pass = Callable[[Graph], Graph]
