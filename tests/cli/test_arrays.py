@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from torchferry.cli import saving
+from torchferry.cli import results
 from torchferry.errors import UsageError
 from torchferry.formats import input_files
 
@@ -67,13 +67,13 @@ def test_nothing_is_rounded_guessed_or_unpickled(contents, message, tmp_path):
 def test_saved_outputs_can_be_read_back(tmp_path):
     outputs = {"ids": np.array([[3, 4]], np.int32), "file": np.array(0.1, np.float32)}
     for name in ("out.npz", "out.JSON"):
-        saving.save(tmp_path / name, outputs)
+        results.save(tmp_path / name, outputs)
         read = input_files.arrange([input_files.read(tmp_path / name)], INPUTS)
         for actual, expected in zip(read, outputs.values(), strict=True):
             np.testing.assert_array_equal(actual, expected, strict=True)
     assert json.loads((tmp_path / "out.JSON").read_text())["ids"] == [[3, 4]]
     with pytest.raises(UsageError, match="2 outputs"):
-        saving.save(tmp_path / "out.npy", outputs)
+        results.save(tmp_path / "out.npy", outputs)
 
 
 def test_an_npz_file_has_the_limits_of_any_archive(tmp_path, monkeypatch):

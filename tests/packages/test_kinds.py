@@ -29,7 +29,6 @@ def test_a_made_up_kind_is_written_from_its_own_templates(monkeypatch, tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     row = packages.Kind(
         module="crate",
-        summary="Rust",
         usual_targets=("linux-arm64",),
         all_targets=("windows",),
         is_compiled_on_install=True,

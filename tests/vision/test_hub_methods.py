@@ -216,7 +216,7 @@ EDGES = {"shortest_edge": 64, "longest_edge": 107}
     ],
 )
 def test_a_detectors_picture_gets_the_processors_size(processor):
-    prepare = processors.followed(processor, may_vary=True)
+    prepare = processors.as_module(processor, may_vary=True)
     nearly_right = [(64, 64), (64, 107), (108, 40), (40, 108), (113, 48), (48, 113)]
     for sides in [*nearly_right, *np.random.default_rng(0).integers(40, 200, (80, 2))]:
         picture = CAT.resize(tuple(sides))

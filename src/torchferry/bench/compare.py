@@ -98,10 +98,7 @@ def _profiled(
     median: float,
     seconds: float,
 ) -> Benchmark:
-    run, facts = (
-        partial(session.run, sample.method, sample.inputs),
-        artifact.facts[sample.method],
-    )
+    run, facts = partial(session.run, sample.method, sample.inputs), artifact.facts[sample.method]
     sizes = facts.sizes_for([array.shape for array in sample.inputs])
     return Benchmark(
         method=sample.method,
@@ -128,8 +125,8 @@ def benchmark(
     module = _Flat(
         checker.method_for_peers(sample.method) if compares else checker.methods[sample.method]
     )
-    entrants, say = [(one.open(threads), one) for one in artifacts], artifacts[0].options.say
-    ours = [partial(session.run, sample.method, sample.inputs) for session, _ in entrants]
+    sessions, say = [(one.open(threads), one) for one in artifacts], artifacts[0].options.say
+    ours = [partial(session.run, sample.method, sample.inputs) for session, _ in sessions]
     runs: dict[str, Callable[[], Any]] = {}
     failures = []
     with contextlib.ExitStack() as stack:
@@ -150,8 +147,8 @@ def benchmark(
         with checker.running():
             medians = timing.median_seconds([*ours, *runs.values()], seconds)
     first, *beside = (
-        _profiled(*entrant, sample, threads, median, seconds)
-        for entrant, median in zip(entrants, medians, strict=False)
+        _profiled(*opened, sample, threads, median, seconds)
+        for opened, median in zip(sessions, medians, strict=False)
     )
     rivals = [*map(Rival, runs, medians[len(ours) :]), *failures]
     return replace(first, rivals=rivals, beside=beside)

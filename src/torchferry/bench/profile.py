@@ -15,7 +15,7 @@ from torchferry.bindings.python.native import NativeSession
 
 _Observer = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int32)
 MOST_SECONDS = 2.0
-Visit = tuple[int, int]
+Interval = tuple[int, int]
 """A step's number, and the nanoseconds that it took."""
 
 
@@ -37,7 +37,7 @@ class StepTime:
 @dataclass(frozen=True)
 class Profile:
     steps: Sequence[StepTime]
-    last_call: Sequence[Visit]
+    last_call: Sequence[Interval]
     placements: Sequence[placement.Placement] = ()
 
     def trace(self) -> dict[str, Any]:
@@ -55,8 +55,8 @@ class Profile:
 
 def _observed(
     session: NativeSession, run: Callable[[], object], seconds: float
-) -> list[list[Visit]]:
-    calls: list[list[Visit]] = []
+) -> list[list[Interval]]:
+    calls: list[list[Interval]] = []
     current = started = 0
 
     def observe(_context: object, step: int) -> None:
@@ -89,13 +89,16 @@ def profile(
 ) -> Profile:
     calls = _observed(session, run, seconds)
     times: defaultdict[int, list[int]] = defaultdict(lambda: [0] * len(calls))
-    for number, visits in enumerate(calls):
-        for step, length in visits:
+    for number, intervals in enumerate(calls):
+        for step, length in intervals:
             times[step][number] += length
     backend = session.description["backend"]
-    excuse = "" if session.backend == backend else session.backend_notice or "switched off"
+    fallback_reason = "" if session.backend == backend else session.backend_notice or "switched off"
     record = {method: session.runners(method)}
-    ran = {one.step: one for one in placement.recorded({method: facts}, backend, [record], excuse)}
+    ran = {
+        one.step: one
+        for one in placement.recorded({method: facts}, backend, [record], fallback_reason)
+    }
     rounds = Counter(step for step, _ in calls[-1])
     steps = []
     for number in sorted(times):

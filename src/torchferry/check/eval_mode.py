@@ -13,7 +13,7 @@ from torchferry.capture.wrapper import Traceable
 from torchferry.check.precision import precision_of
 from torchferry.check.rng_replay import drawing, random_calls
 from torchferry.errors import UnsupportedError
-from torchferry.importers.torchscript.module import Scripted
+from torchferry.importers.torchscript import Scripted
 from torchferry.lower.refusals import origin_of
 
 _LIKE_DROPOUT = ("dropout", "bernoulli.p", "rrelu", "attention")

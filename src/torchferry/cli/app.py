@@ -152,7 +152,7 @@ def inspect(
 ) -> None:
     """Show MODEL's signature, kernels and memory."""
     from torchferry.cli.model import for_one_backend
-    from torchferry.cli.summaries import print_description
+    from torchferry.cli.results import print_description
 
     model = for_one_backend(options, backend, backend_library)
     with terminal.progress() as step:

@@ -87,17 +87,12 @@ def _print(data: dict[str, Any], placement: Sequence[str]) -> None:
     for line in (*placement, ""):
         terminal.say(line)
     if data["rivals"]:
-        rows = (
-            (
-                r["name"],
-                *(
-                    (f"{r['ms']:.3f}", f"{r['ms'] / data['ms']:.2f}")
-                    if r["ms"]
-                    else ("", r["problem"])
-                ),
-            )
+        rows = [
+            (r["name"], f"{r['ms']:.3f}", f"{r['ms'] / data['ms']:.2f}")
+            if r["ms"]
+            else (r["name"], "", r["problem"])
             for r in data["rivals"]
-        )
+        ]
         terminal.table(("beside", "ms", "times ours"), rows)
         terminal.say()
     slowest = sorted(data["steps"], key=lambda step: -step["ms"])
@@ -133,12 +128,6 @@ def _placement(backend: str, result: "Benchmark") -> list[str]:
     return [] if backend == "cpu" else placement.summary(result.profile.placements, backend, "ran")
 
 
-def _check_here(names: Sequence[str]) -> None:
-    for name in names:
-        if not BACKENDS[name].is_on(host()):
-            raise UsageError(f"bench times this machine, and {name} is not on {host().name}")
-
-
 def _is_trace_or_empty(path: Path) -> bool:
     start = b'{"traceEvents":'
     if not path.is_file():
@@ -167,7 +156,9 @@ def bench(
             raise UsageError(f"--trace {trace} would replace a file that is not a trace")
     files = [input_files.read(path) for path in paths]
     names = [model.backend for model in models]
-    _check_here(names)
+    for name in names:
+        if not BACKENDS[name].is_on(host()):
+            raise UsageError(f"bench times this machine, and {name} is not on {host().name}")
     with terminal.progress() as step:
         libraries = [model.compile(step) for model in models]
         chosen = input_files.choose_method(libraries[0].signature, method, files)

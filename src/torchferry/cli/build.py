@@ -8,9 +8,7 @@ from torchferry import emulate, packages, targets, terminal
 from torchferry.backends import BACKENDS
 from torchferry.cli.model import Model
 from torchferry.cli.options import check_folder, split_targets
-from torchferry.errors import (
-    EmulatorError,
-)
+from torchferry.errors import EmulatorError
 from torchferry.targets import Target
 
 if TYPE_CHECKING:

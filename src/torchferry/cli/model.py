@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from torchferry.backends import taking_a_library
 from torchferry.cli import input_specs, labels
-from torchferry.errors import (
-    UsageError,
-)
+from torchferry.errors import UsageError
 from torchferry.formats import input_files
 
 if TYPE_CHECKING:

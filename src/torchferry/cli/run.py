@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from torchferry import terminal
-from torchferry.cli import saving, summaries
+from torchferry.cli import results
 from torchferry.cli.model import Model
 from torchferry.cli.options import check_folder
 from torchferry.errors import UsageError
@@ -46,7 +46,7 @@ def run(
     if kind:
         return kind.run(options.model, compile, by_kind[kind.noun], threads)
     if save:
-        saving.check_save_path(save)
+        results.check_save_path(save)
         check_folder("--save", save.parent)
         for read in filter(None, (*paths, *(options.samples or ()), options.labels)):
             if save.exists() and read.exists() and save.samefile(read):
@@ -65,11 +65,11 @@ def run(
         inputs = (
             input_files.arrange(files, chosen["inputs"]) if files else library.example_inputs(name)
         )
-        results = library.session(threads=threads).run_flat(name, inputs)
+        arrays = library.session(threads=threads).run_flat(name, inputs)
         if files and options.quantize:  # the build was not judged on them
             library.verify(inputs=tuple(inputs), method=name, flat=True, allow_fallback=True)
-    outputs = {e["name"]: array for e, array in zip(chosen["outputs"], results, strict=True)}
-    summaries.print_outputs(outputs, library.signature["labels"])
+    outputs = {e["name"]: array for e, array in zip(chosen["outputs"], arrays, strict=True)}
+    results.print_outputs(outputs, library.signature["labels"])
     if save:
-        saving.save(save, outputs)
+        results.save(save, outputs)
     return 0

@@ -22,10 +22,10 @@ _RETURNS = "(model, args) or (model, args, dynamic_shapes)"
 def load(path: Path, function: str) -> Source:
     if not path.is_file():
         raise UsageError(f"{path}: no such file")
-    with _blaming(path):
+    with _errors_at_user_line(path):
         module = _import(path.resolve())
     make = _find(module, path, function)
-    with _blaming(path):
+    with _errors_at_user_line(path):
         made = make()
 
     label = f"{path}:{function}"
@@ -78,7 +78,7 @@ def _find(module: ModuleType, path: Path, function: str) -> Callable[[], object]
 
 
 @contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def _errors_at_user_line(path: Path) -> Iterator[None]:
     """Report an exception at the innermost line of the user's own files."""
     try:
         yield

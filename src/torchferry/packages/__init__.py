@@ -19,8 +19,6 @@ class Kind:
     module: str
     """It has `check(name, version, targets)`, `write(bundle, targets, out, version)` and its
     templates, and is imported on first use."""
-    summary: str
-    """For the command line's help."""
     usual_targets: tuple[str, ...]
     all_targets: tuple[str, ...]
     """What "all" means."""
@@ -33,7 +31,6 @@ class Kind:
 KINDS = {
     "wheel": Kind(
         module="torchferry.packages.wheel",
-        summary="Python",
         usual_targets=("host",),
         all_targets=("all",),
         is_compiled_on_install=False,
@@ -41,7 +38,6 @@ KINDS = {
     ),
     "flutter": Kind(
         module="torchferry.packages.flutter",
-        summary="Dart",
         usual_targets=("all",),
         all_targets=("all",),
         is_compiled_on_install=False,
@@ -49,7 +45,6 @@ KINDS = {
     ),
     "r": Kind(
         module="torchferry.packages.r",
-        summary="R",
         usual_targets=("host",),
         all_targets=("all",),
         is_compiled_on_install=True,
@@ -57,7 +52,6 @@ KINDS = {
     ),
     "xcframework": Kind(
         module="torchferry.packages.xcframework",
-        summary="Swift and CocoaPods",
         usual_targets=("ios", "macos"),
         all_targets=("ios", "macos"),
         is_compiled_on_install=False,
@@ -65,7 +59,6 @@ KINDS = {
     ),
     "source": Kind(
         module="torchferry.packages.source",
-        summary="C, with CMake",
         usual_targets=("host",),
         all_targets=("all",),
         is_compiled_on_install=True,

@@ -9,8 +9,7 @@ from torchferry.vision.boxes import (
     to_corners,
 )
 from torchferry.vision.classes import Ranking, TopK
-from torchferry.vision.photo import photograph
-from torchferry.vision.pixels import Preprocess
+from torchferry.vision.pixels import Preprocess, photograph
 
 __all__ = [
     "Detections",

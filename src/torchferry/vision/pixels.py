@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from importlib import resources
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 from torchferry.errors import UsageError
 from torchferry.vision.arguments import height_and_width, positive
@@ -122,3 +123,14 @@ class Preprocess(torch.nn.Module):
             1: torch.export.Dim("width", min=1, max=longest_side),
             2: torch.export.Dim("channels", min=3, max=4),
         }
+
+
+def photograph(height: int | None = None, width: int | None = None) -> torch.Tensor:
+    """A cat, as uint8 [300, 451, 3], or scaled and cropped to the size given.
+
+    cat.jpg is scikit-image's "chelsea", by Stefan van der Walt, who released it under CC0.
+    """
+    with (resources.files(__package__) / "cat.jpg").open("rb") as file:
+        picture = Image.open(file).convert("RGB")
+    size = width or picture.width, height or picture.height
+    return torch.from_numpy(np.array(ImageOps.fit(picture, size)))

@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,26 +28,50 @@ _SUPPORTED = (
 )
 
 
+@dataclass(frozen=True)
+class Checkpoint:
+    location: str
+    """A folder or a hub ID."""
+    label: str
+    """What messages call it."""
+    config: Any
+
+
+@contextmanager
+def open_checkpoint(reference: str) -> Iterator[Checkpoint]:
+    """Reads only the configuration. Whatever fails in the block is blamed on the checkpoint."""
+    label = f"hf:{reference}"
+    with reading(label):
+        location = _locate(reference)
+        yield Checkpoint(location, label, _read_config(location, label))
+
+
+def title_of(reference: str) -> str:
+    """A folder's path is private to this machine, and would make builds differ."""
+    folder = Path(reference).expanduser()
+    return folder.resolve().name if folder.is_dir() else reference
+
+
+def name_of(reference: str) -> str:
+    return suggest_name(title_of(reference).split("/")[-1])
+
+
 def load(reference: str) -> Source:
     """Load a hub ID or a local folder. No code from the checkpoint ever runs."""
-    transformers = import_transformers()
-    label, location = f"hf:{reference}", locate(reference)
-    with quiet(transformers), reading(label):
-        config = read_config(transformers, location, label)
+    with open_checkpoint(reference) as checkpoint:
+        location, label, config = checkpoint.location, checkpoint.label, checkpoint.config
         modules = sentence_modules(location)
-        task = "" if modules and _reads_text(config) else _task(transformers, config, label)
-        model = read_model(transformers, location, config, task, label, wants_pooler=not modules)
+        task = "" if modules and _reads_text(config) else _task(config, label)
+        model = read_model(checkpoint, task, wants_pooler=not modules)
         if task in (_IMAGE, _DETECTION):
-            source = images.source(transformers, location, model, label)
+            source = images.source(import_transformers(), location, model, label)
         else:
             source = _text_source(location, model, modules, label)
-    name = Path(location).resolve().name if Path(location).is_dir() else location.split("/")[-1]
     return replace(
         source,
-        name=suggest_name(name),
+        name=name_of(reference),
         labels=() if task in ("", _ANSWERING) else _labels(config),
-        # A folder's path is private to this machine, and would make builds differ.
-        description=f"{name if Path(location).is_dir() else location} ({type(model).__name__})",
+        description=f"{title_of(reference)} ({type(model).__name__})",
     )
 
 
@@ -67,10 +91,7 @@ def _text_source(location: str, model: Any, modules: list[dict[str, Any]], label
         module, limit = embedding.embedder(location, modules, model, tokenizer)
         takes_types = False  # it embeds one text at a time
     else:
-        limit, takes_types = (
-            text.token_limit(model),
-            text.takes_token_types(model, tokenizer),
-        )
+        limit, takes_types = text.token_limit(model), text.takes_token_types(model, tokenizer)
         module = text.with_inputs_in_order(model, 2 + takes_types)
     args, dynamic_shapes = text.example(model.config, tokenizer, limit, takes_types)
     return Source(module, args, dynamic_shapes=dynamic_shapes)
@@ -84,7 +105,7 @@ def import_transformers() -> Any:
     return transformers
 
 
-def locate(reference: str) -> str:
+def _locate(reference: str) -> str:
     if not reference.strip():
         raise UsageError("hf: needs a model ID or a folder, as in hf:microsoft/resnet-50")
     folder = Path(reference).expanduser()
@@ -98,22 +119,12 @@ def locate(reference: str) -> str:
 
 
 @contextmanager
-def quiet(transformers: Any) -> Iterator[None]:
-    """Hold back the loading report and its bar: what matters in it is raised from here."""
-    log = transformers.utils.logging
+def reading(label: str) -> Iterator[None]:
+    """Hold back transformers' loading report and its bar: what matters in it is raised here."""
+    log = import_transformers().utils.logging
     verbosity, bars = log.get_verbosity(), log.is_progress_bar_enabled()
     log.set_verbosity_error()
     log.disable_progress_bar()
-    try:
-        yield
-    finally:
-        log.set_verbosity(verbosity)
-        if bars:
-            log.enable_progress_bar()
-
-
-@contextmanager
-def reading(label: str) -> Iterator[None]:
     try:
         yield
     except Error:
@@ -121,9 +132,14 @@ def reading(label: str) -> Iterator[None]:
     except Exception as error:
         reason = " ".join(str(error).strip().splitlines()[:2]) or type(error).__name__
         raise UsageError(f"{label} cannot be loaded: {reason}") from error
+    finally:
+        log.set_verbosity(verbosity)
+        if bars:
+            log.enable_progress_bar()
 
 
-def read_config(transformers: Any, location: str, label: str) -> Any:
+def _read_config(location: str, label: str) -> Any:
+    transformers = import_transformers()
     try:
         fields, _ = transformers.PreTrainedConfig.get_config_dict(location)
     except OSError as error:
@@ -174,7 +190,7 @@ def _reads_text(config: Any) -> bool:
     return hasattr(config, "vocab_size") and not getattr(config, "is_encoder_decoder", False)
 
 
-def _task(transformers: Any, config: Any, label: str) -> str:
+def _task(config: Any, label: str) -> str:
     """The head to load, as in AutoModelFor<task>; empty for a bare text encoder."""
     architecture = (config.architectures or [""])[0]
     head = "".join(re.split("For(?=[A-Z])", architecture, maxsplit=1)[1:])  # not in RoFormer
@@ -183,7 +199,7 @@ def _task(transformers: Any, config: Any, label: str) -> str:
     if head == _DETECTION and config.model_type in images.DETECTORS:
         return _DETECTION
     is_encoder = (
-        type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
+        type(config) in import_transformers().MODEL_FOR_MASKED_LM_MAPPING
         and _reads_text(config)
         and not getattr(config, "is_decoder", False)
         and "LMHead" not in architecture
@@ -197,19 +213,14 @@ def _task(transformers: Any, config: Any, label: str) -> str:
 
 
 def read_model(
-    transformers: Any,
-    location: str,
-    config: Any,
-    task: str,
-    label: str,
-    dtype: Any = torch.float32,
-    wants_pooler: bool = True,
+    checkpoint: Checkpoint, task: str, dtype: Any = torch.float32, wants_pooler: bool = True
 ) -> Any:
-    loader = getattr(transformers, f"AutoModelFor{task}" if task else "AutoModel")
+    config, label = checkpoint.config, checkpoint.label
+    loader = getattr(import_transformers(), f"AutoModelFor{task}" if task else "AutoModel")
     config.return_dict = True
     config.use_cache = False
     model, report = loader.from_pretrained(
-        location,
+        checkpoint.location,
         config=config,
         dtype=dtype,
         trust_remote_code=False,

@@ -88,7 +88,7 @@ def _in_processors_size(model: Any, processor: Any, example: torch.Tensor) -> to
     return wide if wide.shape == tall.shape else example
 
 
-def _natural(processor: Any, example: torch.Tensor) -> torch.Tensor:
+def _photograph_example(processor: Any, example: torch.Tensor) -> torch.Tensor:
     """Quantized builds are judged on the example, and noise would misjudge them."""
     picture = vision.photograph(*example.shape[2:])
     values = processors.pixel_values(processor, picture, do_resize=False)
@@ -108,8 +108,8 @@ def source(transformers: Any, location: str, model: Any, label: str) -> Source:
             return Source(model, (example,))
         if not detects:  # a detector's processor gives each picture a size of its own
             example = _in_processors_size(model, processor, example) if configured else example
-            example = _natural(processor, example)
-        preprocess = processors.followed(processor, may_vary=detects)
+            example = _photograph_example(processor, example)
+        preprocess = processors.as_module(processor, may_vary=detects)
     except Exception as error:  # whatever a processor raises, the network itself still compiles
         reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
         warnings.warn(

@@ -96,7 +96,7 @@ def _resize_and_crop(processor: Any) -> tuple[Any, Any]:
     return size, crop
 
 
-def _like(processor: Any, may_vary: bool, ignores_alpha: bool) -> Prepare:
+def _from_settings(processor: Any, may_vary: bool, ignores_alpha: bool) -> Prepare:
     if not getattr(processor, "do_resize", True):
         raise UsageError("do_resize is false")
     if getattr(processor, "do_pad", False) and getattr(processor, "pad_size", None):
@@ -127,7 +127,7 @@ def _agrees(processor: Any, prepare: Prepare, pixels: torch.Tensor) -> bool:
     return bool((ours - theirs).abs().max() <= _ROUNDING * theirs.abs().max())
 
 
-def followed(processor: Any, may_vary: bool) -> Prepare:
+def as_module(processor: Any, may_vary: bool) -> Prepare:
     """From a picture's bytes to `pixel_values`, whose size `may_vary` with the picture's.
 
     Processors have code besides their settings, so ours has to match theirs on pictures.
@@ -137,7 +137,7 @@ def followed(processor: Any, may_vary: bool) -> Prepare:
     if getattr(processor, "do_convert_rgb", False):
         pictures.insert(0, torch.cat([wide, wide[..., :1]], -1))
     for ignores_alpha in (False, True):
-        prepare = _like(processor, may_vary, ignores_alpha)
+        prepare = _from_settings(processor, may_vary, ignores_alpha)
         if all(_agrees(processor, prepare, pixels) for pixels in pictures):
             return prepare
     raise UsageError("it does more than resize, crop and normalise")

@@ -22,8 +22,7 @@ from torch.export import ExportedProgram
 
 from torchferry.errors import UsageError
 from torchferry.formats.archives import open_archive
-from torchferry.importers.pt2.allow_lists import NeedsTrust, check_attribute_path, check_key
-from torchferry.importers.pt2.program import vet
+from torchferry.importers.pt2.allow_lists import NeedsTrust, check_attribute_path, check_key, vet
 from torchferry.importers.source import Source, suggest_name
 
 _PROGRAM = "models/model.json"

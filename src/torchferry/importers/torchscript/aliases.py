@@ -28,19 +28,19 @@ def memories(value: Any) -> set[Memory]:
 class Aliases:
     def __init__(self) -> None:
         self.written: set[Memory] = set()
-        self._twins: dict[Memory, set[Memory]] = {}
+        self._may_alias: dict[Memory, set[Memory]] = {}
         self._stale: set[Memory] = set()
 
     def reach(self, value: Any) -> set[Memory]:
         """The memories that `value` may stand for."""
         own = memories(value)
-        return own.union(*(self._twins.get(memory, ()) for memory in own))
+        return own.union(*(self._may_alias.get(memory, ()) for memory in own))
 
     def link(self, copy: torch.Tensor, originals: Any) -> None:
         (own,) = memories(copy)
         for other in self.reach(originals) - {own}:
-            self._twins.setdefault(own, set()).add(other)
-            self._twins.setdefault(other, set()).add(own)
+            self._may_alias.setdefault(own, set()).add(other)
+            self._may_alias.setdefault(other, set()).add(own)
 
     def note_write(self, value: Any) -> None:
         self.written |= self.reach(value)

@@ -16,7 +16,7 @@ Region = Callable[[Any, Sequence[Any], Aliases], list[Any]]
 _HOLE = object()
 
 
-def _taken_out(value: Any, is_wanted: Callable[[Any], bool]) -> tuple[Any, list[Any]]:
+def _flatten(value: Any, is_wanted: Callable[[Any], bool]) -> tuple[Any, list[Any]]:
     """`value` with holes for the wanted leaves, and those."""
     leaves = []
 
@@ -29,16 +29,16 @@ def _taken_out(value: Any, is_wanted: Callable[[Any], bool]) -> tuple[Any, list[
     return mapped(value, lambda leaf: take(settled(leaf))), leaves
 
 
-def _filled(outline: Any, leaves: Sequence[Any]) -> Any:
+def _unflatten(structure: Any, leaves: Sequence[Any]) -> Any:
     rest = iter(leaves)
-    return mapped(outline, lambda leaf: next(rest) if leaf is _HOLE else leaf)
+    return mapped(structure, lambda leaf: next(rest) if leaf is _HOLE else leaf)
 
 
 def _as_data(values: Any) -> tuple[Any, list[torch.Tensor]]:
     """Numbers too become tensors."""
     kinds = (torch.Tensor, Boxed, int, float, *SYMBOLIC)
-    outline, leaves = _taken_out(values, lambda leaf: isinstance(leaf, kinds))
-    return outline, list(map(as_tensor, leaves))
+    structure, leaves = _flatten(values, lambda leaf: isinstance(leaf, kinds))
+    return structure, list(map(as_tensor, leaves))
 
 
 def _copies(tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
@@ -49,7 +49,7 @@ def _copies(tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
 def _as_operands(outside: Any) -> tuple[tuple[Any, ...], Callable[[Sequence[Any]], Any]]:
     """Whatever export traces within `outside`, each once, and the way back."""
     kinds = (torch.Tensor, Boxed, *SYMBOLIC)
-    outline, leaves = _taken_out(outside, lambda leaf: isinstance(leaf, kinds))
+    structure, leaves = _flatten(outside, lambda leaf: isinstance(leaf, kinds))
     cores = [leaf.number if isinstance(leaf, Boxed) else leaf for leaf in leaves]
     operands = {
         id(core): core if isinstance(core, torch.Tensor | torch.SymInt) else as_tensor(core)
@@ -60,8 +60,8 @@ def _as_operands(outside: Any) -> tuple[tuple[Any, ...], Callable[[Sequence[Any]
     def rebuilt(inside: Sequence[Any]) -> Any:
         by_id = dict(zip(operands, inside, strict=True))
         news = (by_id.get(id(core), core) for core in cores)
-        return _filled(
-            outline,
+        return _unflatten(
+            structure,
             [
                 replace(old, number=new) if isinstance(old, Boxed) else new
                 for old, new in zip(leaves, news, strict=True)
@@ -106,10 +106,10 @@ class _Effects:
     def run(
         self, body: Callable[[list[Any], Aliases], Any], inside: Sequence[Any]
     ) -> tuple[Any, list[torch.Tensor], list[Any]]:
-        """The outline of the results, their tensors, and the inputs as the region left them."""
+        """The structure of the results, their tensors, and the inputs as the region left them."""
         own = [x.clone() if index in self.written else x for index, x in enumerate(inside)]
         aliases = Aliases()
-        outline, results = _as_data(body(own, aliases))
+        structure, results = _as_data(body(own, aliases))
         aliases.check_read([own, results])
         for index, value in enumerate(own):
             if index not in self.written and aliases.written & memories(value):
@@ -121,7 +121,7 @@ class _Effects:
             self.handed_on |= {(position, n) for n, x in enumerate(own) if reach & memories(x)}
             earlier = enumerate(results[:position])
             self.repeated |= {(position, n) for n, x in earlier if reach & aliases.reach(x)}
-        return outline, results, own
+        return structure, results, own
 
     def write_back(self, positions: Sequence[int], values: Sequence[torch.Tensor]) -> None:
         for index, value in zip(positions, values, strict=True):
@@ -143,13 +143,13 @@ def branch(
     test: torch.Tensor, outside: Any, regions: Sequence[Region], aliases: Aliases
 ) -> Sequence[Any]:
     operands, rebuilt = _as_operands(outside)
-    effects, outlines = _Effects(operands, aliases), []
+    effects, structures = _Effects(operands, aliases), []
 
     def as_path(region: Region) -> Callable[..., Any]:
         def path(*inside: Any) -> Any:
-            outline, results, own = effects.run(lambda xs, a: region(rebuilt(xs), [], a), inside)
-            outlines.append(outline)
-            _require_alike(outlines[0], outline)
+            structure, results, own = effects.run(lambda xs, a: region(rebuilt(xs), [], a), inside)
+            structures.append(structure)
+            _require_alike(structures[0], structure)
             return _copies([own[index] for index in effects.written] + results)
 
         return path
@@ -159,7 +159,7 @@ def branch(
     count = len(effects.written)
     effects.write_back(effects.written, results[:count])
     effects.link(results[count:])
-    filled: list[Any] = _filled(outlines[0], results[count:])
+    filled: list[Any] = _unflatten(structures[0], results[count:])
     return filled
 
 
@@ -169,7 +169,7 @@ def loop(
     """`state` is the round's number, their limit, whether to go on, and the carried values."""
     (body,) = regions
     operands, rebuilt = _as_operands(outside)
-    outline, start = _as_data(state)
+    structure, start = _as_data(state)
     effects, count = _Effects([*start, *operands], aliases), len(start)
 
     def outer() -> list[int]:
@@ -180,15 +180,15 @@ def loop(
         return flag & (index < limit)
 
     def one_round(inputs: list[Any], inner: Aliases) -> list[Any]:
-        index, limit, _, *values = _filled(outline, inputs[:count])
+        index, limit, _, *values = _unflatten(structure, inputs[:count])
         return [index + 1, limit, *body(rebuilt(inputs[count:]), [index, *values], inner)]
 
     def step(*inside: Any) -> Any:
         inputs = [*inside[:count], *inside[count + len(outer()) :]]
         for index, current in zip(outer(), inside[count:], strict=False):
             inputs[index] = current
-        new_outline, results, own = effects.run(one_round, inputs)
-        _require_alike(outline, new_outline)
+        new_structure, results, own = effects.run(one_round, inputs)
+        _require_alike(structure, new_structure)
         return _copies(results + [own[index] for index in outer()])
 
     def whole() -> Any:
@@ -208,5 +208,5 @@ def loop(
     effects.handed_on |= {(index, index) for index in range(count) if index not in effects.written}
     effects.repeated |= {pair for pair in crossing if pair[1] < count}
     effects.link(results)
-    filled: list[Any] = _filled(outline, results[:count])
+    filled: list[Any] = _unflatten(structure, results[:count])
     return filled[3:]

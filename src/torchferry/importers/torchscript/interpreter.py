@@ -14,7 +14,7 @@ from torchferry.importers.torchscript.aliases import Aliases
 from torchferry.importers.torchscript.program import Block, Instance, Node, Stored
 from torchferry.importers.torchscript.values import (
     Boxed,
-    Made,
+    ScriptObject,
     as_tensor,
     mapped,
     named_tuple,
@@ -64,17 +64,17 @@ class Interpreter:
     def _execute(self, node: Node, args: list[Any]) -> Sequence[Any]:
         match node.kind:
             case "prim::Constant":
-                return [self._live(node.detail)]
-            case "prim::GetAttr" if isinstance(args[0], Made):
+                return [self._with_tensors(node.detail)]
+            case "prim::GetAttr" if isinstance(args[0], ScriptObject):
                 return [args[0][node.detail]]
             case "prim::GetAttr":
-                value = self._live(args[0].attributes[node.detail])
+                value = self._with_tensors(args[0].attributes[node.detail])
                 return [self._borrow(value, f"that is its attribute {node.detail}")]
             case "prim::SetAttr":
                 self._set_attribute(args[0], node.detail, args[1])
                 return []
             case "prim::CreateObject":
-                return [Made()]
+                return [ScriptObject()]
             case "prim::TupleConstruct":
                 return [named_tuple(node.detail)(*args) if node.detail else tuple(args)]
             case "prim::TupleUnpack" | "prim::ListUnpack":
@@ -90,11 +90,11 @@ class Interpreter:
         for position in node.writes:
             self._require_own(args[position])
         self._aliases.check_read(args)
-        result = text.followed(node.kind, args, operators.apply(node, args))
+        result = text.checked_result(node.kind, args, operators.apply(node, args))
         self._aliases.note_write(operators.written(node, args))
         return [result] if len(node.outputs) == 1 else result if node.outputs else []
 
-    def _live(self, plain: Any) -> Any:
+    def _with_tensors(self, plain: Any) -> Any:
         def live(leaf: Any) -> Any:
             if isinstance(leaf, Stored):
                 return self._stored(leaf.name)
@@ -115,8 +115,8 @@ class Interpreter:
             why = self._borrowed[id(value)][1]
             raise UnsupportedError(f"the script changes a list, dictionary or object {why}")
 
-    def _set_attribute(self, owner: Instance | Made, name: str, value: Any) -> None:
-        if isinstance(owner, Made):
+    def _set_attribute(self, owner: Instance | ScriptObject, name: str, value: Any) -> None:
+        if isinstance(owner, ScriptObject):
             self._require_own(owner)
             owner[name] = value
             return

@@ -54,7 +54,7 @@ class Loaded:
         self._fixed: set[str] = set()
         self._places: list[tuple[Any, str, str]] = []
         self._instances: dict[Any, Instance] = {}
-        self._wanted: dict[str, dict[str, Any]] = defaultdict(dict)
+        self._used_attributes: dict[str, dict[str, Any]] = defaultdict(dict)
         """By class: the attributes that the code uses, and their types."""
         self._constants: list[tuple[Instance, Any]] = []
         self._infer, self._was_training = infer, False
@@ -138,11 +138,9 @@ class Loaded:
         elif kind == "prim::Constant" and node.output().type().kind() != "FunctionType":
             detail = self._plain(node.output().toIValue(), "constant", is_constant=True)
         elif kind in ("prim::GetAttr", "prim::SetAttr"):
-            detail, value = (
-                node.s("name"),
-                node.output() if node.outputsSize() else node.inputsAt(1),
-            )
-            self._wanted[str(node.inputsAt(0).type())][detail] = value.type()
+            detail = node.s("name")
+            value = node.output() if node.outputsSize() else node.inputsAt(1)
+            self._used_attributes[str(node.inputsAt(0).type())][detail] = value.type()
         elif kind == "prim::CallMethod":
             detail = node.s("name")
         elif kind == "prim::TupleConstruct":
@@ -186,7 +184,7 @@ class Loaded:
         if module not in self._instances:
             attributes = self._instances.setdefault(module, Instance()).attributes
             parameters = _torch.ParameterDict(module)
-            for name, kind in self._wanted[str(class_of(module))].items():
+            for name, kind in self._used_attributes[str(class_of(module))].items():
                 if _is_object(kind) and not _torch.ModuleDict(module).contains(name):
                     fields = self._object(module, [(name, kind)], kind, f"{path}_{name}")
                     attributes[name] = Instance(fields)
@@ -203,7 +201,7 @@ class Loaded:
     def _object(self, start: Any, steps: Steps, kind: Any, path: str) -> dict[str, Any]:
         """The attributes of the object that `steps` lead to."""
         attributes = {}
-        for name, inner in self._wanted[str(kind)].items():
+        for name, inner in self._used_attributes[str(kind)].items():
             further, where = [*steps, (name, inner)], f"{path}_{name}"
             attributes[name] = (
                 Instance(self._object(start, further, inner, where))

@@ -47,7 +47,7 @@ def _is_incomplete(value: Any) -> bool:
     return isinstance(value, Incomplete)
 
 
-def followed(kind: str, args: list[Any], result: Any) -> Any:
+def checked_result(kind: str, args: list[Any], result: Any) -> Any:
     """An operator's result, unless incomplete text has decided anything but more text."""
     if kind in _ONLY_CARRY or not any(map(_is_incomplete, args)):
         return result

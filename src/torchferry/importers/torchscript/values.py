@@ -34,7 +34,7 @@ class Boxed:
     """Takes over once it has been written to or viewed."""
 
 
-class Made(dict[str, Any]):
+class ScriptObject(dict[str, Any]):
     """An object that the script made during this call, by attribute."""
 
 

@@ -4,7 +4,6 @@ import os
 import statistics
 import time
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from torchferry import terminal
@@ -22,22 +21,18 @@ _BUDGET_THREADS = 4  # the most that a session takes unasked
 def _name_if_causal(reference: str) -> str | None:
     """Of a hub ID or a folder, whose weights it does not read."""
     from torchferry.importers import hub
-    from torchferry.importers.source import suggest_name
 
     transformers = hub.import_transformers()
-    label, location = f"hf:{reference}", hub.locate(reference)
-    with hub.quiet(transformers), hub.reading(label):
-        config = hub.read_config(transformers, location, label)
-        if hub.sentence_modules(location):  # some embedders are built on a causal model
+    with hub.open_checkpoint(reference) as checkpoint:
+        config = checkpoint.config
+        if hub.sentence_modules(checkpoint.location):  # some embedders are built on a causal model
             return None
     if config.architectures:
         is_causal = config.architectures[0].endswith(("ForCausalLM", "LMHeadModel"))
     else:
         is_encoder = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
         is_causal = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and not is_encoder
-    folder = Path(location)
-    title = folder.resolve().name if folder.is_dir() else folder.name
-    return suggest_name(title) if is_causal else None
+    return hub.name_of(reference) if is_causal else None
 
 
 class LanguageModel(CheckpointKind):

@@ -27,10 +27,10 @@ class Loaded:
     description: str
 
 
-def _read_tokenizer(transformers: Any, reference: str) -> Any:
+def _read_tokenizer(reference: str) -> Any:
     is_folder = Path(reference).expanduser().is_dir()
     location = os.path.expanduser(reference) if is_folder else reference
-    with hub.quiet(transformers), hub.reading(f"the tokenizer of {reference}"):
+    with hub.reading(f"the tokenizer of {reference}"):
         return tokenizer_files.read_tokenizer(location)
 
 
@@ -43,13 +43,12 @@ def _reference(what: str, given: str | os.PathLike[str]) -> str:
 
 def _read_model(transformers: Any, reference: str) -> Any:
     """In the type that it is stored in, which spares a large model a float32 copy."""
-    label, location = f"hf:{reference}", hub.locate(reference)
-    with hub.quiet(transformers), hub.reading(label):
-        config = hub.read_config(transformers, location, label)
-        _check_kind(transformers, config, (config.architectures or [None])[0], label)
+    with hub.open_checkpoint(reference) as checkpoint:
+        config = checkpoint.config
+        _check_kind(transformers, config, (config.architectures or [None])[0], checkpoint.label)
         # transformers would pass over a damaged one.
-        files.read_json(location, "generation_config.json")
-        return hub.read_model(transformers, location, config, "CausalLM", label, dtype="auto")
+        files.read_json(checkpoint.location, "generation_config.json")
+        return hub.read_model(checkpoint, "CausalLM", dtype="auto")
 
 
 def _check_kind(transformers: Any, config: Any, architecture: str | None, label: str) -> None:
@@ -102,7 +101,7 @@ def load(model: Any, tokenizer: Any) -> Loaded:
     transformers = hub.import_transformers()
     if isinstance(tokenizer, str | os.PathLike):
         reference = _reference("tokenizer", tokenizer)
-        if (tokenizer := _read_tokenizer(transformers, reference)) is None:
+        if (tokenizer := _read_tokenizer(reference)) is None:
             raise UsageError(f"tokenizer: none was found at {reference}")
     if isinstance(model, str) and model == samples.LANGUAGE_MODEL:
         model = sample_model()
@@ -111,14 +110,12 @@ def load(model: Any, tokenizer: Any) -> Loaded:
         tokenizer = None if tokenizer is False else tokenizer
         return Loaded(model, tokenizer, suggest_name(model.config.model_type), type(model).__name__)
     reference = _reference("model", model)
-    model, folder = _read_model(transformers, reference), Path(reference).expanduser()
+    model = _read_model(transformers, reference)
     _check_object(transformers, model)
     if tokenizer is None or tokenizer is False:
-        tokenizer = None if tokenizer is False else _read_tokenizer(transformers, reference)
-    # A folder's path is private to this machine, and would make builds differ.
-    title = folder.resolve().name if folder.is_dir() else reference
-    name = suggest_name(title.split("/")[-1])
-    return Loaded(model, tokenizer, name, f"{title} ({type(model).__name__})")
+        tokenizer = None if tokenizer is False else _read_tokenizer(reference)
+    description = f"{hub.title_of(reference)} ({type(model).__name__})"
+    return Loaded(model, tokenizer, hub.name_of(reference), description)
 
 
 def _limit(config: Any) -> tuple[int, str]:

@@ -1,11 +1,16 @@
-"""Signatures and outputs, worded for people."""
+"""Printing a model's description and outputs, and saving outputs for `run --save`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import json
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from torchferry import terminal
+from torchferry.errors import UsageError
+from torchferry.files import atomic_path
 from torchferry.formats.input_files import Array
 
 _SHOWN_VALUES = 6
@@ -26,7 +31,7 @@ def print_description(signature: Mapping[str, Any]) -> None:
 def print_outputs(outputs: Mapping[str, Array], labels: Sequence[str]) -> None:
     terminal.table(
         ("output", "type", "values"),
-        [(name, _type(a.dtype.name, a.shape), _values(a)) for name, a in outputs.items()],
+        [(name, _type(array), _values(array)) for name, array in outputs.items()],
     )
     scores = next(iter(outputs.values()), np.empty(0))
     if _names_classes(outputs, labels):
@@ -80,8 +85,8 @@ def _print_labels(scores: Array, labels: Sequence[str]) -> None:
         terminal.say(f"and {len(rows) - _SHOWN_ROWS} more rows")
 
 
-def _type(dtype: str, shape: Iterable[object]) -> str:
-    return f"{dtype}[{','.join(map(str, shape))}]"
+def _type(array: Array) -> str:
+    return f"{array.dtype.name}[{','.join(map(str, array.shape))}]"
 
 
 def _values(array: Array) -> str:
@@ -94,3 +99,30 @@ def _values(array: Array) -> str:
 
 def _number(value: float) -> str:
     return f"{value:.5g}" if isinstance(value, float) else str(value)
+
+
+def check_save_path(path: Path) -> None:
+    if path.suffix.lower() not in (".npy", ".npz", ".json"):
+        raise UsageError(f"--save {path}: the name must end in .npy, .npz or .json")
+    if path.is_dir():
+        raise UsageError(f"--save {path} is a folder")
+
+
+def save(path: Path, outputs: Mapping[str, Array]) -> None:
+    suffix = path.suffix.lower()
+    if suffix == ".npy" and len(outputs) != 1:
+        raise UsageError(f"--save {path}: there are {len(outputs)} outputs; use .npz or .json")
+    # NumPy's files have no bfloat16.
+    outputs = {k: a.astype("f4") if a.dtype.name == "bfloat16" else a for k, a in outputs.items()}
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        if suffix == ".npy":
+            np.save(file, next(iter(outputs.values())))
+        elif suffix == ".json":
+            lists = {name: array.tolist() for name, array in outputs.items()}
+            file.write(json.dumps(lists).encode() + b"\n")
+        else:
+            # Not np.savez, which mistakes an output named "file" for its own parameter.
+            with zipfile.ZipFile(file, "w") as archive:
+                for name, array in outputs.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        np.save(member, array)
