@@ -11,7 +11,7 @@ import torchferry
 from tests.support.oracle import assert_matches
 from torchferry.errors import UnsupportedError, UsageError
 from torchferry.importers.load import load
-from torchferry.programs.llm.detect import language_model_name
+from torchferry.programs.llm.command_line import LanguageModel
 
 WIDTH = 8
 SIZES = {
@@ -115,7 +115,7 @@ def test_older_files_have_a_flag_for_each_pooling(encoder, flags, modes, tmp_pat
 def test_an_embedder_on_a_causal_model_is_no_language_model(tmp_path):
     model = tf.LlamaForCausalLM(tf.LlamaConfig(**SIZES)).eval()
     reference = checkpoint(tmp_path, model, [("Pooling", {"pooling_mode": "lasttoken"})])
-    assert language_model_name(str(tmp_path)) is None
+    assert LanguageModel().name_of(str(tmp_path)) is None
     found = load(reference).model(IDS, MASKS[1]).embedding
     assert_matches(found, pooled(model.model, MASKS[1], ["lasttoken"]))
 
