@@ -48,12 +48,12 @@ class Layer(NamedTuple):
     columns: int
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         return self.groups * self.taps * self.depth * self.columns
 
 
 def is_linear_or_embedding(layer: Layer) -> bool:
-    is_large_table = layer.kind is Kind.EMBEDDING and layer.count >= LEAST_COUNT
+    is_large_table = layer.kind is Kind.EMBEDDING and layer.size >= LEAST_COUNT
     return layer.depth >= LEAST_DEPTH and (layer.kind is Kind.LINEAR or is_large_table)
 
 

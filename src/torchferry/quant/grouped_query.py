@@ -47,7 +47,7 @@ def _attentions(graph: Graph, sources: _Sources) -> Iterator[tuple[View, View, V
 def shared_projections(graph: Graph) -> set[Value]:
     """Their outputs. Keys that are projected narrower than their queries must be shared by heads.
 
-    It takes only those that read the very rows that the query's projection reads.
+    It takes those of self-attention, which read the rows that the query's projection reads.
     """
     sources, found = _Sources(graph), set[Value]()
     for views in _attentions(graph, sources):

@@ -104,7 +104,7 @@ def _convolution(call: LayerCall, format: WeightFormat) -> Pair | None:
     x, filters, _, *geometry, groups = call.args
 
     def by_group(filters: Tensor) -> Tensor:
-        return filters.flatten(2).unflatten(0, (groups, -1)).permute(0, 3, 2, 1)
+        return filters.reshape(groups, len(filters) // groups, filters.shape[1], -1).transpose(1, 3)
 
     layer = Layer(Kind.CONVOLUTION, *by_group(filters).shape)
     if not format.takes(layer):

@@ -11,7 +11,7 @@ F16 = WeightFormat(
     limits=Limits(output=0.02, part=0.2, layers=(0.005, 0.001), usual=0.0003, slack=1e-4),
     pack=rounding.pack,
     dequantize=rounding.dequantize,
-    takes=lambda layer: layer.count >= LEAST_COUNT,
+    takes=lambda layer: layer.size >= LEAST_COUNT,
     rewrite=rounding.round_to_float16,
     narrow_types=(DType.float16,),
 )
