@@ -32,7 +32,7 @@ def graph():
         nn.Conv2d(16, 16, 3, dilation=2, groups=16),
         nn.Softmax(-1),
         nn.LayerNorm(8),
-        lambda x: F.scaled_dot_matmul_attention(x, x, x),
+        lambda x: F.scaled_dot_product_attention(x, x, x),
         nn.Linear(8, 8),
     ]
     return lowered(lambda x: [layer(x) for layer in layers], torch.randn(1, 16, 8, 8))

@@ -33,6 +33,7 @@ class Broad(nn.Module):
             nn.Conv2d(32, 32, 3, padding=1, groups=32),
             nn.SiLU(),
             nn.Conv2d(32, 8, 1),
+            nn.Conv2d(8, 8, 3, padding=2, dilation=2, groups=8),
         )
         self.preprocess = vision.Preprocess((14, 14))
 
@@ -118,7 +119,7 @@ def test_the_models_need_every_hand_written_file(packaged):
     libraries, _, _ = packaged
     root, folders = Path(torchferry.__file__).parent, ("kernels", "quant", "lower")
     written = {path.name for folder in folders for path in root.glob(f"{folder}/**/*.[ch]")}
-    # A library has one family of quantized kernels: test_block_quantized.py builds the other.
+    # A library has one family of quantized kernels: test_blockwise.py builds the other.
     # test_decoder.py builds a language model's attention.
     # test_reference.py builds the reference.
     others = "blockwise", "kv_", "half_lanes", "reference"
