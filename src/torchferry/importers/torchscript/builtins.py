@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
+from torchferry.aten import SYMBOLIC
 from torchferry.errors import UnsupportedError
 from torchferry.importers.torchscript import text
-from torchferry.importers.torchscript.values import DTYPES, SYMBOLIC, Boxed, as_tensor, dtype_of
+from torchferry.importers.torchscript.values import DTYPES, Boxed, as_tensor, dtype_of
 
 Builtin = Callable[..., Any]
 _CODES = {dtype: code for code, dtype in DTYPES.items()}

@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
+from torchferry.aten import SYMBOLIC
 from torchferry.errors import UnsupportedError
 from torchferry.importers.torchscript.aliases import AMBIGUOUS, Aliases, memories
-from torchferry.importers.torchscript.values import SYMBOLIC, Boxed, as_tensor, mapped, settled
+from torchferry.importers.torchscript.values import Boxed, as_tensor, mapped, settled
 
 Region = Callable[[Any, Sequence[Any], Aliases], list[Any]]
 """From what it reads outside and its own arguments, to its results."""

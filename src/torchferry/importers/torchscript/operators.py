@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from torchferry.aten import SYMBOLIC
 from torchferry.capture.compat import pytree
 from torchferry.capture.compat.dispatch import has_kernel, real_tensors, schema_of
 from torchferry.errors import UnsupportedError
@@ -15,7 +16,6 @@ from torchferry.importers.torchscript.program import Node
 from torchferry.importers.torchscript.values import (
     DTYPES,
     MEMORY_FORMATS,
-    SYMBOLIC,
     Boxed,
     as_tensor,
     dtype_of,

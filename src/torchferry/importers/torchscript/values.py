@@ -12,7 +12,6 @@ from typing import Any
 
 import torch
 
-SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 # TorchScript numbers these.
 DTYPES = dict(enumerate(
     (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.float16, torch.float32,
