@@ -18,7 +18,7 @@ from torchferry.artifact.options import Options
 from torchferry.aten import AtenMethod, fixed_argument
 from torchferry.capture.structure import as_flat_output
 from torchferry.check.precision import as_output, precision_of
-from torchferry.check.rng_replay import drawing_for, random_calls
+from torchferry.check.rng_replay import library_rng_for, random_calls
 from torchferry.check.tolerance import Sample, largest_error, relative_error
 from torchferry.errors import MismatchError
 from torchferry.halves import as_tensor, operator_name
@@ -112,7 +112,7 @@ class _Search:
         probe = replace(self.method, outputs={node.name: node for node in probed})
         artifact = Artifact(optimized([probe], self.options), self.options)
         (outputs,) = artifact.run(self.runner, [self.sample.call]).outputs
-        with drawing_for([self.method]):  # like the probe, from a new generator
+        with library_rng_for([self.method]):  # like the probe, from a new generator
             expected = self.reference.values(probed)
         for (node, number), got in zip(probed.items(), outputs, strict=True):
             try:
@@ -148,8 +148,8 @@ def first_wrong_layer(
 ) -> str:
     """The samples ran in order from `state`, and the last gave the wrong `outputs`."""
     searches, options = [], replace(options, progress=None)
-    with drawing_for(methods.values()) as draws:
-        for sample in samples if state or draws else samples[-1:]:
+    with library_rng_for(methods.values()) as rng:
+        for sample in samples if state or rng else samples[-1:]:
             method = methods[sample.method]
             searches.append(_Search(method, sample, state, options, runner))
             results = [*method.outputs.values(), *method.updates.values()]

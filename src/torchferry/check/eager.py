@@ -24,7 +24,7 @@ from torchferry.check.precision import as_output, precision_of
 from torchferry.check.probes import Probe, other_layouts, probes
 from torchferry.check.quantization.judge import Judge
 from torchferry.check.quantization.pictures import natural_calls
-from torchferry.check.rng_replay import Draws, drawing, random_calls
+from torchferry.check.rng_replay import LibraryRng, library_rng, random_calls
 from torchferry.check.tolerance import Sample, matches
 from torchferry.errors import (
     Error,
@@ -108,11 +108,11 @@ class EagerChecker(Checker):
     @cached_property
     def _two_rounds(self) -> list[list[Sample]]:
         try:
-            with self._as_a_new_session() as draws:
+            with self._as_a_new_session() as rng:
                 rounds = [[_eager_sample(*call) for call in self._examples] for _ in range(2)]
         except _Rejected as error:
             raise UsageError(f"the model fails in eager on the examples: {error}") from error
-        if draws and draws.was_reseeded:
+        if rng and rng.was_reseeded:
             raise UnsupportedError(_RESEEDS)
         return rounds
 
@@ -298,9 +298,9 @@ class EagerChecker(Checker):
         return samples
 
     @contextlib.contextmanager
-    def _as_a_new_session(self) -> Iterator[Draws | None]:
-        with self.running(), drawing() if self._is_random else contextlib.nullcontext() as draws:
-            yield draws
+    def _as_a_new_session(self) -> Iterator[LibraryRng | None]:
+        with self.running(), library_rng() if self._is_random else contextlib.nullcontext() as rng:
+            yield rng
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:

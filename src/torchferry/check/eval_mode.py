@@ -11,7 +11,7 @@ from torchferry.capture.captured import Captured
 from torchferry.capture.dry_run.snapshot import Snapshot
 from torchferry.capture.wrapper import Traceable
 from torchferry.check.precision import precision_of
-from torchferry.check.rng_replay import drawing, random_calls
+from torchferry.check.rng_replay import library_rng, random_calls
 from torchferry.errors import UnsupportedError
 from torchferry.importers.torchscript import Scripted
 from torchferry.lower.refusals import origin_of
@@ -25,9 +25,9 @@ def _draw_count(method: Captured, evaluated: list[torch.nn.Module]) -> int | Non
     with Snapshot(method.eager, method.written), torch.no_grad(), contextlib.suppress(Exception):
         for module in evaluated:
             module.training = False
-        with drawing() as draws, precision_of(method.aten):
+        with library_rng() as rng, precision_of(method.aten):
             method.eager(*args, **kwargs)
-        return draws.count
+        return rng.count
     return None
 
 

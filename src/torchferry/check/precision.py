@@ -11,7 +11,7 @@ from torchferry.capture.captured import Captured
 from torchferry.capture.compat import Phase, patched
 from torchferry.capture.compat.dispatch import RewritingArguments, without_dynamo
 from torchferry.capture.dry_run.snapshot import Snapshot
-from torchferry.check.rng_replay import drawing, random_calls
+from torchferry.check.rng_replay import library_rng_for
 from torchferry.errors import UnsupportedError
 from torchferry.halves import as_array, is_half, widened
 from torchferry.ir.value import Array
@@ -31,8 +31,8 @@ def precision_of(method: AtenMethod) -> Iterator[None]:
 
 def _answers(method: Captured, precision: AbstractContextManager[None]) -> list[torch.Tensor]:
     args, kwargs = method.structure.call_with([example.clone() for example in method.examples])
-    draws = drawing() if random_calls(method.aten) else nullcontext()
-    with torch.no_grad(), Snapshot(method.eager, method.written), draws, precision:
+    rng = library_rng_for([method.aten])
+    with torch.no_grad(), Snapshot(method.eager, method.written), rng, precision:
         return [
             x.double().clone() for x in method.structure.tensors_of(method.eager(*args, **kwargs))
         ]

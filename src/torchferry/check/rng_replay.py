@@ -144,7 +144,7 @@ def _name(operator: object) -> str:
 
 
 def random_calls(method: AtenMethod) -> list[torch.fx.Node]:
-    """The operators whose results are read, and which `drawing` changes."""
+    """The operators whose results are read, and which `library_rng` changes."""
 
     def is_changed(node: torch.fx.Node) -> bool:
         if _name(node.target) == "scaled_dot_product_attention":
@@ -155,7 +155,7 @@ def random_calls(method: AtenMethod) -> list[torch.fx.Node]:
     return [n for n in operator_calls(method.graph.owning_module) if n.users and is_changed(n)]
 
 
-class Draws:
+class LibraryRng:
     """The generator of a session that has just been given this seed."""
 
     def __init__(self, seed: int) -> None:
@@ -188,16 +188,18 @@ class Draws:
 
 
 @contextlib.contextmanager
-def drawing(seed: int = 0) -> Iterator[Draws]:
+def library_rng(seed: int = 0) -> Iterator[LibraryRng]:
     """Inside, eager draws as a session does after `seed(seed)`. PyTorch's generator is left as it
     was."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(_UNLIKELY_SEED)
-        draws = Draws(seed)
-        with without_dynamo(), InterceptingOperators(draws.run):
-            yield draws
+        rng = LibraryRng(seed)
+        with without_dynamo(), InterceptingOperators(rng.run):
+            yield rng
 
 
-def drawing_for(methods: Iterable[AtenMethod]) -> contextlib.AbstractContextManager[Draws | None]:
+def library_rng_for(
+    methods: Iterable[AtenMethod],
+) -> contextlib.AbstractContextManager[LibraryRng | None]:
     """From seed 0. It spares other models the cost of intercepting every operator."""
-    return drawing() if any(map(random_calls, methods)) else contextlib.nullcontext()
+    return library_rng() if any(map(random_calls, methods)) else contextlib.nullcontext()

@@ -11,7 +11,7 @@ from torch import nn
 import torchferry
 from tests.support.oracle import assert_matches
 from tests.support.wheels import unpack
-from torchferry.check.rng_replay import drawing
+from torchferry.check.rng_replay import library_rng
 
 aten = torch.ops.aten
 
@@ -69,7 +69,7 @@ def lib():
 @pytest.mark.newest_torch
 def test_successive_calls_draw_what_eager_is_given(lib, rows, seed):
     p = torch.rand(rows, 5)
-    with drawing(seed):
+    with library_rng(seed):
         expected = [everything(p), everything(p)]
     results = []
     for options in ({}, {"threads": 3}, {"portable": True}):
@@ -114,7 +114,7 @@ def test_without_a_seed_each_session_and_reset_draws_anew_and_says_how_to_repeat
     for session in (first, second, first):
         got = session(p)
         seeds.add(session.initial_seed())
-        with drawing(session.initial_seed()):
+        with library_rng(session.initial_seed()):
             assert_matches(got, everything(p))
         session.reset()
     assert len(seeds) == 3
@@ -144,14 +144,14 @@ def walk():
 
 def test_branches_and_loops_draw_each_time_they_run(walk):
     x, session = torch.randn(3), walk.session()
-    with drawing(session.initial_seed()):
+    with library_rng(session.initial_seed()):
         expected = [Walk()(x, torch.tensor(steps)) for steps in (9, 0, 4)]
     assert_matches([session(x, torch.tensor(steps)) for steps in (9, 0, 4)], expected)
 
 
 def test_a_method_named_seed_comes_first(walk):
     walk.reset()
-    with drawing(walk.initial_seed()):
+    with library_rng(walk.initial_seed()):
         for x in (torch.ones(0), torch.ones(8)):
             expected = Walk().seed(x)
             assert_matches(walk.seed(x), expected)
@@ -163,12 +163,12 @@ def test_seeding_in_wheels(walk, tmp_path, monkeypatch):
         unpack(library.package("wheel", out=tmp_path)[0], tmp_path / "site")
     monkeypatch.syspath_prepend(tmp_path / "site")
     package, x = importlib.import_module("noise"), torch.ones(3)
-    with package.load() as model, drawing(7):
+    with package.load() as model, library_rng(7):
         model.seed(7)
         assert_matches(torch.tensor(model(x).tolist()), x + torch.randn_like(x))
         with pytest.raises(package.Error, match="seed: expected an integer"):
             model.seed(-1)
-    with importlib.import_module("walk").load() as model, drawing(model.initial_seed()):
+    with importlib.import_module("walk").load() as model, library_rng(model.initial_seed()):
         assert_matches(tuple(torch.tensor(one.tolist()) for one in model.seed(x)), Walk().seed(x))
 
 

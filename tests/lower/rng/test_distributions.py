@@ -9,7 +9,7 @@ import torch
 from scipy import stats
 
 import torchferry
-from torchferry.check.rng_replay import drawing
+from torchferry.check.rng_replay import library_rng
 
 COUNT = 200_000
 LEAST_P = 1e-4
@@ -224,7 +224,7 @@ def test_gradients_of_draws(session):
         arguments, expected = doubles(points).T, doubles(list(map(float, exact[which])))
         ours = session.gradients(*arguments)[which]
         torch.testing.assert_close(ours, expected, rtol=1e-8, atol=0)
-        with drawing():
+        with library_rng():
             oracles = Sampler().gradients(*arguments)[which]
         torch.testing.assert_close(oracles, expected, rtol=1e-6, atol=0)
         # PyTorch's approximations are of the same functions.

@@ -21,7 +21,7 @@ from tests.support.source import Call, run_calls
 from tests.support.trainees import compile_tiny, eager_step, saved, tiny, tiny_batch
 from tests.support.wheels import run, unpack
 from torchferry.bindings.python.tensor import Tensor
-from torchferry.check.rng_replay import drawing
+from torchferry.check.rng_replay import library_rng
 from torchferry.halves import as_array
 from torchferry.programs.training.capture.trainee import Trainee
 from torchferry.programs.training.checkpoint_layout import Layout
@@ -57,7 +57,7 @@ def steps(session, numbers):
 def in_eager(count):
     """The losses, the model and the optimiser."""
     model, loss_fn, optimizer = tiny()
-    with drawing():
+    with library_rng():
         losses = [eager_step(model, loss_fn, optimizer, *tiny_batch(n)) for n in range(count)]
     return losses, model.eval(), optimizer
 

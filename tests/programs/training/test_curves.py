@@ -13,7 +13,7 @@ from torch import nn
 import torchferry
 from tests.support.oracle import assert_matches, randomise_norms
 from tests.support.trainees import eager_step, saved
-from torchferry.check.rng_replay import drawing
+from torchferry.check.rng_replay import library_rng
 
 STEPS = 50
 
@@ -22,7 +22,7 @@ def assert_follows(session, model, loss_fn, optimizer, batch):
     """Halfway, each group gets another learning rate."""
     ours, theirs, batches = [], [], [batch(number) for number in range(STEPS)]
     session.seed(0)
-    with drawing():
+    with library_rng():
         for number, (inputs, targets) in enumerate(batches):
             if number == STEPS // 2:
                 for place, group in enumerate(optimizer.param_groups):

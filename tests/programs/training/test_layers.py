@@ -12,7 +12,7 @@ import torchferry
 from tests.support.manual import example
 from tests.support.oracle import assert_matches
 from tests.support.trainees import eager_step, saved
-from torchferry.check.rng_replay import drawing
+from torchferry.check.rng_replay import library_rng
 from torchferry.programs.training import checkpoint_layout
 
 
@@ -20,7 +20,7 @@ def assert_trains_like(session, model, loss_fn, optimizer, batches):
     """Compares how far each parameter has moved, which is stricter than where it is."""
     start = {key: one.clone() for key, one in model.state_dict().items()}
     session.seed(0)
-    with drawing():
+    with library_rng():
         for batch in batches:
             assert_matches(session.step(*batch), eager_step(model, loss_fn, optimizer, *batch))
     ours = safetensors.torch.load(saved(session))

@@ -6,7 +6,7 @@ import pyro
 import torch
 from pyro.infer.mcmc.util import initialize_model
 
-from torchferry.check.rng_replay import drawing
+from torchferry.check.rng_replay import library_rng
 
 TOLERANCE = {"rtol": 1e-9, "atol": 1e-9}
 
@@ -46,7 +46,7 @@ def assert_elbo_matches(library, model, guide, data, elbo):
         names, free = zip(*sorted(store.named_parameters()), strict=True)
         for tensor in free:
             tensor.data = tensor.double() + 0.2 * torch.randn(tensor.shape)
-        with drawing(seed=5):
+        with library_rng(seed=5):
             loss = elbo.differentiable_loss(model, guide, *data)
             gradient = torch.cat([part.flatten() for part in torch.autograd.grad(loss, free)])
     assert not store.keys() & set(names), "compiling left parameters behind"

@@ -11,7 +11,7 @@ from torch import Tensor, fx
 
 from torchferry.aten import AtenMethod
 from torchferry.check.quantization.replay import CACHE, OPERANDS, LayerCall, Replay
-from torchferry.check.rng_replay import drawing_for
+from torchferry.check.rng_replay import library_rng_for
 from torchferry.check.tolerance import Sample
 from torchferry.quant import format_named
 from torchferry.quant.format import Kind, Layer, WeightFormat
@@ -208,7 +208,7 @@ def measure_layers(
         return call.result
 
     replay = Replay(methods, watch)
-    with drawing_for(methods.values()):
+    with library_rng_for(methods.values()):
         for sample in samples:
             replay.run(sample)
     layers = []

@@ -17,7 +17,7 @@ from torchferry.aten import AtenMethod, operator_calls
 from torchferry.capture.structure import as_flat_output
 from torchferry.check.precision import as_output
 from torchferry.check.quantization.replay import CACHE, OPERANDS, LayerCall, Replay, kind_of
-from torchferry.check.rng_replay import drawing_for, random_calls
+from torchferry.check.rng_replay import library_rng_for, random_calls
 from torchferry.check.tolerance import Sample
 from torchferry.ir.value import Array
 
@@ -171,18 +171,18 @@ class Nudged:
         method, replay = self._method, Replay(self._methods, self._noise)
         has_history = any(one.updates or random_calls(one) for one in self._methods.values())
         rerun = _tail(method, self._outputs.values()).union(random_calls(method))
-        with drawing_for(self._methods.values()) as draws:
+        with library_rng_for(self._methods.values()) as rng:
             for sample in self._samples[:-1] if has_history else ():
                 replay.run(sample)
-            drawn = draws.count if draws else 0
+            drawn = rng.count if rng else 0
             values = replay.run(self._samples[-1], keeps_values=True)
         for run in range(RUNS):
             self._noise.strength = self._strength * _STRENGTHS[run % len(_STRENGTHS)]
             known = {node: value for node, value in values.items() if node not in rerun}
             try:
-                with drawing_for([method]) as draws:
-                    if draws:
-                        draws.count = drawn
+                with library_rng_for([method]) as rng:
+                    if rng:
+                        rng.count = drawn
                     replay.resume(method, known)
             except (RuntimeError, IndexError, AssertionError):
                 continue  # the model's own checks refuse this choice, so it is no answer

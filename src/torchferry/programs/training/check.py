@@ -21,7 +21,7 @@ from torchferry.capture.dry_run.snapshot import Snapshot
 from torchferry.check.eager import EagerChecker
 from torchferry.check.probes import Probe, probes
 from torchferry.check.report import Checked
-from torchferry.check.rng_replay import drawing
+from torchferry.check.rng_replay import library_rng
 from torchferry.check.tolerance import JITTER, TOLERANCE, Sample, relative_error
 from torchferry.errors import InputError, MismatchError, UsageError
 from torchferry.halves import as_array, as_tensor
@@ -133,13 +133,13 @@ class StepChecker(EagerChecker):
     @contextlib.contextmanager
     def _eager(self, state: State, is_training: bool) -> Iterator[None]:
         seed, count = state[GENERATOR].tolist()
-        with drawing(seed) if self._is_random else contextlib.nullcontext() as draws:
-            if draws:
-                draws.count = count
+        with library_rng(seed) if self._is_random else contextlib.nullcontext() as rng:
+            if rng:
+                rng.count = count
             with self._trainee.holding(state, is_training):
                 yield
-            if draws:
-                state[GENERATOR] = torch.tensor([seed, draws.count], dtype=torch.uint64)
+            if rng:
+                state[GENERATOR] = torch.tensor([seed, rng.count], dtype=torch.uint64)
 
     def _copy(self, state: State) -> State:
         return {name: one.clone() for name, one in (self._trainee.state | state).items()}
