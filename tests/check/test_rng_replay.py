@@ -50,7 +50,7 @@ def screen(model):
 )
 def test_draws_that_eval_mode_would_end_are_refused(function):
     model = Noisy(function)
-    with pytest.raises(torchferry.UnsupportedError, match=r"(?s)test_oracle.py.*model\.eval\(\)"):
+    with pytest.raises(torchferry.UnsupportedError, match=r"(?s)test_rng_replay.*model\.eval\(\)"):
         screen(model)
     assert model.training
 
