@@ -2,10 +2,10 @@ import 'dart:async';
 import 'dart:ffi';
 
 import 'abi.dart';
+import 'call.dart';
 import 'compiled.dart';
 import 'exceptions.dart';
 import 'memory.dart';
-import 'status.dart';
 
 /// Is told why the CPU kernels have taken over from the back end.
 typedef OnFallback = void Function(String notice);

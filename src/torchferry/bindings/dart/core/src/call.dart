@@ -1,10 +1,11 @@
 import 'dart:ffi';
 
 import 'abi.dart' as abi;
-import 'abi.dart' show TfError, TfHandle, TfInput, TfOutput;
+import 'abi.dart' hide measure, run;
+import 'exceptions.dart';
 import 'memory.dart';
-import 'status.dart';
 import 'tensor.dart';
+import 'watching.dart';
 
 /// A method or a procedure with its inputs, and what to make of its outputs.
 final class Request<T> {
@@ -85,4 +86,17 @@ final class Call {
     final data = output.data.cast<Uint8>();
     return tensor..copyFrom(data.asTypedList(tensor.byteCount));
   }
+}
+
+/// Throws what a `tf_status` other than `TF_OK` stands for.
+void check(int status, Pointer<TfError> error) {
+  if (status == tfOk) return;
+  final message = readText(error.cast());
+  throw switch (status) {
+    tfBadArgument || tfBadValue => InputException(message),
+    tfBadWeights => WeightsException(message),
+    tfCancelled => const CancelledException(),
+    tfNoBackend => BackendException(message),
+    _ => ResourceException(message),
+  };
 }

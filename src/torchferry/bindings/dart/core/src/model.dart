@@ -4,7 +4,6 @@ import 'dart:io';
 import 'abi.dart' as abi;
 import 'backend.dart';
 import 'call.dart';
-import 'cancelling.dart';
 import 'compiled.dart';
 import 'exceptions.dart';
 import 'memory.dart';

@@ -5,10 +5,9 @@ import 'dart:math';
 
 import 'abi.dart';
 import 'backend.dart';
-import 'cancelling.dart';
+import 'call.dart';
 import 'exceptions.dart';
 import 'memory.dart';
-import 'status.dart';
 import 'watching.dart';
 
 /// Owns a `tf_session` and its `tf_model`, and decides when they are freed.

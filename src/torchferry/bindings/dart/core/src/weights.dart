@@ -2,10 +2,10 @@ import 'dart:ffi';
 import 'dart:isolate';
 
 import 'abi.dart';
+import 'call.dart';
 import 'compiled.dart';
 import 'exceptions.dart';
 import 'memory.dart';
-import 'status.dart';
 
 /// Where a model's weights are. Embedded ones have no path.
 typedef WeightsPlace = ({String? path, int offset});

@@ -26,26 +26,25 @@ enum_numbers <- function(choices, place, values) {
   match(choices, values) - 1L
 }
 
-# Orders the arguments as the method's inputs: by exact name first, then by position.
-match_inputs <- function(method, arguments) {
-  wanted <- names(method$inputs)
-  if (holds_inputs(arguments, wanted)) {
-    arguments <- as.list(arguments[[1L]])
-  }
+# The name of each argument: its own, or else the first of `known` that is left.
+argument_names <- function(arguments, known, complain, what) {
   given <- names_or_blanks(arguments)
   is_named <- nzchar(given)
-  complain <- function(...) {
-    refuse(method$name, "(", listed(wanted), "): ", ...)
-  }
-  for (name in setdiff(given[is_named], wanted)) complain("no input is named '", name, "'")
+  for (name in setdiff(given[is_named], known)) complain("no ", what, " is named '", name, "'")
   for (name in given[is_named & duplicated(given)]) complain("'", name, "' is given twice")
+  replace(given, !is_named, setdiff(known, given)[seq_len(sum(!is_named))])
+}
+
+# Orders the arguments as the method's inputs.
+match_inputs <- function(method, arguments) {
+  wanted <- as.character(names(method$inputs))
+  if (holds_inputs(arguments, wanted)) arguments <- as.list(arguments[[1L]])
+  complain <- function(...) refuse(method$name, "(", listed(wanted), "): ", ...)
+  given <- argument_names(arguments, wanted, complain, "input")
   if (length(given) != length(wanted)) {
-    complain(
-      "expected ", length(wanted), ngettext(length(wanted), " input", " inputs"),
-      ", got ", length(given)
-    )
+    inputs <- ngettext(length(wanted), " input", " inputs")
+    complain("expected ", length(wanted), inputs, ", got ", length(given))
   }
-  given[!is_named] <- setdiff(wanted, given)
   arguments[match(wanted, given)]
 }
 
