@@ -141,9 +141,9 @@ def _lines(is_interactive: bool) -> Iterator[str]:
     return (line.removesuffix("\n") for line in lines if line.strip())
 
 
-def run(model: str, compile: Callable[[], "Library[LlmSession]"], talk: Talk, threads: int) -> int:
+def run(model: str, compile: Callable[[], "Library[LlmSession]"], options: Talk, threads: int) -> int:
     """Returns the exit status, which is 2 if a piped line was refused."""
-    if talk.prompt == "":
+    if options.prompt == "":
         raise UsageError("--prompt: the prompt is empty")
     library = compile()
     facts = library.signature["llm"]
@@ -151,13 +151,13 @@ def run(model: str, compile: Callable[[], "Library[LlmSession]"], talk: Talk, th
         raise UsageError(f"{model} has no tokenizer, so it cannot take text")
     if not facts["has_chat"]:
         why = library.signature["text"]["no_chat"]
-        if talk.system is not None:
+        if options.system is not None:
             raise UsageError(f"--system needs a chat: {why}")
         terminal.complain("note", f"text is continued, not answered: {why}")
 
-    conversation = _Conversation(library.session(threads), facts, talk)
-    if talk.prompt is not None:
-        conversation.answer(talk.prompt, False)
+    conversation = _Conversation(library.session(threads), facts, options)
+    if options.prompt is not None:
+        conversation.answer(options.prompt, False)
         return 0
     is_interactive, count, has_failed = sys.stdin.isatty() and sys.stdout.isatty(), 0, False
     for line in _lines(is_interactive):
