@@ -1,13 +1,14 @@
 """What holds a library to PyTorch's answers, when it is built and when it is verified."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 
 import torch
 
 from torchferry import emulate
 from torchferry.artifact.artifact import Artifact
+from torchferry.artifact.session import Session
 from torchferry.capture.captured import Captured
 from torchferry.check.quantization.judge import Judge, worst
 from torchferry.check.report import Checked
@@ -20,6 +21,13 @@ from torchferry.targets import host
 _ABOUT_SAMPLES = (
     "Give such inputs to the build as samples, and the layers at fault stay in float32."
 )
+
+
+def replayed(session: Session, samples: Iterable[Sample]) -> Iterator[list[Array]]:
+    """From the initial state, but over what earlier calls left in the session's working memory.
+    A new session's is all zeros, which would hide a kernel that reads before it writes."""
+    session.reset()
+    return (session.run_flat(sample.method, sample.inputs) for sample in samples)
 
 
 class Checker(ABC):
@@ -116,9 +124,14 @@ class Checker(ABC):
         return max(errors)
 
     def _compare_here(
-        self, artifact: Artifact, samples: Sequence[Sample], context: str, advice: str = ""
+        self,
+        artifact: Artifact,
+        session: Session,
+        samples: Sequence[Sample],
+        context: str,
+        advice: str = "",
     ) -> None:
-        outputs = artifact.answers(sample.call for sample in samples)
+        outputs = replayed(session, samples)
         try:
             self._compare(artifact, samples, outputs, context, emulate.runner(host()))
         except MismatchError as error:

@@ -11,6 +11,7 @@ import torch
 
 from torchferry import emulate
 from torchferry.artifact.artifact import Artifact
+from torchferry.artifact.session import Session
 from torchferry.bindings.python.fallback import warn_caller
 from torchferry.capture.captured import Captured
 from torchferry.capture.compat import torch_lock
@@ -19,7 +20,7 @@ from torchferry.capture.dry_run.hidden_state import STATE_ONLY
 from torchferry.capture.dry_run.snapshot import Snapshot
 from torchferry.check import rounding, user_samples
 from torchferry.check.bisect import first_wrong_layer
-from torchferry.check.checker import Checker
+from torchferry.check.checker import Checker, replayed
 from torchferry.check.precision import as_output, precision_of
 from torchferry.check.probes import Probe, other_layouts, probes
 from torchferry.check.quantization.judge import Judge
@@ -178,33 +179,41 @@ class EagerChecker(Checker):
     def check(self, artifact: Artifact, graphs: Sequence[Graph]) -> None:
         artifact.options.say("Running eager PyTorch")
         first, second = self._two_rounds
-        artifact.options.say("Checking against eager")
+        with artifact.session() as session:
+            artifact.options.say("Checking against eager")
+            self._check_examples(artifact, session, first, second)
+            for method, graph in zip(self.methods.values(), graphs, strict=True):
+                for probe in probes(method, graph):
+                    try:
+                        self._check_probe(artifact, session, method, probe)
+                    except MismatchError as error:
+                        raise SizeMismatchError(error) if probe.is_resized else error from None
+                self._check_layouts(method)
+            for samples in user_samples.runs(artifact, self, self._given):
+                self._compare_here(artifact, session, samples, "on the samples")
+                self._users_samples += samples
+
+    def _check_examples(
+        self, artifact: Artifact, session: Session, first: list[Sample], second: list[Sample]
+    ) -> None:
         is_flat = any(
             x.is_floating_point() and x.numel() > 1 and bool((x == x.flatten()[0]).all())
             for _, tensors in self._examples
             for x in tensors
         )
         advice = "Where an output cancels to zero, only rounding is left; try realistic examples."
-        self._compare_here(artifact, first, "on the examples", advice * is_flat)
+        self._compare_here(artifact, session, first, "on the examples", advice * is_flat)
         twice = first * (self._has_state or self._is_random) + second
         self._compare_here(
-            artifact, twice, "on a second call with the examples", self._about_caches()
+            artifact, session, twice, "on a second call with the examples", self._about_caches()
         )
-        for method, graph in zip(self.methods.values(), graphs, strict=True):
-            for probe in probes(method, graph):
-                try:
-                    self._check_probe(artifact, method, probe)
-                except MismatchError as error:
-                    raise SizeMismatchError(error) if probe.is_resized else error from None
-            self._check_layouts(method)
-        for samples in user_samples.runs(artifact, self, self._given):
-            self._compare_here(artifact, samples, "on the samples")
-            self._users_samples += samples
 
     def _about_caches(self) -> str:
         return f"A call changes {', '.join(self._caches)}, but {STATE_ONLY}." * bool(self._caches)
 
-    def _check_probe(self, artifact: Artifact, method: Captured, probe: Probe) -> None:
+    def _check_probe(
+        self, artifact: Artifact, session: Session, method: Captured, probe: Probe
+    ) -> None:
         """Among the examples, if calls can affect one another."""
         arounds = [self._examples] * (self._has_state or bool(self._caches))
         arounds += [[]] * (not self._has_state)  # a cache may fit the examples' sizes alone
@@ -214,21 +223,26 @@ class EagerChecker(Checker):
             if len(samples) <= len(around):
                 continue  # eager has no answer to differ from
             try:
-                return self._compare_made_up(artifact, calls, samples, probe)
+                return self._compare_made_up(artifact, session, calls, samples, probe)
             except InputError as error:
                 if probe.is_due:
                     message = f"the library refuses {probe.small}, unlike eager: {error}"
                     warn_caller(message, UserWarning)
 
     def _compare_made_up(
-        self, artifact: Artifact, calls: Sequence[Call], samples: Sequence[Sample], probe: Probe
+        self,
+        artifact: Artifact,
+        session: Session,
+        calls: Sequence[Call],
+        samples: Sequence[Sample],
+        probe: Probe,
     ) -> None:
-        outputs = list(artifact.answers(sample.call for sample in samples))
+        outputs = list(replayed(session, samples))
         if all(map(matches, samples, outputs)) or self._is_rounding(calls, samples, outputs):
             return
         advice = "The model may treat a size of 0 or 1 specially; give the Dim min=2."
         advice = " ".join(filter(None, [advice * bool(probe.small), self._about_caches()]))
-        self._compare_here(artifact, samples, probe.context, advice)
+        self._compare_here(artifact, session, samples, probe.context, advice)
 
     def _check_layouts(self, method: Captured) -> None:
         """A library is given values alone, so eager's answer may not hang on their strides.

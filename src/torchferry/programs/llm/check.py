@@ -121,7 +121,9 @@ class LlmChecker(Checker):
     def check(self, artifact: Artifact, graphs: Sequence[Graph]) -> None:
         """The second round finds a cache that is filled further than it should read."""
         artifact.options.say("Checking against transformers")
-        self._compare_here(artifact, self.samples * 2, "on a prompt and its continuation")
+        with artifact.session() as session:
+            context = "on a prompt and its continuation"
+            self._compare_here(artifact, session, self.samples * 2, context)
 
     def check_procedures(self, artifact: Artifact) -> None:
         if self._check_text:
