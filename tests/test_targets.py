@@ -96,6 +96,10 @@ def test_a_target_of_a_known_format_is_one_row(monkeypatch, tmp_path):
     assert wheel.name == "net-1.0-py3-none-android_29_x86_64.whl"
     with zipfile.ZipFile(wheel) as archive:
         assert archive.read("net/libnet_torchferry.so") == library.build(row.name).read_bytes()
+    (package,) = library.package("flutter", "host", tmp_path / "flutter")
+    hook = (package / "hook" / "build.dart").read_text("utf-8")
+    assert hook.count("('android', 'x64')") == 1  # Dart refuses a constant map with a key twice
+    assert "oldestAndroidApi = 29" not in hook
 
 
 _WEB = replace(

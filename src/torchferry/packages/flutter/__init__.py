@@ -40,6 +40,14 @@ def check(name: str, version: str, targets: Sequence[Target]) -> None:
     _semantic_version(version)
 
 
+def _distinct_targets() -> list[Target]:
+    """Flutter asks by system and processor, and gets the first row that has both."""
+    first: dict[tuple[str, str], Target] = {}
+    for target in TARGETS.values():
+        first.setdefault((target.system.name, target.arch), target)
+    return list(first.values())
+
+
 def write(bundle: Bundle, targets: Sequence[Target], out: Path, version: str) -> list[Path]:
     code = BINDING.code(bundle.interfaces, name=bundle.name, model=bundle.description)
     values = {
@@ -47,7 +55,7 @@ def write(bundle: Bundle, targets: Sequence[Target], out: Path, version: str) ->
         "version": _semantic_version(version),
         "model": bundle.description,
         "targets": [target.name for target in targets],
-        "all_targets": TARGETS.values(),
+        "all_targets": _distinct_targets(),
         "sections": code.sections,
         "has_weights_file": bundle.weights_file is not None,
     }
