@@ -1,13 +1,17 @@
-"""A library with a made-up procedure, for which no binding has a hand-written part."""
+"""A made-up kind of program with one procedure, for which no binding has a hand-written part."""
 
 import functools
 from pathlib import Path
 
-import pytest
 import torch
 
-import torchferry
-from torchferry.programs import plain
+from torchferry.api.pipeline import Recipe, build
+from torchferry.artifact.options import Options
+from torchferry.artifact.session import Session
+from torchferry.capture.compat import torch_lock
+from torchferry.capture.export import Method, capture
+from torchferry.check.eager import EagerChecker
+from torchferry.lower import DECOMPOSITIONS
 from torchferry.runtime import schema
 from torchferry.runtime.extension import Extension
 
@@ -35,11 +39,19 @@ COUNT = schema.Procedure(
 INTERFACE = schema.Interface("tally", [COUNT])
 
 
+@torch_lock()
+def compile_tally(model, args, name):
+    methods = capture(model, {"forward": Method(args)}, DECOMPOSITIONS)
+    module = INTERFACE.c_module([Path(__file__).with_suffix(".c")])
+    recipe = Recipe(
+        methods=methods,
+        extensions=[Extension(INTERFACE, [COUNT], module, {"tally": {"times": 2}})],
+        checker=EagerChecker(methods),
+        session=Session,
+    )
+    return build(recipe, Options(name=name))
+
+
 @functools.cache
 def tallies_library():
-    module = INTERFACE.c_module([Path(__file__).with_suffix(".c")])
-    extension = Extension(INTERFACE, [COUNT], module, {"tally": {"times": 2}})
-    recipe = plain.Recipe
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(plain, "Recipe", lambda **parts: recipe(**parts, extensions=[extension]))
-        return torchferry.compile(torch.nn.ReLU(), (torch.ones(2),), name="tallies")
+    return compile_tally(torch.nn.ReLU(), (torch.ones(2),), "tallies")

@@ -171,7 +171,7 @@ class WeightFormat:
     name: str
     """As in `compile(quantize=name)`."""
     llm_name: str | None = None
-    """As in `compile_llm(quantize=llm_name)`, if that takes it."""
+    """As in `compile_llm(quantize=llm_name)`, if that takes it. It is some format's `name`."""
     bytes_per_weight: float
     """At most, with its share of scales and padding."""
     limits: Limits

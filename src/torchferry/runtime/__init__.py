@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from torchferry.runtime.modules import CModule, c_files
-from torchferry.runtime.modules import collect as collect
 
 C_FOLDER = Path(__file__).parent / "c"
 _OS_FILES = ("torchferry.h", "os.h", "posix.h", "os_posix.c", "os_windows.c", "arm32.c")

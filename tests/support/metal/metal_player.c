@@ -1,5 +1,5 @@
 /* A library with the usual ABI that plays a script of calls to Metal, right or wrong. The inputs
- * are the steps and the data that they point into. metal_scripts.py writes both. */
+ * are the steps and the data that they point into. scripts.py writes both. */
 #include "posix.h"
 
 #include "os.h"

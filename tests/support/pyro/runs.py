@@ -1,6 +1,6 @@
 """Long runs of Pyro's NUTS, for the models whose posteriors have no exact form.
 
-`python tests/pyro_runs.py` rewrites pyro_runs.json, in about four minutes.
+`python -m tests.support.pyro.runs` rewrites runs.json, in about four minutes.
 """
 
 import json

@@ -3,19 +3,9 @@
 from pathlib import Path
 
 from torchferry.ir.kernel import Kernel
-from torchferry.ir.kernel import Specialization as Specialization
-from torchferry.ir.nodes import (
-    Attention,
-    Node,
-)
-from torchferry.ir.nodes import Chain as Chain
-from torchferry.ir.nodes import LayerNorm as LayerNorm
-from torchferry.ir.nodes import Matmul as Matmul
-from torchferry.ir.nodes import Softmax as Softmax
+from torchferry.ir.nodes import Attention, Node
 from torchferry.kernels import DRIVERS, reference
-from torchferry.kernels import matmul as matmul
 from torchferry.kernels.tiling import BLOCK_QUERIES, PANEL
-from torchferry.kernels.tiling import BLOCK_ROWS as BLOCK_ROWS
 from torchferry.runtime.modules import CModule, c_files
 
 MODULE = CModule("attention", c_files(Path(__file__).parent), needs=[DRIVERS])

@@ -7,22 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from torchferry.ir.kernel import Kernel, Specialization
-from torchferry.ir.nodes import Attention as Attention
-from torchferry.ir.nodes import (
-    Chain,
-    Matmul,
-    Node,
-    Window,
-)
-from torchferry.ir.nodes import LayerNorm as LayerNorm
-from torchferry.ir.nodes import Softmax as Softmax
+from torchferry.ir.nodes import Chain, Matmul, Node, Window
 from torchferry.kernels import DRIVERS, matmul, reference
-from torchferry.kernels.tiling import BLOCK_QUERIES as BLOCK_QUERIES
-from torchferry.kernels.tiling import (
-    BLOCK_ROWS,
-    PANEL,
-    SLIDING_PIXELS,
-)
+from torchferry.kernels.tiling import BLOCK_ROWS, PANEL, SLIDING_PIXELS
 from torchferry.runtime.modules import CModule, c_files
 
 _FOLDER = Path(__file__).parent

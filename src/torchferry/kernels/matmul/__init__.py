@@ -3,19 +3,9 @@
 from pathlib import Path
 
 from torchferry.ir.kernel import Kernel
-from torchferry.ir.kernel import Specialization as Specialization
-from torchferry.ir.nodes import Attention as Attention
-from torchferry.ir.nodes import Chain as Chain
-from torchferry.ir.nodes import LayerNorm as LayerNorm
-from torchferry.ir.nodes import (
-    Matmul,
-    Node,
-)
-from torchferry.ir.nodes import Softmax as Softmax
+from torchferry.ir.nodes import Matmul, Node
 from torchferry.kernels import DRIVERS, reference
-from torchferry.kernels.tiling import BLOCK_QUERIES as BLOCK_QUERIES
 from torchferry.kernels.tiling import BLOCK_ROWS
-from torchferry.kernels.tiling import PANEL as PANEL
 from torchferry.runtime.modules import CModule, c_files
 
 MODULE = CModule("matmul", c_files(Path(__file__).parent), needs=[DRIVERS])

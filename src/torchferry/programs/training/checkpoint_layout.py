@@ -1,4 +1,4 @@
-"""The layout of a checkpoint, as a table for runtime/checkpoints to write and read it by.
+"""The layout of a checkpoint, as a table for c/checkpoint.c to write and read it by.
 
 Files outlive releases, so what a version looks like must never change, down to the last byte.
 """

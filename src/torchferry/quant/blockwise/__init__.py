@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 
 from torchferry import kernels
-from torchferry.kernels import matmul as matmul
 from torchferry.kernels import reference
 from torchferry.kernels.isa import AVX2, NEON, NEON32, PORTABLE, Isa
 from torchferry.quant.blockwise import packing
