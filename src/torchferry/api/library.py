@@ -100,6 +100,10 @@ class Library(Generic[SessionT]):
             raise AttributeError(f"the library has no attribute or method {name!r}")
         return method
 
+    def __dir__(self) -> Iterable[str]:
+        lent = {name for name in dir(self._default_session()) if not name.startswith("_")}
+        return {*super().__dir__(), *(lent - set(vars(Session)))}
+
     def __repr__(self) -> str:
         methods = ", ".join(method["name"] for method in self._artifact.signature["methods"])
         return f"<torchferry.Library {self.name}: {methods}>"

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import MethodType, TracebackType
 from typing import Any, Self
 
@@ -59,6 +59,11 @@ class Session:
         if native and not name.startswith("_") and name in vars(native.schema.methods):
             return MethodType(getattr(native.schema.methods, name), self)
         raise AttributeError(f"the model has no method {name!r}")
+
+    def __dir__(self) -> Iterable[str]:
+        procedures = [name for name in vars(self._native.schema.methods) if name[0] != "_"]
+        methods = filter(str.isidentifier, self._structures)
+        return {*super().__dir__(), *methods, *CONTROLS, *procedures}
 
     def run(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
         if method not in self._structures:

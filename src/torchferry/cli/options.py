@@ -18,7 +18,11 @@ from torchferry.programs.checkpoint_kind import CheckpointKind
 from torchferry.programs.llm.command_line import LanguageModel
 from torchferry.quant import FORMATS
 
-_FOR_ALL_TARGETS = " and ".join(name for name, kind in KINDS.items() if "all" in kind.usual_targets)
+_USUAL_TARGETS = "; ".join(
+    f"for {name}, {' and '.join(kind.usual_targets)}"
+    for name, kind in KINDS.items()
+    if kind.usual_targets != ("host",)
+)
 
 
 class Verify(StrEnum):
@@ -43,8 +47,8 @@ Targets = Annotated[
         "--target",
         metavar="TARGET",
         help="A target, a group such as ios, host or all. Repeatable. "
-        f"Default: host, but all for {_FOR_ALL_TARGETS}, "
-        "and to verify a back end that this machine lacks, a target that has it.",
+        f"Default: host; {_USUAL_TARGETS}; "
+        "to verify a back end that this machine lacks, a target that has it.",
     ),
 ]
 Files = Annotated[

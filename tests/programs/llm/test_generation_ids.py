@@ -1,6 +1,7 @@
 """Choosing tokens, and keeping track of the cache, on a model with no tokenizer."""
 
 import ctypes
+import inspect
 import signal
 import threading
 from collections import Counter
@@ -212,6 +213,13 @@ def test_bad_input_changes_nothing(session, ids, options, message):
         session.generate_ids(ids, **options)
     again = session.generate_ids(PROMPT, 2)
     assert (again, again.reused_tokens) == (expected, len(PROMPT) - 1)
+
+
+def test_dir_and_help_show_what_a_library_can_do(lib):
+    assert {"generate", "chat", "cancel", "seed", "forward", "verify"} <= set(dir(lib))
+    assert [name for name in dir(lib) if not hasattr(lib, name)] == []
+    assert str(inspect.signature(lib.decode)).count("= False") == 1
+    assert "= 64" in str(inspect.signature(lib.generate))
 
 
 def test_text_needs_a_tokenizer(lib):

@@ -29,7 +29,7 @@ class _Default(NamedTuple):
     name: str
 
     def __repr__(self) -> str:
-        return repr(_DECLARED.get(self, ...))
+        return repr(_DECLARED[self]) if self in _DECLARED else "<default>"
 
 
 _DECLARED: dict[_Default, object] = {}
@@ -38,6 +38,11 @@ _DECLARED: dict[_Default, object] = {}
 def default(procedure: str, name: str) -> Any:
     """In a hand-written signature, it stands for the schema's default, which `help` shows."""
     return _Default(procedure, name)
+
+
+def declare_defaults(procedure: str, defaults: Mapping[str, object]) -> None:
+    """Give `help` the values that `default` stands for."""
+    _DECLARED.update({_Default(procedure, name): value for name, value in defaults.items()})
 
 
 def utf8(name: str, text: object) -> bytes:
@@ -67,7 +72,7 @@ class Schema:
         self.outputs = {name: {x.name: x for x in own} for name, (_, own) in procedures.items()}
         self.constants, self.methods = constants, methods
         for name, inputs in self.inputs.items():
-            _DECLARED.update({_Default(name, x): inputs[x].declared_default for x in inputs})
+            declare_defaults(name, {x.name: x.declared_default for x in inputs.values()})
 
     def pack(self, procedure: str, /, **given: Any) -> list[object]:
         """The inputs, as `NativeSession.run` takes them. Options may be left out."""

@@ -3,6 +3,12 @@
 from torchferry.artifact.session import Session, translated
 from torchferry.bindings.python import native
 from torchferry.bindings.python.llm import Language
+from torchferry.bindings.python.procedures import declare_defaults
+from torchferry.programs.llm import procedures
+from torchferry.programs.llm.tokenizer import procedures as text
+
+for _procedure in (*procedures.INTERFACE.procedures, *text.INTERFACE.procedures):
+    declare_defaults(_procedure.name, {one.name: one.default for one in _procedure.inputs})
 
 
 class LlmSession(Language, Session):

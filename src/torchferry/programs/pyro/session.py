@@ -9,10 +9,15 @@ import torchferry.runtime.pyro_fits  # noqa: F401 (it gives the fits the names t
 from torchferry.artifact.session import Session, translating
 from torchferry.bindings.python import errors
 from torchferry.bindings.python.native import NativeSession
+from torchferry.bindings.python.procedures import declare_defaults
 from torchferry.bindings.python.pyro import Inference
 from torchferry.bindings.python.tensor import Tensor
 from torchferry.capture.compat import pytree
 from torchferry.capture.structure import Slot, Structure
+from torchferry.programs.pyro.procedures import INTERFACE
+
+for _procedure in INTERFACE.procedures:
+    declare_defaults(_procedure.name, {one.name: one.default for one in _procedure.inputs})
 
 
 def _as_torch(tensor: Tensor) -> torch.Tensor:
