@@ -31,18 +31,26 @@ def _type(one: Argument) -> str:
     return one.kind
 
 
-def _row(one: Argument) -> str:
+def _row(one: Argument) -> tuple[str, ...]:
     default = {None: "", (): "empty", INT64_MAX: "no limit"}.get(one.default, one.default)
     meanings = [one.doc] * bool(one.doc)
     if one.enum:
         meanings.append(", ".join(f"{n} `{name}`" for n, name in enumerate(one.enum.values)))
     cells = f"`{one.name}`", _type(one), int(default) if isinstance(default, bool) else default
-    return f"| {' | '.join(map(str, cells))} | {'. '.join(meanings)} |"
+    return (*map(str, cells), ". ".join(meanings))
+
+
+def _table(rows: list[tuple[str, ...]]) -> str:
+    """Without the columns that are empty."""
+    columns = zip(("Name", "Type", "Default", "Meaning"), *rows, strict=True)
+    kept = [column for column in columns if any(column[1:])]
+    heading, *lines = (f"| {' | '.join(cells)} |" for cells in zip(*kept, strict=True))
+    return "\n".join([heading, "|---" * len(kept) + "|", *lines])
 
 
 def _section(interface: Interface) -> Iterator[str]:
     yield f"## {interface.key}\n\n{interface.doc.strip()}"
-    latest: dict[str, dict[str, str]] = {"in": {}, "out": {}}
+    latest: dict[str, dict[str, tuple[str, ...]]] = {"in": {}, "out": {}}
     for procedure in interface.procedures:
         inputs, outputs = (
             ", ".join(
@@ -62,7 +70,7 @@ def _section(interface: Interface) -> Iterator[str]:
                     rows.append(_row(one))
                 latest[side][one.name] = _row(one)
         if rows:
-            yield "\n".join(["| Name | Type | Default | Meaning |", "|---|---|---|---|", *rows])
+            yield _table(rows)
 
 
 def sections() -> str:

@@ -60,12 +60,13 @@ def _options(name: str) -> str:
     }
     counts = Counter(row for own in rows.values() for row in own)
     if name == "shared":
+        most = max(counts.values())
         shared = [
-            (*row, ", ".join(command for command in rows if row in rows[command]))
+            (*row, ", ".join(name for name in rows if row in rows[name]) if count < most else "")
             for row, count in counts.items()
             if count >= 3
         ]
-        return _table(("Option", "Meaning", "Commands"), shared)
+        return _table(("Option", "Meaning", "Only in"), shared)
     own = [row for row in rows[name] if counts[row] < 3]
     return f"{_COMMANDS[name].help}\n" + ("\n" + _table(("Option", "Meaning"), own)) * bool(own)
 

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from conformance import pages
 from conformance.outcomes import LEAST_PASSING, Outcome, Settings, Verdict
 
-_FAMILIES = ("nn.functional", "linalg", "fft", "special", "masked")
-
 
 def is_success(outcomes: Sequence[Outcome], is_full: bool) -> bool:
     passed = sum(outcome.verdict == Verdict.passed for outcome in outcomes)
@@ -16,15 +14,9 @@ def is_success(outcomes: Sequence[Outcome], is_full: bool) -> bool:
 def page(outcomes: Sequence[Outcome]) -> str:
     ordered = sorted(outcomes, key=lambda outcome: outcome.name.lower())
     groups = {v.name: [o for o in ordered if o.verdict == v] for v in Verdict}
-    families: dict[str, list[str]] = {"torch": []}
-    for outcome in groups["passed"]:
-        family = next((f for f in _FAMILIES if outcome.name.startswith(f"{f}.")), None)
-        names = families.setdefault(f"torch.{family}" if family else "torch", [])
-        names.append(outcome.name.removeprefix(f"{family}."))
     return pages.render(
         "conformance.md",
         groups=groups,
-        families=families,
         settings=Settings(),
         least=LEAST_PASSING,
         total=len(outcomes),

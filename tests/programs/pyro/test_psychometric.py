@@ -113,4 +113,4 @@ def test_the_guide_quotes_the_example_as_it_is():
 
     sources = squeezed("".join(path.read_text() for path in EXAMPLE.glob("*.py")))
     blocks = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/guides/pyro.md").read_text())
-    assert [squeezed(block) in sources for block in blocks] == [True] * 4
+    assert [squeezed(block) in sources for block in blocks] == [True] * 3
