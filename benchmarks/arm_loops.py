@@ -30,7 +30,7 @@ class Loop(NamedTuple):
 BOTH = ("neoverse-n1", "cortex-a55")
 SLIDES = ((3, 1), (3, 2), (5, 1), (5, 2), (7, 1))
 LOOPS = (
-    Loop("float32 product", "microkernels_neon.c", "product_5x16", BOTH),
+    Loop("float32 matmul", "microkernels_neon.c", "matmul_5x16", BOTH),
     *(
         Loop(
             f"float32 depthwise, kernel width {size}, stride {stride}",

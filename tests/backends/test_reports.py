@@ -74,7 +74,7 @@ def test_xnnpack_keeps_no_copy_of_weights_that_change_and_says_what_it_leaves():
     for call in inputs(), inputs(), inputs():
         assert_matches(lib(*call), model(*call))
     reasons = {step.reason for step in lib.verify().steps if "convolution" in step.operators}
-    assert reasons == {"", "it is a copy or a loop, not the layer's float32 product"}
+    assert reasons == {"", "it is a copy or a loop, not the layer's float32 matmul"}
 
 
 @pytest.mark.filterwarnings("ignore:accelerate is not on")

@@ -17,7 +17,6 @@ from tests.support.llm_models import greedy, tiny
 from tests.support.needs import runner_or_skip
 from tests.support.oracle import assert_matches
 from tests.support.source import run
-from torchferry.emulate import Runner
 from torchferry.formats import read_library
 from torchferry.targets import TARGETS
 
@@ -213,9 +212,9 @@ def test_a_language_model_keeps_its_tokens_across_a_switch(build, language_model
 
 def test_an_android_build_runs_on_debians_xnnpack_for_arm64(monkeypatch):
     folder = needs.fetched("arm64/.ready").parent / "usr/lib/aarch64-linux-gnu"
-    runner_or_skip(TARGETS["android-arm64"])
+    runner = runner_or_skip(TARGETS["android-arm64"])
     # Unpacked and not installed, it finds its own dependencies only in this way.
-    monkeypatch.setattr(Runner, "_environment", lambda _: {"LD_LIBRARY_PATH": f".:{folder}"})
+    monkeypatch.setattr(type(runner), "_environment", lambda _: {"LD_LIBRARY_PATH": f".:{folder}"})
     model = nn.Sequential(nn.Conv2d(16, 16, 3, groups=16), nn.Conv2d(16, 5, 2), nn.Linear(3, 2))
     lib = torchferry.compile(model.eval(), (torch.randn(1, 16, 6, 6),), backend="xnnpack")
     report = lib.verify(

@@ -53,7 +53,7 @@ def test_elementwise_loops_epilogues_and_reductions_are_vectorised(folder, isa):
 @pytest.mark.parametrize("isa", TRIPLES)
 def test_microkernels_keep_their_sums_in_registers(folder, isa):
     code = functions(folder, f"microkernels_{isa}.c", isa)
-    tiles = {name: body for name, body in code.items() if re.match(r"(product|depthwise)_", name)}
+    tiles = {name: body for name, body in code.items() if re.match(r"(matmul|depthwise)_", name)}
     assert len(tiles) >= 9
     for name, body in tiles.items():
         loops = [
@@ -68,7 +68,7 @@ def test_microkernels_keep_their_sums_in_registers(folder, isa):
 def test_the_32_bit_tile_is_neon_and_stays_in_registers():
     sources = collect(kernels.DRIVERS)
     text = assembly_of("microkernels_neon32.c", sources, TARGETS["android-armv7"])
-    (body,) = re.findall(r"(?ms)^product_2x16:(.*?)^\.Lfunc_end", text)
+    (body,) = re.findall(r"(?ms)^matmul_2x16:(.*?)^\.Lfunc_end", text)
     blocks = re.split(r"(?m)^(?:\.LBB|@ %bb)", body)
     loop = max(blocks, key=lambda block: len(re.findall(r"v(mla|mul)\.f32\sq", block)))
     assert len(re.findall(r"v(mla|mul)\.f32\sq", loop)) == 8

@@ -201,7 +201,7 @@ def test_kernels_from_other_compilers(lib, compiler, flags, kernels, tmp_path):
     kernels = [lib.session().isa if name == "here" else name for name in kernels]
     for name, text in lib.sources.items():
         (tmp_path / name).write_text(text)
-    units = [Path(__file__).with_name("blockwise_products.c"), "blockwise.c"]
+    units = [Path(__file__).with_name("blockwise_matmuls.c"), "blockwise.c"]
     units += [f"blockwise_{name}.c" for name in kernels]
     flags = f"{flags} {STRICT} -fwrapv -fno-strict-aliasing -DKERNELS=tf_blockwise_{kernels[0]}"
     run(tool(compiler), *flags.split(), "-I.", *units, "-lm", "-o", "app", cwd=tmp_path)

@@ -67,7 +67,7 @@ def compiled(quantize):
 def test_under_sanitizers(sanitizers, quantize, tmp_path):
     launcher = needs.sanitized(sanitizers)
     lib, expected = compiled(quantize)
-    for kernel in ["int8_product"] if quantize else ["winograd", "chain"]:
+    for kernel in ["int8_matmul"] if quantize else ["winograd", "chain"]:
         assert f"tf_run_{kernel}(" in lib.sources["model_kernels.h"]
     for name, text in lib.sources.items():
         (tmp_path / name).write_text(text)

@@ -40,8 +40,8 @@ INTERFACE = schema.Interface("tally", [COUNT])
 
 
 @torch_lock()
-def compile_tally(model, args, name):
-    methods = capture(model, {"forward": Method(args)}, DECOMPOSITIONS)
+def compile_tally(model, args, name, method="forward"):
+    methods = capture(model, {method: Method(args)}, DECOMPOSITIONS)
     module = INTERFACE.c_module([Path(__file__).with_suffix(".c")])
     recipe = Recipe(
         methods=methods,

@@ -189,7 +189,7 @@ class Library(Generic[SessionT]):
         self._artifact.options.say(notice)
         with backend_choice.advising(self.backend, chosen):
             result = self._artifact.run(runner, calls, **how)
-            checked = self._checker.verdict(self._artifact, samples, result, runner)
+        checked = self._checker.verdict(self._artifact, samples, result, runner)
         return backend_run.report(self._artifact, runner, checked, allow_fallback)
 
     def benchmark(

@@ -20,6 +20,7 @@ from torchferry.bindings.python import schema_of
 from torchferry.bindings.python.native import NativeLibrary, NativeModel, NativeSession
 from torchferry.capture.captured import Captured
 from torchferry.codegen import generate
+from torchferry.errors import UsageError
 from torchferry.files import OwnedFolder
 from torchferry.ir.control import uses_rng
 from torchferry.ir.graph import Program
@@ -63,6 +64,9 @@ class Artifact:
         example_shapes = {one.aten.name: [x.shape for x in one.examples] for one in methods}
         if uses_rng(program) and not any(rng.SEED in one.procedures for one in extensions):
             extensions.append(rng.extension())
+        for procedure in (each for one in extensions for each in one.procedures):
+            if procedure.method in self.structures:
+                raise UsageError(f"a method cannot be called {procedure.method!r}: a procedure is")
         self.interfaces = [one.specialized() for one in extensions]
         self._folder, self._lock = OwnedFolder(), threading.Lock()
         self._built: dict[str, Path] = {}

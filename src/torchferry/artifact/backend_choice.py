@@ -9,7 +9,7 @@ from typing import Any
 
 from torchferry.artifact.step_facts import MethodFacts
 from torchferry.backends import BACKENDS, taking_a_library
-from torchferry.backends.matmul import AROUND_A_PRODUCT
+from torchferry.backends.matmul import AROUND_A_MATMUL
 from torchferry.bindings.python.fallback import warn_of_fallback
 from torchferry.errors import BackendError, UsageError
 from torchferry.targets import Target, host
@@ -57,7 +57,7 @@ def advising(backend: str, target: Target) -> Iterator[None]:
     try:
         yield
     except BackendError as error:
-        if not row.takes_library or "backend_library" in str(error):
+        if not row.takes_library:
             raise
         if target == host():
             advice = "backend_library, or --backend-library, names the library to use."
@@ -73,7 +73,7 @@ def announce(backend: str, methods: Iterable[MethodFacts]) -> None:
     """For a library that has just been compiled. Its sessions do not say this again."""
     row, steps = BACKENDS[backend], [step for method in methods for step in method.steps]
     if row.offloader and not any(step.offloaded for step in steps):
-        telling = (step.declined for step in steps if step.declined not in ("", AROUND_A_PRODUCT))
+        telling = (step.declined for step in steps if step.declined not in ("", AROUND_A_MATMUL))
         reasons = Counter(telling).most_common(3)
         why = f" ({'; '.join(reason for reason, _ in reasons)})" if reasons else ""
         warn_of_fallback(f"{backend} takes no step of this model{why}: the CPU kernels run it all")

@@ -28,7 +28,7 @@ class StepTime:
     seconds: float
     """In one call, with all rounds of a loop together: the median of the calls."""
     flops: int | None
-    """Only of tuned products and attention, whose count is exact."""
+    """Only of tuned matmuls and attention, whose count is exact."""
     backend: str = "cpu"
     reason: str = ""
     """Why it ran on the CPU, if the library has another back end."""

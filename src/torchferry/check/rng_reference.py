@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 Bits = NDArray[np.uint64]
 Reals = NDArray[np.float64]
 
-# As in lower/routines/draws.c.
+# As in lower/routines/distributions.c.
 ATTEMPTS, SMALL_SHAPE, SMALL_MEAN = 100, 1.31, 10.37
 
 

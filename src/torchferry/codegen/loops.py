@@ -143,7 +143,7 @@ def assemble_kernel(node: Assemble, symbols: Sequence[Symbol]) -> KernelSource:
     return kernel.kernel("copy loops")
 
 
-def _is_float_product(total: _Total, body: Expr) -> bool:
+def _is_float_matmul(total: _Total, body: Expr) -> bool:
     """Whether it is the sum in a float32 matrix-vector product."""
     is_product = isinstance(body, Apply) and body.op == "mul" and len(body.parts) == 3
     return is_product and total.kind == "sum" and body.dtype == DType.float32
@@ -152,7 +152,7 @@ def _is_float_product(total: _Total, body: Expr) -> bool:
 def _reduce_across(kernel: _LoopKernel, nest: Nest, outer: int, total: _Total) -> None:
     """Neighbouring outputs read neighbouring elements, so each lane serves one output."""
     last, extents, body = outer - 1, nest.extents, nest.exprs[1]
-    is_float_product = len(extents) == outer + 1 and _is_float_product(total, body)
+    is_float_matmul = len(extents) == outer + 1 and _is_float_matmul(total, body)
 
     def in_runs(writer: Writer, lanes: Callable[[], AbstractContextManager[None]]) -> None:
         length = writer.index(extents[outer])
@@ -174,7 +174,7 @@ def _reduce_across(kernel: _LoopKernel, nest: Nest, outer: int, total: _Total) -
         with writer.block(_for("start", first, end, LANES)):
             writer.line(f"const int64_t width = tf_min({LANES}, {end} - start);")
             writer.lines += total.lanes()
-            if is_float_product:
+            if is_float_matmul:
                 in_runs(writer, lanes)
             else:
                 with nested(writer, extents, range(outer, len(extents))), lanes():
@@ -185,7 +185,7 @@ def _reduce_across(kernel: _LoopKernel, nest: Nest, outer: int, total: _Total) -
     if last:
         with kernel.shared(nest, last) as writer:
             blocks(writer, "0", writer.index(extents[last]))
-    elif extents[0].most <= LANES and (is_float_product or body.dtype == DType.float64):
+    elif extents[0].most <= LANES and (is_float_matmul or body.dtype == DType.float64):
         # Undivided, the width is a constant, and the totals can stay in registers.
         with kernel.ranged(nest, Index.of(1), product(extents)) as writer:
             blocks(writer, "0", writer.index(extents[0]))
@@ -218,7 +218,7 @@ def _reduce_along(kernel: _LoopKernel, nest: Nest, outer: int, total: _Total) ->
 def _reduce_short_run(kernel: _LoopKernel, nest: Nest, outer: int, total: _Total) -> None:
     """The lanes are spelled as a vector, or the compiler would take them from different outputs."""
     is_one_run = nest.extents[outer].most <= SHORT_LANES * FLOAT_RUN
-    lanes = "eight_floats" if is_one_run and _is_float_product(total, nest.exprs[1]) else "eight"
+    lanes = "eight_floats" if is_one_run and _is_float_matmul(total, nest.exprs[1]) else "eight"
     with kernel.shared(nest, outer) as writer:
         length = writer.index(nest.extents[outer])
         writer.line(f"const int64_t whole = ({length}) & -{SHORT_LANES};")

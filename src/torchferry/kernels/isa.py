@@ -16,7 +16,7 @@ class Isa:
     includes: str
     scalar_fma: str
     lanes: int
-    product_rows: int
+    matmul_rows: int
     depthwise_rows: int
     vector: str
     load: str
@@ -28,7 +28,7 @@ class Isa:
     at_most: str
     fma_by_lane: str | None = None
     unroll: int = 4
-    product_panels: int = 1
+    matmul_panels: int = 1
     """How many panels of weights a tile spans, at most."""
     masked_load: str | None = None
     masked_store: str | None = None
@@ -66,8 +66,8 @@ AVX512 = Isa(
     includes="#include <immintrin.h>\n",
     scalar_fma="__builtin_fmaf(a, b, c)",
     lanes=16,
-    product_rows=6,  # 24 sums, 4 weights and a broadcast, of 32 registers
-    product_panels=4,
+    matmul_rows=6,  # 24 sums, 4 weights and a broadcast, of 32 registers
+    matmul_panels=4,
     depthwise_rows=6,
     vector="__m512",
     load="_mm512_loadu_ps({0})",
@@ -89,7 +89,7 @@ AVX2 = Isa(
     includes="#include <immintrin.h>\n",
     scalar_fma="__builtin_fmaf(a, b, c)",
     lanes=8,
-    product_rows=6,  # 12 sums, 2 weights and a broadcast, of 16 registers
+    matmul_rows=6,  # 12 sums, 2 weights and a broadcast, of 16 registers
     depthwise_rows=4,
     vector="__m256",
     load="_mm256_loadu_ps({0})",
@@ -108,7 +108,7 @@ NEON = Isa(
     includes="#include <arm_neon.h>\n",
     scalar_fma="__builtin_fmaf(a, b, c)",
     lanes=4,
-    product_rows=5,  # 20 sums, 4 weights and 5 rows, of 32 registers
+    matmul_rows=5,  # 20 sums, 4 weights and 5 rows, of 32 registers
     depthwise_rows=4,
     vector="float32x4_t",
     load="vld1q_f32({0})",
@@ -126,7 +126,7 @@ NEON32 = replace(
     name="neon32",
     condition="defined(__arm__) && defined(__ARM_NEON)",
     scalar_fma="((a) * (b) + (c))",  # Android does not promise fused multiply-adds
-    product_rows=2,  # 8 sums, 4 weights and 2 rows, of 16 registers
+    matmul_rows=2,  # 8 sums, 4 weights and 2 rows, of 16 registers
     depthwise_rows=2,
     fma="vmlaq_f32({2}, {0}, {1})",
     fma_by_lane=None,
@@ -140,7 +140,7 @@ PORTABLE = Isa(
     includes="",
     scalar_fma="((a) * (b) + (c))",
     lanes=4,
-    product_rows=2,
+    matmul_rows=2,
     depthwise_rows=2,
     vector="floats",
     load="*(const floats *)({0})",

@@ -25,7 +25,7 @@ class Tile:
         return f"{panel} * tile->panel_stride + {column}"
 
     def opening(self, name: str, weights: str) -> Lines:
-        """Opens a product's function, and its loop over tiles."""
+        """Opens a matmul's function, and its loop over tiles."""
         yield f"static TF_TARGET void {name}(const tf_tile *tile) {{"
         yield "uintptr_t upcoming = tile->upcoming;"
         yield "ONE_STEP_AT_A_TIME"
@@ -48,8 +48,8 @@ class Tile:
             yield f"__builtin_prefetch((const void *)({place}), 0, 2);"
         yield f"upcoming += {steps} * tile->upcoming_step;"
 
-    def product(self) -> Lines:
-        yield from self.opening(f"product_{self.size}", "tile->weights")
+    def matmul(self) -> Lines:
+        yield from self.opening(f"matmul_{self.size}", "tile->weights")
         yield "/* From zero: small terms added to a large sum, one by one, would lose digits. */"
         for row in self.rows:
             for vector in self.vectors:
@@ -189,7 +189,7 @@ def indented(lines: Lines | list[str]) -> str:
 
 def tile_shapes(isa: Isa, rows: int, has_halves: bool) -> list[list[tuple[int, int]]]:
     """The rows and columns of each tile of a tf_tiles, by panels and then by rows."""
-    widths = [PANEL // 2, *range(PANEL, isa.product_panels * PANEL + 1, PANEL)]
+    widths = [PANEL // 2, *range(PANEL, isa.matmul_panels * PANEL + 1, PANEL)]
     heights = range(1, rows + 1)
     return [[(r, width) for r in heights if width >= PANEL or has_halves] for width in widths]
 
@@ -205,15 +205,15 @@ def tiles_fields(isa: Isa, name: str, shapes: list[list[tuple[int, int]]]) -> Li
 
 
 def microkernel_unit(isa: Isa) -> str:
-    shapes = tile_shapes(isa, isa.product_rows, has_halves=not isa.masked_load)
+    shapes = tile_shapes(isa, isa.matmul_rows, has_halves=not isa.masked_load)
     depthwises = range(1, isa.depthwise_rows + 1)
     lines = [
         '#include "rows.h"',
-        *(line for shape in chain(*shapes) for line in Tile(isa, *shape).product()),
+        *(line for shape in chain(*shapes) for line in Tile(isa, *shape).matmul()),
         *(line for rows in depthwises for line in Tile(isa, rows).depthwise()),
         f"const tf_microkernels tf_microkernels_{isa.name} = {{",
-        ".product = {",
-        *tiles_fields(isa, "product", shapes),
+        ".matmul = {",
+        *tiles_fields(isa, "matmul", shapes),
         "},",
         f".depthwise_rows = {isa.depthwise_rows},",
         f".depthwise = {{{', '.join(f'depthwise_{rows}x{PANEL}' for rows in depthwises)}}},",

@@ -6,7 +6,7 @@ from torchferry.kernels.tiling import PANEL
 
 
 def flops_per_round(isa: Isa) -> int:
-    return 2 * isa.product_rows * isa.product_panels * PANEL
+    return 2 * isa.matmul_rows * isa.matmul_panels * PANEL
 
 
 def peak_unit(isa: Isa) -> str:

@@ -101,15 +101,15 @@ EIGHT_BIT_LIMITS = Limits(0.25, part=0.75, layers=(0.08, 0.04, 0.02), usual=0.01
 
 @dataclass(frozen=True, kw_only=True)
 class InputFormat:
-    """How kernels quantize a product's input as they run."""
+    """How kernels quantize a matmul's input as they run."""
 
     round_trip: Callable[[Numbers, int], Numbers]
-    """What they make of an input [..., row, depth], in a product of so many taps."""
+    """What they make of an input [..., row, depth], in a matmul of so many taps."""
     words: Callable[[Matmul], Shape]
     """The shape of the int32 memory that it is quantized into."""
     function: str | None = None
     """tf_run_FUNCTION(launch, rows, constants...) quantizes it in a step of its own, once for all
-    the matmuls that read it. Without one, each product does so in a workspace."""
+    the matmuls that read it. Without one, each matmul does so in a workspace."""
     block: int | None = None
     """How many neighbours in a row share a scale. Without it, all do."""
 
@@ -141,8 +141,8 @@ class Kernels:
     """Where a GPU back end looks for its shaders."""
     label: str
     """As in "tuned LABEL matmul"."""
-    product: str
-    """tf_run_PRODUCT(launch, product, scales, workspace, constants...), less those it lacks."""
+    matmul: str
+    """tf_run_MATMUL(launch, matmul, scales, workspace, constants...), less those it lacks."""
     reads_scales: bool = True
     """If not, the packed weights hold a copy of them."""
     constants: Mapping[str, int] = field(default_factory=dict)
@@ -152,7 +152,7 @@ class Kernels:
     def kernel_for(self, node: Matmul | QuantizeInput) -> Kernel:
         if isinstance(node, Matmul):
             plain = matmul.kernel_for(node)
-            kernel = replace(plain, name=f"{self.label} {plain.name}", function=self.product)
+            kernel = replace(plain, name=f"{self.label} {plain.name}", function=self.matmul)
         else:
             assert self.input and self.input.function
             kernel = Kernel("quantizing", self.input.function, self.tuned)
@@ -183,7 +183,7 @@ class WeightFormat:
     layout: str = "row-major"
     """Names the packing in a weights file's identity."""
     kernels: Kernels | None = None
-    """Without them, weights are dequantized into working memory before each float32 product."""
+    """Without them, weights are dequantized into working memory before each float32 matmul."""
 
     takes: Callable[[Layer], bool] = is_linear_or_embedding
     """Other layers stay in float32."""

@@ -26,10 +26,10 @@ class _Sources:
     def of(self, value: Value) -> list[Node]:
         return list(self._nearest.get(value, {}).values())
 
-    def products(self, view: View, are_layers: bool) -> list[Matmul]:
+    def matmuls(self, view: View, are_layers: bool) -> list[Matmul]:
         """Those with constant weights, or else those of two activations."""
-        products = (node for node in self.of(view.value) if isinstance(node, Matmul))
-        return [one for one in products if (one.weights.value.data is not None) == are_layers]
+        matmuls = (node for node in self.of(view.value) if isinstance(node, Matmul))
+        return [one for one in matmuls if (one.weights.value.data is not None) == are_layers]
 
 
 def _attentions(graph: Graph, sources: _Sources) -> Iterator[tuple[View, View, View]]:
@@ -40,7 +40,7 @@ def _attentions(graph: Graph, sources: _Sources) -> Iterator[tuple[View, View, V
         elif isinstance(node, Matmul) and node.weights.value.data is None:
             for softmax in sources.of(node.input.value):
                 if isinstance(softmax, Softmax):
-                    for scores in sources.products(softmax.input, are_layers=False):
+                    for scores in sources.matmuls(softmax.input, are_layers=False):
                         yield scores.input, scores.weights, node.weights
 
 
@@ -51,7 +51,7 @@ def shared_projections(graph: Graph) -> set[Value]:
     """
     sources, found = _Sources(graph), set[Value]()
     for views in _attentions(graph, sources):
-        queries, keys, values = (sources.products(view, are_layers=True) for view in views)
+        queries, keys, values = (sources.matmuls(view, are_layers=True) for view in views)
         query_width, key_width = (sum(p.shape[-1].most for p in own) for own in (queries, keys))
         if 0 < 2 * key_width <= query_width:
             inputs = {projection.input for projection in queries}

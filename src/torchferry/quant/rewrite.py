@@ -47,7 +47,7 @@ def _are_equal(first: Numbers, second: Numbers) -> bool:
 
 
 def _dequantizing(node: Matmul, format: WeightFormat, stored: Stored) -> Iterator[Node]:
-    """A map writes the panels that the float32 product reads."""
+    """A map writes the panels that the float32 matmul reads."""
     groups, terms, columns = node.weights.shape
     shape = as_shape((groups, (columns + (PANEL - 1)) // PANEL, terms, PANEL))
     group, panel, term, lane = axes_of(shape)

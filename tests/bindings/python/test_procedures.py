@@ -5,9 +5,10 @@ import inspect
 import sys
 
 import pytest
+import torch
 
 import torchferry
-from tests.support.made_up import tallies_library
+from tests.support.made_up import compile_tally, tallies_library
 from tests.support.wheels import interpreter, run, unpack
 
 
@@ -95,3 +96,12 @@ def test_mypy_knows_the_types(site):
 def test_on_the_oldest_python(site):
     program = "import tallies; print(tallies.load().tally('ab', [1, 2, 3]).total)"
     assert run(interpreter("3.9"), "-c", program, cwd=site).strip() == "4"
+
+
+def test_a_method_may_not_take_a_procedures_name():
+    class Counter(torch.nn.Module):
+        def tally(self, x):
+            return x + 1
+
+    with pytest.raises(torchferry.UsageError, match="cannot be called 'tally'"):
+        compile_tally(Counter(), (torch.ones(2),), "clash", method="tally")

@@ -108,7 +108,7 @@ def test_the_systems_compilers(tmp_path):
     for name, text in lib.sources.items():
         (tmp_path / name).write_text(text)
     for compiler in ("clang-19", "aarch64-linux-gnu-gcc"):
-        units = tmp_path.glob("decoding*.c")
+        units = tmp_path.glob("kv_attention*.c")
         run(tool(compiler), *STRICT.split(), "-fsyntax-only", *units, cwd=tmp_path)
 
 

@@ -1,7 +1,7 @@
-/* Runs a product as a few large calls to sgemm. The weights stay in the CPU kernels' panels, and
+/* Runs a matmul as a few large calls to sgemm. The weights stay in the CPU kernels' panels, and
  * are unpacked a block at a time, as a convolution's rows are unfolded. */
 #include "accelerate_limits.h"
-#include "products.h"
+#include "offloaded_matmul.h"
 
 #ifndef __APPLE__
 const tf_backend tf_the_backend = {
@@ -28,7 +28,7 @@ typedef struct span {
 
 typedef struct job {
     const tf_launch *launch;
-    const tf_matmul *product;
+    const tf_matmul *matmul;
     blocks *blocks;
     int64_t group;
     span rows, columns, depth;
@@ -42,8 +42,8 @@ static int advance(span *span, int64_t total, int64_t limit, int64_t unit) {
     return left != 0;
 }
 
-static int64_t whole_depth(const tf_matmul *product) {
-    return tap_count(product) * product->depth;
+static int64_t whole_depth(const tf_matmul *matmul) {
+    return tap_count(matmul) * matmul->depth;
 }
 
 static int64_t weights_stride(const job *job) {
@@ -52,13 +52,13 @@ static int64_t weights_stride(const job *job) {
 
 static void unpack_weights(const void *argument, int64_t task, int thread) {
     const job *job = argument;
-    const tf_matmul *product = job->product;
+    const tf_matmul *matmul = job->matmul;
     const int64_t stride = weights_stride(job), first = task * TASK_ROWS;
     const int64_t end = least(first + TASK_ROWS, job->depth.count);
     (void)thread;
     for (int64_t column = 0; column < stride; column += TF_PANEL) {
-        const float *panel = product->weights + job->group * product->weights_group_stride +
-                             (job->columns.first + column) * whole_depth(product) +
+        const float *panel = matmul->weights + job->group * matmul->weights_group_stride +
+                             (job->columns.first + column) * whole_depth(matmul) +
                              job->depth.first * TF_PANEL;
         for (int64_t at = first; at < end; at++)
             __builtin_memcpy(job->blocks->weights + at * stride + column, panel + at * TF_PANEL,
@@ -67,15 +67,15 @@ static void unpack_weights(const void *argument, int64_t task, int thread) {
 }
 
 static const float *group_input(const job *job) {
-    return job->product->input + job->group * job->product->input_group_stride;
+    return job->matmul->input + job->group * job->matmul->input_group_stride;
 }
 
 static void unfold_rows(const void *argument, int64_t task, int thread) {
     const job *job = argument;
     const int64_t first = task * TASK_ROWS, count = least(TASK_ROWS, job->rows.count - first);
-    const int64_t depth = job->product->depth;
+    const int64_t depth = job->matmul->depth;
     const float **taps = thread_scratch(job->launch, thread);
-    tf_point_at_rows(job->product, group_input(job), job->rows.first + first, count, taps);
+    tf_point_at_rows(job->matmul, group_input(job), job->rows.first + first, count, taps);
     for (int64_t done = 0, run; done < job->depth.count; done += run) {
         const int64_t tap = (job->depth.first + done) / depth;
         const int64_t start = (job->depth.first + done) % depth;
@@ -87,12 +87,12 @@ static void unfold_rows(const void *argument, int64_t task, int thread) {
 }
 
 /* The stride at which sgemm can read the input where it lies, or 0. */
-static int64_t input_stride(const tf_matmul *product) {
-    const tf_window *window = product->window;
-    const int64_t stride = window ? window->pixel_stride : product->row_stride;
-    if (stride < product->depth || stride > INT32_MAX) return 0;
+static int64_t input_stride(const tf_matmul *matmul) {
+    const tf_window *window = matmul->window;
+    const int64_t stride = window ? window->pixel_stride : matmul->row_stride;
+    if (stride < matmul->depth || stride > INT32_MAX) return 0;
     if (!window) return stride;
-    const int is_pointwise = tap_count(product) == 1 && !window->pad_top && !window->pad_left &&
+    const int is_pointwise = tap_count(matmul) == 1 && !window->pad_top && !window->pad_left &&
                              window->stride_down == 1 && window->stride_across == 1 &&
                              window->out_height == window->height &&
                              window->out_width == window->width;
@@ -102,15 +102,15 @@ static int64_t input_stride(const tf_matmul *product) {
 }
 
 static void multiply_block(job *job) {
-    const tf_matmul *product = job->product;
-    const int64_t stride = input_stride(product), out_stride = tf_out_columns(product);
-    const int adds = job->depth.first || product->residual == product->out;
-    float *out = product->out + job->columns.first +
-                 job->group * (product->window ? product->columns : product->rows * out_stride);
+    const tf_matmul *matmul = job->matmul;
+    const int64_t stride = input_stride(matmul), out_stride = tf_out_columns(matmul);
+    const int adds = job->depth.first || matmul->residual == matmul->out;
+    float *out = matmul->out + job->columns.first +
+                 job->group * (matmul->window ? matmul->columns : matmul->rows * out_stride);
     tf_pool *pool = job->launch->pool;
     tf_parallel(pool, unpack_weights, job, parts(job->depth.count, TASK_ROWS));
     for (job->rows = (span){0, 0};
-         advance(&job->rows, product->rows, stride ? INT32_MAX : BLOCK_ROWS, 1);) {
+         advance(&job->rows, matmul->rows, stride ? INT32_MAX : BLOCK_ROWS, 1);) {
         const float *rows = job->blocks->rows;
         if (stride)
             rows = group_input(job) + job->rows.first * stride + job->depth.first;
@@ -124,29 +124,28 @@ static void multiply_block(job *job) {
     }
 }
 
-static int32_t take(const tf_offered_product *offered, tf_error *error) {
-    const tf_matmul *product = offered->product;
-    const int64_t depth = whole_depth(product);
+static int32_t take(const tf_offered_matmul *offered, tf_error *error) {
+    const tf_matmul *matmul = offered->matmul;
+    const int64_t depth = whole_depth(matmul);
     (void)error;
-    if (product->rows < TF_SGEMM_LEAST_ROWS ||
-        least(product->columns, depth) < TF_SGEMM_LEAST_SIDE ||
-        product->rows * product->columns < parts(TF_SGEMM_LEAST_MULTIPLICATIONS, depth) ||
-        tf_out_columns(product) > INT32_MAX)
+    if (matmul->rows < TF_SGEMM_LEAST_ROWS || least(matmul->columns, depth) < TF_SGEMM_LEAST_SIDE ||
+        matmul->rows * matmul->columns < parts(TF_SGEMM_LEAST_MULTIPLICATIONS, depth) ||
+        tf_out_columns(matmul) > INT32_MAX)
         return 0;
     job job = {
-        .launch = offered->launch, .product = product, .blocks = offered->session->backend_state};
-    for (; job.group < product->groups; job.group++)
+        .launch = offered->launch, .matmul = matmul, .blocks = offered->session->backend_state};
+    for (; job.group < matmul->groups; job.group++)
         for (job.columns = (span){0, 0};
-             advance(&job.columns, product->columns, BLOCK_COLUMNS, TF_PANEL);)
+             advance(&job.columns, matmul->columns, BLOCK_COLUMNS, TF_PANEL);)
             for (job.depth = (span){0, 0}; advance(&job.depth, depth, BLOCK_DEPTH, TF_PANEL);)
                 multiply_block(&job);
-    tf_complete_product(offered->launch, product,
-                        product->residual == product->out ? NULL : product->residual);
+    tf_complete_matmul(offered->launch, matmul,
+                       matmul->residual == matmul->out ? NULL : matmul->residual);
     return 1;
 }
 
 static int32_t run(const tf_offer *offer, tf_error *error) {
-    return tf_offer_product(offer, take, error);
+    return tf_offer_matmul(offer, take, error);
 }
 
 /* With three different strides, and over a NaN, since an output starts as whatever was there. */

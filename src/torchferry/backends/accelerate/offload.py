@@ -1,15 +1,15 @@
-"""Which products it takes."""
+"""Which matmuls it takes."""
 
 from pathlib import Path
 
 from torchferry.backends.accelerate import LEAST_ROWS
-from torchferry.backends.matmul import PRODUCTS, offload_products
+from torchferry.backends.matmul import MATMULS, offload_matmuls
 from torchferry.codegen.offload import Offload, Steps
 from torchferry.ir.nodes import Matmul
 from torchferry.plan.plan import Plan
 from torchferry.runtime.modules import CModule, c_files
 
-MODULE = CModule("accelerate", c_files(Path(__file__).parent), needs=[PRODUCTS])
+MODULE = CModule("accelerate", c_files(Path(__file__).parent), needs=[MATMULS])
 LEAST_SIDE = 16
 LEAST_MULTIPLICATIONS = 1 << 18
 
@@ -31,4 +31,4 @@ def offload(plan: Plan, steps: Steps) -> Offload:
     limits = {"ROWS": LEAST_ROWS, "SIDE": LEAST_SIDE, "MULTIPLICATIONS": LEAST_MULTIPLICATIONS}
     header = "".join(f"#define TF_SGEMM_LEAST_{name} {least}\n" for name, least in limits.items())
     module = MODULE.plus({"accelerate_limits.h": header})
-    return offload_products(plan, steps, module, _objection, lambda _: "Accelerate cblas_sgemm")
+    return offload_matmuls(plan, steps, module, _objection, lambda _: "Accelerate cblas_sgemm")

@@ -37,7 +37,7 @@ class Shader(ABC):
         """The operands of each buffer, any that is written first.
 
         Shading languages forbid aliased buffers, so operands that lie in one place share one: equal
-        constants, or a product and the residual that it overwrites.
+        constants, or a matmul and the residual that it overwrites.
         """
         sharing: dict[Hashable, list[Value]] = {}
         for value in self.pointers:

@@ -16,9 +16,9 @@ from torchferry.kernels.microkernels import indented
 from torchferry.plan.plan import Plan
 from torchferry.runtime.modules import CModule, c_files
 
-PRODUCTS = CModule("products", c_files(Path(__file__).parent), needs=[DRIVERS])
-AROUND_A_PRODUCT = "it is a copy or a loop, not the layer's float32 product"
-_PRODUCT_OPERATOR = re.compile(r"aten\.(_?convolution|linear|matmul|(add|badd)?b?mm)\b")
+MATMULS = CModule("offloaded_matmul", c_files(Path(__file__).parent), needs=[DRIVERS])
+AROUND_A_MATMUL = "it is a copy or a loop, not the layer's float32 matmul"
+_MATMUL_OPERATOR = re.compile(r"aten\.(_?convolution|linear|matmul|(add|badd)?b?mm)\b")
 
 
 def _merged_taps(node: Matmul) -> int:
@@ -27,28 +27,28 @@ def _merged_taps(node: Matmul) -> int:
     return max(node.depth.most // max(node.input.shape[3].most, 1), 1) if is_plain else 1
 
 
-def _why_not_a_product(node: Node) -> str:
+def _why_not_a_matmul(node: Node) -> str:
     """Reports name a step by its operators, so a copy for a convolution reads as a convolution."""
-    if not any(_PRODUCT_OPERATOR.match(origin.operator) for origin in node.origins):
+    if not any(_MATMUL_OPERATOR.match(origin.operator) for origin in node.origins):
         return ""
-    return "it is in float64" if node.outputs[0].dtype is DType.float64 else AROUND_A_PRODUCT
+    return "it is in float64" if node.outputs[0].dtype is DType.float64 else AROUND_A_MATMUL
 
 
 def _describer(node: Matmul, symbols: Sequence[Symbol]) -> str:
-    """A kernel with the same operands as the step's own, which hands the product over."""
+    """A kernel with the same operands as the step's own, which hands the matmul over."""
     call = Call(symbols)
-    call.functions.append("void tf_run_offered(tf_launch *launch, const tf_matmul *product);")
+    call.functions.append("void tf_run_offered(tf_launch *launch, const tf_matmul *matmul);")
     return call.kernel("offered", matmul_structure(call, node), "").text
 
 
-def offload_products(
+def offload_matmuls(
     plan: Plan,
     steps: Steps,
     module: CModule,
     objection: Callable[[Matmul], str | None],
     function: Callable[[Matmul], str],
 ) -> Offload:
-    """Gives each float32 product to `function`, unless there is an `objection` to it."""
+    """Gives each float32 matmul to `function`, unless there is an `objection` to it."""
     slots: dict[object, int] = {}
     describers: dict[str, int] = {}
     first = 1 + max((step.kernel for own in steps.values() for step in own), default=-1)
@@ -69,19 +69,19 @@ def offload_products(
                     describer = describers.setdefault(text, first + len(describers))
                     row = f"{{{slot}, {int(node.is_depthwise)}, {_merged_taps(node)}, {describer}}}"
             elif node:
-                step = replace(step, declined=_why_not_a_product(node))
+                step = replace(step, declined=_why_not_a_matmul(node))
             rows[name].append(row)
             marked[name].append(step)
-    table = {"model_products.c": _table(list(rows.values()), len(slots))}
+    table = {"model_matmuls.c": _table(list(rows.values()), len(slots))}
     return Offload(marked, [module.plus(table)], list(describers))
 
 
 def _table(methods: list[list[str]], slot_count: int) -> str:
-    lines = ['#include "products.h"']
+    lines = ['#include "offloaded_matmul.h"']
     for number, rows in enumerate(methods):
-        lines += [f"static const tf_product_step method{number}[] = {{"]
+        lines += [f"static const tf_matmul_step method{number}[] = {{"]
         lines += [*(f"{row}," for row in rows or ["{0, 0, 0, 0}"]), "};"]
     names = ", ".join(f"method{number}" for number in range(len(methods)))
-    lines.append(f"const tf_product_step *const tf_product_steps[] = {{{names}}};")
-    lines.append(f"const int32_t tf_product_slot_count = {slot_count};")
+    lines.append(f"const tf_matmul_step *const tf_matmul_steps[] = {{{names}}};")
+    lines.append(f"const int32_t tf_matmul_slot_count = {slot_count};")
     return indented(lines)

@@ -1,14 +1,14 @@
-"""Which products it takes."""
+"""Which matmuls it takes."""
 
 from pathlib import Path
 
-from torchferry.backends.matmul import PRODUCTS, offload_products
+from torchferry.backends.matmul import MATMULS, offload_matmuls
 from torchferry.codegen.offload import Offload, Steps
 from torchferry.ir.nodes import Matmul
 from torchferry.plan.plan import Plan
 from torchferry.runtime.modules import CModule, c_files
 
-MODULE = CModule("xnnpack", c_files(Path(__file__).parent), needs=[PRODUCTS])
+MODULE = CModule("xnnpack", c_files(Path(__file__).parent), needs=[MATMULS])
 
 
 def _objection(node: Matmul) -> str | None:
@@ -26,4 +26,4 @@ def _operator(node: Matmul) -> str:
 
 
 def offload(plan: Plan, steps: Steps) -> Offload:
-    return offload_products(plan, steps, MODULE, _objection, _operator)
+    return offload_matmuls(plan, steps, MODULE, _objection, _operator)

@@ -1,5 +1,5 @@
-/* Runs a product as an XNNPACK layer, with our own epilogue after it. */
-#include "products.h"
+/* Runs a matmul as an XNNPACK layer, with our own epilogue after it. */
+#include "offloaded_matmul.h"
 #include "xnnpack_layer.h"
 
 typedef struct spare {
@@ -16,7 +16,7 @@ typedef struct state {
 } state;
 
 static size_t state_bytes(void) {
-    return sizeof(state) + (size_t)tf_product_slot_count * sizeof(tf_layer);
+    return sizeof(state) + (size_t)tf_matmul_slot_count * sizeof(tf_layer);
 }
 
 static int32_t open_xnnpack(tf_session *session, const char *library, tf_error *error) {
@@ -37,7 +37,7 @@ static int32_t open_xnnpack(tf_session *session, const char *library, tf_error *
 }
 
 static void release_layers(state *it) {
-    for (int32_t at = 0; at < tf_product_slot_count; at++)
+    for (int32_t at = 0; at < tf_matmul_slot_count; at++)
         tf_layer_release(&it->xnn, &it->layers[at]);
 }
 
@@ -81,22 +81,22 @@ static int fit_padding(tf_layer_axis *axis) {
     return axis->pixels > 0 && axis->before >= 0 && needed + axis->step > 0;
 }
 
-static tf_layer_shape shape_of(const tf_offered_product *offered) {
-    const tf_matmul *product = offered->product;
-    const tf_window *window = product->window;
+static tf_layer_shape shape_of(const tf_offered_matmul *offered) {
+    const tf_matmul *matmul = offered->matmul;
+    const tf_window *window = matmul->window;
     if (!window) {
         const tf_layer_axis point = {
             .taps = 1, .step = 1, .dilation = 1, .pixels = 1, .out_pixels = 1};
-        return (tf_layer_shape){TF_LINEAR,     1,     product->depth, product->columns,
-                                product->rows, point, point};
+        return (tf_layer_shape){TF_LINEAR,    1,     matmul->depth, matmul->columns,
+                                matmul->rows, point, point};
     }
     const int64_t merged = offered->step->merged_taps;
     return (tf_layer_shape){
         .kind = offered->step->is_depthwise ? TF_DEPTHWISE : TF_CONVOLUTION,
-        .groups = product->groups,
-        .depth = product->depth / merged,
-        .columns = product->columns,
-        .images = product->rows / (window->out_height * window->out_width),
+        .groups = matmul->groups,
+        .depth = matmul->depth / merged,
+        .columns = matmul->columns,
+        .images = matmul->rows / (window->out_height * window->out_width),
         .down = {window->kernel_height, window->stride_down, window->dilation_down, window->pad_top,
                  0, window->height, window->out_height},
         .across = {window->kernel_width * merged, window->stride_across, window->dilation_across,
@@ -112,16 +112,16 @@ static int has_slack(const tf_session *session, const float *first, int64_t coun
 }
 
 static const float *dense_input(const tf_session *session, const tf_layer_shape *shape,
-                                const tf_matmul *product, tf_error *error) {
-    const tf_window rows = {.image_stride = product->row_stride};
-    const tf_window *from = product->window ? product->window : &rows;
+                                const tf_matmul *matmul, tf_error *error) {
+    const tf_window rows = {.image_stride = matmul->row_stride};
+    const tf_window *from = matmul->window ? matmul->window : &rows;
     const int64_t channels = tf_layer_channels(shape), width = shape->across.pixels;
     const int64_t height = shape->down.pixels, line = width * channels;
     const int is_line_dense = width == 1 || from->pixel_stride == channels;
     if (is_line_dense && (height == 1 || from->line_stride == line) &&
         (shape->images == 1 || from->image_stride == height * line) &&
-        has_slack(session, product->input, shape->images * height * line))
-        return product->input;
+        has_slack(session, matmul->input, shape->images * height * line))
+        return matmul->input;
     state *it = session->backend_state;
     float *copy = room_for(&it->input, shape->images * height * line, error), *to = copy;
     const int64_t run = is_line_dense ? width : 1;
@@ -129,7 +129,7 @@ static const float *dense_input(const tf_session *session, const tf_layer_shape 
         for (int64_t y = 0; y < height; y++)
             for (int64_t x = 0; x < width; x += run, to += run * channels)
                 memcpy(to,
-                       product->input + image * from->image_stride + y * from->line_stride +
+                       matmul->input + image * from->image_stride + y * from->line_stride +
                            x * from->pixel_stride,
                        (size_t)(run * channels) * sizeof(float));
     return copy;
@@ -137,31 +137,31 @@ static const float *dense_input(const tf_session *session, const tf_layer_shape 
 
 /* XNNPACK's kernels always clamp, which may turn a NaN into an infinity. So a step whose sums are
  * not all finite goes back to the CPU, with its residual unspoilt. */
-static int32_t take(const tf_offered_product *offered, tf_error *error) {
-    const tf_matmul *product = offered->product;
+static int32_t take(const tf_offered_matmul *offered, tf_error *error) {
+    const tf_matmul *matmul = offered->matmul;
     state *it = offered->session->backend_state;
     if (offered->session->is_forked) abandon_orphaned_pool(it);
     tf_layer_shape shape = shape_of(offered);
     if (!fit_padding(&shape.down) || !fit_padding(&shape.across)) return 0;
 
     tf_layer *layer = &it->layers[offered->step->slot - 1];
-    const int64_t count = tf_out_rows(product) * tf_out_columns(product);
-    const int holds_residual = product->residual == product->out;
-    const float *input = dense_input(offered->session, &shape, product, error);
-    float *sums = input && holds_residual ? room_for(&it->sums, count, error) : product->out;
+    const int64_t count = tf_out_rows(matmul) * tf_out_columns(matmul);
+    const int holds_residual = matmul->residual == matmul->out;
+    const float *input = dense_input(offered->session, &shape, matmul, error);
+    float *sums = input && holds_residual ? room_for(&it->sums, count, error) : matmul->out;
     if (!input || !sums ||
-        tf_layer_prepare(&it->xnn, it->pool, layer, &shape, product->weights, error))
+        tf_layer_prepare(&it->xnn, it->pool, layer, &shape, matmul->weights, error))
         return TF_BACKEND_FAILED;
     if (tf_layer_may_underflow(layer, input)) return 0;
     if (tf_layer_run(&it->xnn, layer, input, sums, error)) return TF_BACKEND_FAILED;
-    if (!holds_residual) return tf_complete_product(offered->launch, product, product->residual);
+    if (!holds_residual) return tf_complete_matmul(offered->launch, matmul, matmul->residual);
     if (!tf_is_all_finite(sums, count)) return 0;
-    tf_complete_product(offered->launch, product, sums);
+    tf_complete_matmul(offered->launch, matmul, sums);
     return 1;
 }
 
 static int32_t run(const tf_offer *offer, tf_error *error) {
-    return tf_offer_product(offer, take, error);
+    return tf_offer_matmul(offer, take, error);
 }
 
 const tf_backend tf_the_backend = {

@@ -1,5 +1,5 @@
 /* Tries all that we assume of a library on small layers, whose sums are exact in float32. */
-#include "products.h"
+#include "offloaded_matmul.h"
 #include "xnnpack_layer.h"
 
 enum { ROOM = 1024 };

@@ -42,7 +42,7 @@ static void run_block(const void *argument, int64_t task, int thread) {
         .low = -__builtin_inff(),
         .high = __builtin_inff(),
     };
-    tf_multiply_block(&microkernels->product, &block);
+    tf_multiply_block(&microkernels->matmul, &block);
 
     const float *mask = attention->mask;
     tf_scores weighed = {
@@ -67,7 +67,7 @@ static void run_block(const void *argument, int64_t task, int thread) {
     block.out_stride = attention->heads * block.columns;
     block.out = attention->out + (batch * attention->queries + first) * block.out_stride +
                 head * block.columns;
-    tf_multiply_block(&microkernels->product, &block);
+    tf_multiply_block(&microkernels->matmul, &block);
     microkernels->scale_rows(block.out, block.out_stride, count, block.columns, factors);
 }
 

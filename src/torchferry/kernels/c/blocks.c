@@ -3,19 +3,19 @@
 /* A slice of a panel this deep stays in a near cache while every row passes over it. */
 #define SLICE_DEPTH 768
 
-void tf_point_at_rows(const tf_matmul *product, const float *input, int64_t first, int64_t count,
+void tf_point_at_rows(const tf_matmul *matmul, const float *input, int64_t first, int64_t count,
                       const float **rows) {
-    const tf_window *window = product->window;
+    const tf_window *window = matmul->window;
     if (!window) {
         for (int64_t row = 0; row < count; row++)
-            rows[row] = input + (first + row) * product->row_stride;
+            rows[row] = input + (first + row) * matmul->row_stride;
         return;
     }
     const int64_t step = window->stride_across, pixel_stride = window->pixel_stride;
     for (int64_t done = 0, run; done < count; done += run) {
         int64_t line = (first + done) / window->out_width, x = (first + done) % window->out_width;
         const float *image = input + line / window->out_height * window->image_stride;
-        const float *zeros = product->zeros ? product->zeros : image - pixel_stride;
+        const float *zeros = matmul->zeros ? matmul->zeros : image - pixel_stride;
         int64_t top = line % window->out_height * window->stride_down - window->pad_top;
         run = least(count - done, window->out_width - x);
         const float **to = rows + done;

@@ -35,8 +35,8 @@ static inline void *thread_scratch(const tf_launch *launch, int thread) {
     return launch->scratch + (size_t)thread * launch->scratch_bytes;
 }
 
-static inline int64_t tap_count(const tf_matmul *product) {
-    return product->window ? product->window->kernel_height * product->window->kernel_width : 1;
+static inline int64_t tap_count(const tf_matmul *matmul) {
+    return matmul->window ? matmul->window->kernel_height * matmul->window->kernel_width : 1;
 }
 
 typedef struct tf_block {
@@ -65,7 +65,7 @@ static inline tf_heights tf_heights_of(const tf_tiles *tiles, int64_t rows) {
 void tf_run_tiles(const tf_tiles *tiles, tf_tile *tile, const tf_heights *heights, int64_t columns);
 void tf_multiply_block(const tf_tiles *tiles, const tf_block *block);
 /* Fills rows[taps][count] with where each output row, from `first` on, reads its input. */
-void tf_point_at_rows(const tf_matmul *product, const float *input, int64_t first, int64_t count,
+void tf_point_at_rows(const tf_matmul *matmul, const float *input, int64_t first, int64_t count,
                       const float **rows);
 
 #endif

@@ -6,20 +6,20 @@
 #include "program.h"
 #include "tiling.h"
 
-/* One register tile of a product: out = clamp(initial + rows * weights + residual). */
+/* One register tile of a matmul: out = clamp(initial + rows * weights + residual). */
 typedef struct tf_tile {
     const float *const *rows; /* row r of tap t is rows[t * tap_stride + r] + row_offset */
     int64_t taps, tap_stride, row_offset;
     int64_t depth;        /* products per tap; channels for a depthwise tile */
     const float *weights; /* [taps][depth][TF_PANEL]; [taps][depth] for a depthwise tile */
     int64_t panel_stride; /* from one panel's weights to the next's */
-    int64_t count;        /* tiles of a product to compute, one below the other */
+    int64_t count;        /* tiles of a matmul to compute, one below the other */
     /* Weights to start fetching, so many bytes for each product. It may point past their end. */
     uintptr_t upcoming;
     int64_t upcoming_step;
     uint16_t last_lanes; /* with masks: a bit for each column of the last panel that exists */
     int is_out_cached;
-    const float *initial; /* may be null in a product */
+    const float *initial; /* may be null in a matmul */
     int64_t initial_stride;
     const float *residual; /* may be null; laid out like `out` */
     float *out;
@@ -29,7 +29,7 @@ typedef struct tf_tile {
 
 typedef void (*tf_tile_kernel)(const tf_tile *tile);
 
-/* The tiles of a product, for one kind of weights. */
+/* The tiles of a matmul, for one kind of weights. */
 typedef struct tf_tiles {
     int64_t rows, panels;
     int64_t header_words; /* before each column's weights; such sums cannot be done in slices */
@@ -49,7 +49,7 @@ typedef struct tf_scores {
 } tf_scores;
 
 typedef struct tf_microkernels {
-    tf_tiles product;
+    tf_tiles matmul;
     int64_t depthwise_rows;
     tf_tile_kernel depthwise[TF_MOST_TILE_ROWS];
     void (*weigh_scores)(const tf_scores *scores, float *factors);
@@ -76,7 +76,7 @@ typedef void (*tf_finish)(const tf_launch *launch, float *corner, int64_t stride
 typedef struct tf_matmul {
     const float *input, *weights, *bias, *residual;
     const float *zeros; /* what padding reads; null for the pixel before each image */
-    float *out;         /* in a plain product, it may be the residual */
+    float *out;         /* in a plain matmul, it may be the residual */
     int64_t groups, rows, columns, depth;
     int64_t input_group_stride, weights_group_stride;
     int64_t row_stride;      /* without a window */
@@ -91,7 +91,7 @@ typedef struct tf_strides {
 
 typedef struct tf_attention {
     const float *query;
-    const float *keys, *values; /* packed as the weights of a product, per batch and shared head */
+    const float *keys, *values; /* packed as the weights of a matmul, per batch and shared head */
     const float *mask;          /* added to the scores; may be null */
     float *out;                 /* [batch][query][head][value_depth] */
     int64_t batches, heads, shared_heads, queries, key_count, depth, value_depth;
@@ -107,8 +107,8 @@ typedef struct tf_rows {
     double epsilon;
 } tf_rows;
 
-void tf_run_matmul(const tf_launch *launch, const tf_matmul *product);
-void tf_run_depthwise(const tf_launch *launch, const tf_matmul *product);
+void tf_run_matmul(const tf_launch *launch, const tf_matmul *matmul);
+void tf_run_depthwise(const tf_launch *launch, const tf_matmul *matmul);
 void tf_run_attention(const tf_launch *launch, const tf_attention *attention);
 void tf_run_softmax(const tf_launch *launch, const tf_rows *rows);
 void tf_run_layer_norm(const tf_launch *launch, const tf_rows *rows);

@@ -19,9 +19,9 @@ static int64_t reach_of(const tf_window *window, int64_t count) {
     return (count + TF_MOST_SLIDE_WIDTH) * window->stride_across + window->kernel_width;
 }
 
-static lines input_lines(const tf_matmul *product, int64_t image) {
-    const tf_window *window = product->window;
-    return (lines){product->input + image * window->image_stride, window->height,
+static lines input_lines(const tf_matmul *matmul, int64_t image) {
+    const tf_window *window = matmul->window;
+    return (lines){matmul->input + image * window->image_stride, window->height,
                    window->line_stride, window->pixel_stride};
 }
 
@@ -41,12 +41,12 @@ static void slide_scalars(const tf_slide *line, int64_t kernel_width, int64_t st
 /* Computes `count` outputs of one line, from output `row` on. */
 static void slide(const job *job, const lines *input, const float **table, int64_t row,
                   int64_t count, float *out, int64_t out_stride) {
-    const tf_matmul *product = job->chain.depthwise;
-    const tf_window *window = product->window;
+    const tf_matmul *matmul = job->chain.depthwise;
+    const tf_window *window = matmul->window;
     const int64_t top = row / window->out_width % window->out_height * window->stride_down;
     const int64_t left = row % window->out_width * window->stride_across - window->pad_left;
     const int64_t reach = reach_of(window, count), pixel_stride = input->pixel_stride;
-    const float *const zeros = product->zeros;
+    const float *const zeros = matmul->zeros;
     for (int64_t down = 0; down < window->kernel_height; down++) {
         const int64_t y = top + down * window->dilation_down - window->pad_top;
         const int64_t end = y >= 0 && y < window->height ? least(reach, window->width - left) : 0;
@@ -64,48 +64,48 @@ static void slide(const job *job, const lines *input, const float **table, int64
         .kernel_height = window->kernel_height,
         .reach = reach,
         .count = count,
-        .channels = product->columns,
-        .weights = product->weights,
-        .bias = product->bias ? product->bias : zeros,
-        .residual = product->residual ? product->residual + row * product->columns : NULL,
+        .channels = matmul->columns,
+        .weights = matmul->weights,
+        .bias = matmul->bias ? matmul->bias : zeros,
+        .residual = matmul->residual ? matmul->residual + row * matmul->columns : NULL,
         .out = out,
         .out_stride = out_stride,
-        .low = product->low,
-        .high = product->high,
+        .low = matmul->low,
+        .high = matmul->high,
     };
     tf_forget_flushes();
     job->chain.slide(&outputs);
     if (tf_has_flushed()) slide_scalars(&outputs, window->kernel_width, window->stride_across);
-    if (product->finish)
-        product->finish(job->launch, out, out_stride, row, row + count, 0, product->columns);
+    if (matmul->finish)
+        matmul->finish(job->launch, out, out_stride, row, row + count, 0, matmul->columns);
 }
 
 static void run_pieces(const void *argument, int64_t task, int thread) {
     const job *job = argument;
-    const tf_matmul *product = job->chain.depthwise;
-    const int64_t width = product->window->out_width, total = product->rows / width * job->pieces;
+    const tf_matmul *matmul = job->chain.depthwise;
+    const int64_t width = matmul->window->out_width, total = matmul->rows / width * job->pieces;
     for (int64_t piece = cut(total, job->tasks, task), end = cut(total, job->tasks, task + 1);
          piece < end; piece++) {
         int64_t line = piece / job->pieces, x = piece % job->pieces * TF_SLIDING_PIXELS;
-        const lines input = input_lines(product, line / product->window->out_height);
+        const lines input = input_lines(matmul, line / matmul->window->out_height);
         int64_t row = line * width + x;
         slide(job, &input, thread_scratch(job->launch, thread), row,
-              least(TF_SLIDING_PIXELS, width - x), product->out + row * product->columns,
-              product->columns);
+              least(TF_SLIDING_PIXELS, width - x), matmul->out + row * matmul->columns,
+              matmul->columns);
     }
 }
 
-void tf_run_sliding(const tf_launch *launch, const tf_matmul *product, tf_slide_kernel slide) {
-    if (!product->rows) return;
-    const int64_t width = product->window->out_width;
-    double cost = (double)product->rows * (double)(product->columns * tap_count(product)) / 8;
-    job job = {launch, {.depthwise = product, .slide = slide}, parts(width, TF_SLIDING_PIXELS), 0};
-    job.tasks = least(useful_tasks(launch, cost), product->rows / width * job.pieces);
+void tf_run_sliding(const tf_launch *launch, const tf_matmul *matmul, tf_slide_kernel slide) {
+    if (!matmul->rows) return;
+    const int64_t width = matmul->window->out_width;
+    double cost = (double)matmul->rows * (double)(matmul->columns * tap_count(matmul)) / 8;
+    job job = {launch, {.depthwise = matmul, .slide = slide}, parts(width, TF_SLIDING_PIXELS), 0};
+    job.tasks = least(useful_tasks(launch, cost), matmul->rows / width * job.pieces);
     tf_parallel(launch->pool, run_pieces, &job, job.tasks);
 }
 
 /* Rows `first` to `end` of a convolution. Given `input`, those are its rows, `stride` apart. */
-static void multiply(const job *job, const tf_matmul *product, const float **rows, int64_t first,
+static void multiply(const job *job, const tf_matmul *matmul, const float **rows, int64_t first,
                      int64_t end, const float *input, int64_t stride, float *out,
                      int64_t out_stride) {
     for (int64_t row = first, count; row < end; row += count, out += count * out_stride) {
@@ -113,26 +113,26 @@ static void multiply(const job *job, const tf_matmul *product, const float **row
         if (input)
             for (int64_t at = 0; at < count; at++) rows[at] = input + (row - first + at) * stride;
         else
-            tf_point_at_rows(product, product->input, row, count, rows);
+            tf_point_at_rows(matmul, matmul->input, row, count, rows);
         tf_block block = {
             .rows = rows,
             .row_count = count,
-            .taps = tap_count(product),
-            .depth = product->depth,
-            .columns = product->columns,
-            .weights = product->weights,
-            .bias = product->bias,
-            .residual = product->residual ? product->residual + row * out_stride : NULL,
+            .taps = tap_count(matmul),
+            .depth = matmul->depth,
+            .columns = matmul->columns,
+            .weights = matmul->weights,
+            .bias = matmul->bias,
+            .residual = matmul->residual ? matmul->residual + row * out_stride : NULL,
             .out = out,
             .out_stride = out_stride,
-            .low = product->low,
-            .high = product->high,
+            .low = matmul->low,
+            .high = matmul->high,
             .is_out_cached = !input,
             .has_varying_rows = 1,
         };
-        tf_multiply_block(&job->launch->microkernels->product, &block);
-        if (product->finish)
-            product->finish(job->launch, out, out_stride, row, row + count, 0, product->columns);
+        tf_multiply_block(&job->launch->microkernels->matmul, &block);
+        if (matmul->finish)
+            matmul->finish(job->launch, out, out_stride, row, row + count, 0, matmul->columns);
     }
 }
 

@@ -27,7 +27,7 @@ typedef struct tf_chain {
     int64_t stripe_lines; /* of outputs that go through the chain together */
 } tf_chain;
 
-void tf_run_sliding(const tf_launch *launch, const tf_matmul *product, tf_slide_kernel slide);
+void tf_run_sliding(const tf_launch *launch, const tf_matmul *matmul, tf_slide_kernel slide);
 void tf_run_chain(const tf_launch *launch, const tf_chain *chain);
 
 #endif

@@ -25,7 +25,7 @@ INTERFACE = CModule(
 MODULE = CModule(
     "kv_attention",
     c_files(_FOLDER, without=["kv_attention.h", "reference_kv_attention.c"]),
-    {f"kv_attention_{isa.name}.c": isa.vector_unit(_UNIT.format(isa.product_rows)) for isa in ISAS},
+    {f"kv_attention_{isa.name}.c": isa.vector_unit(_UNIT.format(isa.matmul_rows)) for isa in ISAS},
     needs=[INTERFACE, kernels.DRIVERS],
     header="kv_attention.h",
 )

@@ -64,7 +64,7 @@ typedef struct block {
     float *queries, *sums, *scores, *widened;
 } block;
 
-TF_INLINE void choose_strip(strip_product *p, const block *b, const void *strip, int is_half) {
+TF_INLINE void choose_strip(strip_matmul *p, const block *b, const void *strip, int is_half) {
     p->right = strip;
     p->is_half = is_half;
     if (!is_half || b->rows < WIDENING_ROWS) return;
@@ -81,7 +81,7 @@ TF_INLINE int64_t strip_of(int64_t position) {
 
 TF_INLINE void find_scores(const tf_cached_attention *a, int64_t head, const block *b) {
     const int64_t depth = a->keys.depth;
-    strip_product p = {
+    strip_matmul p = {
         .left_stride = depth, .out_stride = b->score_stride, .depth = depth, .columns = TF_STRIP};
     for (int64_t strip = b->origin; strip < b->end[b->rows - 1]; strip += TF_STRIP) {
         choose_strip(&p, b, key_at(a, head, strip), a->is_half);
@@ -128,7 +128,7 @@ TF_INLINE float weigh(float *scores, int64_t first, int64_t end, int64_t count) 
 /* Only filled positions are read: whatever a failed call left past them may be NaN. */
 TF_INLINE void sum_values(const tf_cached_attention *a, int64_t head, const block *b) {
     const int64_t width = value_width(a), filled = b->end[b->rows - 1];
-    strip_product p = {.left_stride = b->score_stride, .out_stride = width, .columns = width};
+    strip_matmul p = {.left_stride = b->score_stride, .out_stride = width, .columns = width};
     for (int64_t strip = b->origin; strip < filled; strip += TF_STRIP) {
         p.depth = tf_min(TF_STRIP, filled - strip);
         choose_strip(&p, b, value_at(a, head, strip), a->is_half);

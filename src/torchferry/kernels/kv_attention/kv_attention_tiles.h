@@ -1,4 +1,4 @@
-/* The one product that attention needs: a few rows of floats by a strip of a cache.
+/* The one matmul that attention needs: a few rows of floats by a strip of a cache.
  * The including file defines MOST_ROWS. */
 #ifndef TF_KV_ATTENTION_TILES_H
 #define TF_KV_ATTENTION_TILES_H
@@ -15,17 +15,17 @@
 #define EACH(index, count) ALL_STEPS_AT_ONCE for (int index = 0; index < count; index++)
 
 /* out[rows][columns] = left[rows][depth] * right[depth][columns], or += */
-typedef struct strip_product {
+typedef struct strip_matmul {
     const float *left;
     const void *right;
     float *out;
     int64_t left_stride, out_stride, depth;
     int64_t columns; /* a multiple of TF_DEPTH_MULTIPLE */
     int is_half, accumulates;
-} strip_product;
+} strip_matmul;
 
 /* Each sum runs from zero, in order, so the tile's shape has no bearing on it. */
-TF_INLINE void tile(const strip_product *p, int64_t column, int rows, int vectors, int is_half) {
+TF_INLINE void tile(const strip_matmul *p, int64_t column, int rows, int vectors, int is_half) {
     const int64_t bytes = is_half ? 2 : 4, stride = p->left_stride, step = p->columns * bytes;
     const char *right = (const char *)p->right + column * bytes;
     floats sums[MOST_ROWS][MOST_VECTORS];
@@ -54,7 +54,7 @@ TF_INLINE void tile(const strip_product *p, int64_t column, int rows, int vector
 }
 
 /* The widest tiles that fit the registers, then narrower ones for what is left. */
-TF_INLINE void tiles(const strip_product *p, int rows, int is_half) {
+TF_INLINE void tiles(const strip_matmul *p, int rows, int is_half) {
     int64_t column = 0;
     EACH(halvings, 3) {
         const int vectors = MOST_VECTORS >> halvings, width = vectors * TF_LANES;
@@ -65,7 +65,7 @@ TF_INLINE void tiles(const strip_product *p, int rows, int is_half) {
     }
 }
 
-static TF_TARGET __attribute__((noinline)) void multiply(const strip_product *p, int64_t rows) {
+static TF_TARGET __attribute__((noinline)) void multiply(const strip_matmul *p, int64_t rows) {
     EACH(fewer, MOST_ROWS) {
         if (rows != MOST_ROWS - fewer) continue;
         if (p->is_half)

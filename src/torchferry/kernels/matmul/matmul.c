@@ -9,79 +9,77 @@
 typedef struct job {
     const tf_launch *launch;
     const tf_tiles *tiles;
-    const tf_matmul *product;
+    const tf_matmul *matmul;
     int64_t row_blocks, column_blocks;
     int64_t strip; /* the columns of the widest tile */
 } job;
 
 static void run_block(const void *argument, int64_t task, int thread) {
     const job *job = argument;
-    const tf_matmul *product = job->product;
+    const tf_matmul *matmul = job->matmul;
     int64_t column_block = task % job->column_blocks;
     int64_t row_block = task / job->column_blocks % job->row_blocks;
     int64_t group = task / job->column_blocks / job->row_blocks;
 
-    int64_t strips = parts(product->columns, job->strip);
+    int64_t strips = parts(matmul->columns, job->strip);
     int64_t column = cut(strips, job->column_blocks, column_block) * job->strip;
     int64_t end_column = cut(strips, job->column_blocks, column_block + 1) * job->strip;
-    int64_t row = cut(product->rows, job->row_blocks, row_block);
-    int64_t row_count = cut(product->rows, job->row_blocks, row_block + 1) - row;
+    int64_t row = cut(matmul->rows, job->row_blocks, row_block);
+    int64_t row_count = cut(matmul->rows, job->row_blocks, row_block + 1) - row;
     const float **rows = thread_scratch(job->launch, thread);
-    tf_point_at_rows(product, product->input + group * product->input_group_stride, row, row_count,
+    tf_point_at_rows(matmul, matmul->input + group * matmul->input_group_stride, row, row_count,
                      rows);
 
-    int64_t out_row = product->window ? row : group * product->rows + row;
-    int64_t out_column = product->window ? group * product->columns + column : column;
-    int64_t out_stride = product->window ? product->groups * product->columns : product->columns;
-    int64_t corner = out_row * out_stride + out_column, taps = tap_count(product);
+    int64_t out_row = matmul->window ? row : group * matmul->rows + row;
+    int64_t out_column = matmul->window ? group * matmul->columns + column : column;
+    int64_t out_stride = matmul->window ? matmul->groups * matmul->columns : matmul->columns;
+    int64_t corner = out_row * out_stride + out_column, taps = tap_count(matmul);
     tf_block block = {
         .rows = rows,
         .row_count = row_count,
         .taps = taps,
-        .depth = product->depth,
-        .columns = least(end_column, product->columns) - column,
-        .weights = product->weights + group * product->weights_group_stride +
-                   column * (taps * product->depth + job->tiles->header_words),
-        .bias = product->bias ? product->bias + out_column : NULL,
-        .residual = product->residual ? product->residual + corner : NULL,
-        .out = product->out + corner,
+        .depth = matmul->depth,
+        .columns = least(end_column, matmul->columns) - column,
+        .weights = matmul->weights + group * matmul->weights_group_stride +
+                   column * (taps * matmul->depth + job->tiles->header_words),
+        .bias = matmul->bias ? matmul->bias + out_column : NULL,
+        .residual = matmul->residual ? matmul->residual + corner : NULL,
+        .out = matmul->out + corner,
         .out_stride = out_stride,
-        .low = product->low,
-        .high = product->high,
+        .low = matmul->low,
+        .high = matmul->high,
     };
     tf_multiply_block(job->tiles, &block);
-    if (product->finish)
-        product->finish(job->launch, block.out, out_stride, out_row, out_row + row_count,
-                        out_column, out_column + block.columns);
+    if (matmul->finish)
+        matmul->finish(job->launch, block.out, out_stride, out_row, out_row + row_count, out_column,
+                       out_column + block.columns);
 }
 
-void tf_multiply(const tf_launch *launch, const tf_tiles *tiles, const tf_matmul *product) {
-    if (!product->groups || !product->rows || !product->columns) return;
-    int64_t weight_count = tap_count(product) * product->depth * product->columns;
-    int64_t strip = tiles->panels * TF_PANEL, strips = parts(product->columns, strip);
+void tf_multiply(const tf_launch *launch, const tf_tiles *tiles, const tf_matmul *matmul) {
+    if (!matmul->groups || !matmul->rows || !matmul->columns) return;
+    int64_t weight_count = tap_count(matmul) * matmul->depth * matmul->columns;
+    int64_t strip = tiles->panels * TF_PANEL, strips = parts(matmul->columns, strip);
     int is_resident = weight_count * (int64_t)sizeof(float) <= RESIDENT_WEIGHT_BYTES;
     job job = {
         .launch = launch,
         .tiles = tiles,
-        .product = product,
-        .row_blocks =
-            parts(product->rows, is_resident ? ROWS_WITH_RESIDENT_WEIGHTS : TF_BLOCK_ROWS),
-        .column_blocks = is_resident ? 1 : parts(product->columns, BLOCK_COLUMNS),
+        .matmul = matmul,
+        .row_blocks = parts(matmul->rows, is_resident ? ROWS_WITH_RESIDENT_WEIGHTS : TF_BLOCK_ROWS),
+        .column_blocks = is_resident ? 1 : parts(matmul->columns, BLOCK_COLUMNS),
         .strip = strip,
     };
-    double cost = (double)weight_count * (double)(product->groups * (product->rows + 8)) / 16;
-    int64_t wanted = parts(useful_tasks(launch, cost), product->groups);
+    double cost = (double)weight_count * (double)(matmul->groups * (matmul->rows + 8)) / 16;
+    int64_t wanted = parts(useful_tasks(launch, cost), matmul->groups);
     if (job.row_blocks * job.column_blocks < wanted)
         job.column_blocks = least(strips, parts(wanted, job.row_blocks));
     /* Few tasks end together only if the threads get equally many. */
-    int64_t tasks = product->groups * job.row_blocks * job.column_blocks;
+    int64_t tasks = matmul->groups * job.row_blocks * job.column_blocks;
     if (tasks > 1 && tasks < 8 * launch->threads && tasks % launch->threads)
         job.column_blocks =
             least(strips, parts(job.column_blocks, launch->threads) * launch->threads);
-    tf_parallel(launch->pool, run_block, &job,
-                product->groups * job.row_blocks * job.column_blocks);
+    tf_parallel(launch->pool, run_block, &job, matmul->groups * job.row_blocks * job.column_blocks);
 }
 
-void tf_run_matmul(const tf_launch *launch, const tf_matmul *product) {
-    tf_multiply(launch, &launch->microkernels->product, product);
+void tf_run_matmul(const tf_launch *launch, const tf_matmul *matmul) {
+    tf_multiply(launch, &launch->microkernels->matmul, matmul);
 }

@@ -4,6 +4,6 @@
 
 #include "blocks.h"
 
-void tf_multiply(const tf_launch *launch, const tf_tiles *tiles, const tf_matmul *product);
+void tf_multiply(const tf_launch *launch, const tf_tiles *tiles, const tf_matmul *matmul);
 
 #endif

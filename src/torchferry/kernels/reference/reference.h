@@ -7,23 +7,23 @@
 #define TF_FMA(a, b, c) ((a) * (b) + (c))
 #include "maths.h"
 
-typedef struct tf_plain_product tf_plain_product;
+typedef struct tf_plain_matmul tf_plain_matmul;
 
 /* Adds to `sums` one row's products with the panel of weights that starts at `column`. */
-typedef void (*tf_panel_sums)(const tf_plain_product *job, int64_t group, int64_t row,
+typedef void (*tf_panel_sums)(const tf_plain_matmul *job, int64_t group, int64_t row,
                               int64_t column, double *sums);
 
-struct tf_plain_product {
+struct tf_plain_matmul {
     const tf_launch *launch;
-    const tf_matmul *product;
+    const tf_matmul *matmul;
     tf_panel_sums add_sums;
     const void *quantized;
 };
 
-void tf_run_plain_product(const tf_plain_product *job);
-int64_t tf_taps(const tf_matmul *product);
+void tf_run_plain_matmul(const tf_plain_matmul *job);
+int64_t tf_taps(const tf_matmul *matmul);
 /* What one tap of a row reads, or null for padding. */
-const float *tf_tap_input(const tf_matmul *product, int64_t group, int64_t row, int64_t tap);
+const float *tf_tap_input(const tf_matmul *matmul, int64_t group, int64_t row, int64_t tap);
 /* Turns scores into softmax's weights, or into zeros if all are minus infinity. */
 void tf_attention_weights(double *scores, int64_t count);
 

@@ -1,14 +1,14 @@
 /* Matmul and convolution, one row of the result at a time. */
 #include "reference.h"
 
-int64_t tf_taps(const tf_matmul *product) {
-    return product->window ? product->window->kernel_height * product->window->kernel_width : 1;
+int64_t tf_taps(const tf_matmul *matmul) {
+    return matmul->window ? matmul->window->kernel_height * matmul->window->kernel_width : 1;
 }
 
-const float *tf_tap_input(const tf_matmul *product, int64_t group, int64_t row, int64_t tap) {
-    const float *input = product->input + group * product->input_group_stride;
-    const tf_window *w = product->window;
-    if (!w) return input + row * product->row_stride;
+const float *tf_tap_input(const tf_matmul *matmul, int64_t group, int64_t row, int64_t tap) {
+    const float *input = matmul->input + group * matmul->input_group_stride;
+    const tf_window *w = matmul->window;
+    if (!w) return input + row * matmul->row_stride;
     int64_t line = row / w->out_width, image = line / w->out_height;
     int64_t y = line % w->out_height * w->stride_down + tap / w->kernel_width * w->dilation_down;
     int64_t x = row % w->out_width * w->stride_across + tap % w->kernel_width * w->dilation_across;
@@ -19,8 +19,8 @@ const float *tf_tap_input(const tf_matmul *product, int64_t group, int64_t row, 
 }
 
 static void compute_row(const void *argument, int64_t task, int thread) {
-    const tf_plain_product *job = argument;
-    const tf_matmul *p = job->product;
+    const tf_plain_matmul *job = argument;
+    const tf_matmul *p = job->matmul;
     const int64_t group = task / p->rows, row = task % p->rows;
     const int64_t out_row = p->window ? row : task, left = p->window ? group * p->columns : 0;
     const int64_t stride = p->window ? p->groups * p->columns : p->columns;
@@ -41,13 +41,13 @@ static void compute_row(const void *argument, int64_t task, int thread) {
                   left + p->columns);
 }
 
-void tf_run_plain_product(const tf_plain_product *job) {
-    tf_parallel(job->launch->pool, compute_row, job, job->product->groups * job->product->rows);
+void tf_run_plain_matmul(const tf_plain_matmul *job) {
+    tf_parallel(job->launch->pool, compute_row, job, job->matmul->groups * job->matmul->rows);
 }
 
-static void dense_sums(const tf_plain_product *job, int64_t group, int64_t row, int64_t column,
+static void dense_sums(const tf_plain_matmul *job, int64_t group, int64_t row, int64_t column,
                        double *sums) {
-    const tf_matmul *p = job->product;
+    const tf_matmul *p = job->matmul;
     const float *weights = p->weights + group * p->weights_group_stride +
                            tf_packed_at(tf_taps(p) * p->depth, 0, column);
     for (int64_t tap = 0; tap < tf_taps(p); tap++) {
@@ -59,9 +59,9 @@ static void dense_sums(const tf_plain_product *job, int64_t group, int64_t row, 
     }
 }
 
-static void depthwise_sums(const tf_plain_product *job, int64_t group, int64_t row, int64_t column,
+static void depthwise_sums(const tf_plain_matmul *job, int64_t group, int64_t row, int64_t column,
                            double *sums) {
-    const tf_matmul *p = job->product;
+    const tf_matmul *p = job->matmul;
     for (int64_t tap = 0; tap < tf_taps(p); tap++) {
         const float *input = tf_tap_input(p, group, row, tap);
         for (int64_t at = column; at < tf_min(column + TF_PANEL, p->columns); at++)
@@ -70,10 +70,10 @@ static void depthwise_sums(const tf_plain_product *job, int64_t group, int64_t r
     }
 }
 
-void tf_run_matmul(const tf_launch *launch, const tf_matmul *product) {
-    tf_run_plain_product(&(tf_plain_product){launch, product, dense_sums, NULL});
+void tf_run_matmul(const tf_launch *launch, const tf_matmul *matmul) {
+    tf_run_plain_matmul(&(tf_plain_matmul){launch, matmul, dense_sums, NULL});
 }
 
-void tf_run_depthwise(const tf_launch *launch, const tf_matmul *product) {
-    tf_run_plain_product(&(tf_plain_product){launch, product, depthwise_sums, NULL});
+void tf_run_depthwise(const tf_launch *launch, const tf_matmul *matmul) {
+    tf_run_plain_matmul(&(tf_plain_matmul){launch, matmul, depthwise_sums, NULL});
 }

@@ -30,7 +30,7 @@ typedef struct tf_transforms {
 extern const tf_transforms tf_transforms_avx512, tf_transforms_avx2, tf_transforms_neon,
     tf_transforms_neon32, tf_transforms_portable;
 
-void tf_run_winograd(const tf_launch *launch, const tf_matmul *product,
+void tf_run_winograd(const tf_launch *launch, const tf_matmul *matmul,
                      const tf_transforms *transforms, int64_t block_tiles);
 
 #endif

@@ -15,12 +15,12 @@ from torchferry.lower.operators.random_formulas import WIDE, Stream, expect, gen
 from torchferry.lower.operators.reductions import softmax
 from torchferry.lower.operators.sorting import COMPARISON_COST, Rows
 from torchferry.lower.operators.views import at_least_1d, reshape
-from torchferry.lower.routines import DRAWS, PATHWISE
+from torchferry.lower.routines import DISTRIBUTIONS, PATHWISE
 from torchferry.lower.table import lowers
 
 
 def _sample(b: Builder, name: str, generator: object, *parameters: Value) -> Value:
-    stream, function = Stream(b, generator), DRAWS.function(name)
+    stream, function = Stream(b, generator), DISTRIBUTIONS.function(name)
     at = axes_of(b.shape)
     operands = (b.operand(x, at, WIDE) for x in parameters)
     return b.map(b.shape, lambda _: stream.call(function, WIDE, at, *operands))
@@ -77,7 +77,7 @@ def _with_replacement(b: Builder, rows: Rows, count: Size, generator: object) ->
     stream = Stream(b, generator, (rows.count,))
     keys = b.map(stream.shape, lambda at: stream.call("tf_random_bits", DType.int64, at))
     return b.routine(
-        DRAWS.function("tf_draw_categories"),
+        DISTRIBUTIONS.function("tf_draw_categories"),
         [keys, rows.matrix],
         [(DType.int64, (rows.count, count)), (WIDE, rows.matrix.shape)],
         [rows.length, count],

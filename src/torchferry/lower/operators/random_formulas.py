@@ -13,7 +13,7 @@ from torchferry.ir.nodes import NewKey
 from torchferry.ir.scalar import FALSE, TRUE, Call, Expr, Op, apply, load, position, where
 from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder, Scalar, element_of, scalar
-from torchferry.lower.routines import DRAWS
+from torchferry.lower.routines import DISTRIBUTIONS
 from torchferry.lower.table import Refusal, lowers
 
 WIDE = DType.float64
@@ -207,7 +207,7 @@ def randint(b: Builder, low: Scalar, high: Parameter, *options: object) -> Value
     b.require(start < end, "the upper bound to be above the lower")
     stream = Stream(b, generator_among(options))
     at = axes_of(b.shape)
-    offset = stream.call(DRAWS.function("tf_draw_below"), DType.int64, at, end - start)
+    offset = stream.call(DISTRIBUTIONS.function("tf_draw_below"), DType.int64, at, end - start)
     return b.map(b.shape, lambda _: (offset + start).to(b.dtype))
 
 

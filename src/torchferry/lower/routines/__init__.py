@@ -32,6 +32,6 @@ PIXELS = routines("pixels")
 POLYNOMIALS = routines("polynomials", REAL)
 SORTING = routines("sorting", KEYS)
 
-DRAWS = routines("draws", GAMMA)
+DISTRIBUTIONS = routines("distributions", GAMMA)
 INTROSORT = routines("introsort", SORTING)
 PATHWISE = routines("pathwise", GAMMA)

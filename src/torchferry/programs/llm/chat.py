@@ -29,7 +29,7 @@ _NOTES = {
 
 
 @dataclass(frozen=True)
-class Talk:
+class RunOptions:
     """The options as given: None where they were not."""
 
     prompt: Annotated[
@@ -69,14 +69,14 @@ class Talk:
 
 
 class _Conversation:
-    def __init__(self, session: "LlmSession", facts: dict[str, Any], talk: Talk) -> None:
+    def __init__(self, session: "LlmSession", facts: dict[str, Any], given: RunOptions) -> None:
         self._session, self._is_chat = session, facts["has_chat"]
         self._longest_prompt = facts["context"] - min(_ROOM_FOR_AN_ANSWER, facts["context"] // 4)
-        self._system = [] if talk.system is None else [{"role": "system", "content": talk.system}]
+        self._system = [] if given.system is None else [{"role": "system", "content": given.system}]
         self._turns: list[dict[str, str]] = []
         self._options = {
             name: value
-            for name, value in vars(talk).items()
+            for name, value in vars(given).items()
             if value is not None and name not in ("prompt", "system", "seed")
         }
         defaults = facts["defaults"]
@@ -84,9 +84,9 @@ class _Conversation:
             self._options.setdefault("max_tokens", _TOKENS_OF_A_CONTINUATION)
         no_tokens: dict[str, Any] = {**self._options, "max_tokens": 0}
         session.generate_ids([0], **no_tokens)  # a bad option fails now
-        seed = secrets.randbits(32) if talk.seed is None else talk.seed
+        seed = secrets.randbits(32) if given.seed is None else given.seed
         session.seed(seed)
-        if talk.seed is None and self._options.get("temperature", defaults["temperature"]):
+        if given.seed is None and self._options.get("temperature", defaults["temperature"]):
             terminal.complain("note", f"tokens are drawn at random; --seed {seed} repeats this run")
 
     def answer(self, line: str, is_interactive: bool) -> None:
@@ -141,7 +141,9 @@ def _lines(is_interactive: bool) -> Iterator[str]:
     return (line.removesuffix("\n") for line in lines if line.strip())
 
 
-def run(model: str, compile: Callable[[], "Library[LlmSession]"], options: Talk, threads: int) -> int:
+def run(
+    model: str, compile: Callable[[], "Library[LlmSession]"], options: RunOptions, threads: int
+) -> int:
     """Returns the exit status, which is 2 if a piped line was refused."""
     if options.prompt == "":
         raise UsageError("--prompt: the prompt is empty")

@@ -37,7 +37,7 @@ def _name_if_causal(reference: str) -> str | None:
 
 class LanguageModel(CheckpointKind):
     noun = "a causal language model"
-    run_options = chat.Talk
+    run_options = chat.RunOptions
     rates: ClassVar = {
         "prefill_tokens_per_second": "prompt tokens/s",
         "decode_tokens_per_second": "new tokens/s",

@@ -79,7 +79,7 @@ def _format(
         reference=REFERENCE,
         folder=_FOLDER,
         label=f"blockwise int{bits}",
-        product="blockwise_product",
+        matmul="blockwise_matmul",
         constants={"bits": bits},
         input=input,
     )

@@ -1,4 +1,4 @@
-/* Shares out blockwise products. Rows are cut into bands of nearly equal height. A sum always runs
+/* Shares out blockwise matmuls. Rows are cut into bands of nearly equal height. A sum always runs
  * through its blocks in order, so a result depends on neither the threads nor the other rows. */
 #include "blockwise.h"
 #include "blocks.h"
@@ -11,7 +11,7 @@
 typedef struct job {
     const tf_launch *launch;
     const tf_rows *rows;
-    const tf_matmul *product;
+    const tf_matmul *matmul;
     const float *scales;
     int bits;
     int64_t bands, pieces; /* each band is so many tasks */
@@ -44,22 +44,22 @@ void tf_run_quantize_blocks(const tf_launch *launch, const tf_rows *rows, int bi
 
 /* Of rows `top` to `bottom`, and the columns of so many panels from `panel` on. */
 static tf_band band_at(const job *job, int64_t top, int64_t bottom, int64_t panel, int64_t panels) {
-    const tf_matmul *product = job->product;
-    const int64_t blocks = parts(product->depth, TF_BLOCK_DEPTH), column = panel * TF_PANEL;
-    const int64_t corner = top * product->columns + column;
+    const tf_matmul *matmul = job->matmul;
+    const int64_t blocks = parts(matmul->depth, TF_BLOCK_DEPTH), column = panel * TF_PANEL;
+    const int64_t corner = top * matmul->columns + column;
     return (tf_band){
-        .input = (const tf_levels *)product->input + top * blocks,
-        .weights = (const uint8_t *)product->weights + panel * blocks * TF_BLOCK_BYTES(job->bits),
+        .input = (const tf_levels *)matmul->input + top * blocks,
+        .weights = (const uint8_t *)matmul->weights + panel * blocks * TF_BLOCK_BYTES(job->bits),
         .scales = job->scales + column,
-        .bias = product->bias ? product->bias + column : NULL,
-        .residual = product->residual ? product->residual + corner : NULL,
-        .out = product->out + corner,
+        .bias = matmul->bias ? matmul->bias + column : NULL,
+        .residual = matmul->residual ? matmul->residual + corner : NULL,
+        .out = matmul->out + corner,
         .blocks = blocks,
         .rows = bottom - top,
-        .columns = least(panels * TF_PANEL, product->columns - column),
-        .out_stride = product->columns,
-        .low = product->low,
-        .high = product->high,
+        .columns = least(panels * TF_PANEL, matmul->columns - column),
+        .out_stride = matmul->columns,
+        .low = matmul->low,
+        .high = matmul->high,
         .bits = job->bits,
     };
 }
@@ -81,14 +81,14 @@ static void multiply_row(const job *job, int64_t first, int64_t count) {
 static void multiply_piece(const void *argument, int64_t task, int thread) {
     const job *job = argument;
     const tf_blockwise_kernels *kernels = job->launch->quantized;
-    const tf_matmul *product = job->product;
-    const int64_t piece = task / job->bands, stride = product->columns;
-    const int64_t top = cut(product->rows, job->bands, task % job->bands);
-    const int64_t bottom = cut(product->rows, job->bands, task % job->bands + 1);
+    const tf_matmul *matmul = job->matmul;
+    const int64_t piece = task / job->bands, stride = matmul->columns;
+    const int64_t top = cut(matmul->rows, job->bands, task % job->bands);
+    const int64_t bottom = cut(matmul->rows, job->bands, task % job->bands + 1);
     const int64_t first = cut(job->tiles, job->pieces, piece) * job->tile_panels;
     const int64_t end = cut(job->tiles, job->pieces, piece + 1) * job->tile_panels;
     (void)thread;
-    if (product->rows == 1) {
+    if (matmul->rows == 1) {
         multiply_row(job, first, end - first);
     } else {
         for (int64_t panel = first; panel < end; panel += job->tile_panels) {
@@ -97,27 +97,27 @@ static void multiply_piece(const void *argument, int64_t task, int thread) {
         }
     }
     const int64_t left = first * TF_PANEL, right = least(end * TF_PANEL, stride);
-    if (product->finish)
-        product->finish(job->launch, product->out + top * stride + left, stride, top, bottom, left,
-                        right);
+    if (matmul->finish)
+        matmul->finish(job->launch, matmul->out + top * stride + left, stride, top, bottom, left,
+                       right);
 }
 
-void tf_run_blockwise_product(const tf_launch *launch, const tf_matmul *product,
-                              const float *scales, int bits) {
-    if (!product->rows) return;
+void tf_run_blockwise_matmul(const tf_launch *launch, const tf_matmul *matmul, const float *scales,
+                             int bits) {
+    if (!matmul->rows) return;
     const tf_blockwise_kernels *kernels = launch->quantized;
-    const int64_t panels = parts(product->columns, TF_PANEL);
+    const int64_t panels = parts(matmul->columns, TF_PANEL);
     job job = {.launch = launch,
-               .product = product,
+               .matmul = matmul,
                .scales = scales,
                .bits = bits,
-               .bands = parts(product->rows, TF_BAND_ROWS)};
-    job.tile_panels = product->rows > 1 ? kernels->panels : 1;
+               .bands = parts(matmul->rows, TF_BAND_ROWS)};
+    job.tile_panels = matmul->rows > 1 ? kernels->panels : 1;
     job.tiles = parts(panels, job.tile_panels);
     /* One row costs as much as several, since it waits for memory. */
-    double cost = (double)(product->depth * panels) * (double)(product->rows + 8);
+    double cost = (double)(matmul->depth * panels) * (double)(matmul->rows + 8);
     job.pieces = parts(useful_tasks(launch, cost), job.bands);
-    if (product->rows > 1)
+    if (matmul->rows > 1)
         job.pieces = most(job.pieces, parts(panels, TASK_PANELS));
     else
         job.pieces = least(job.pieces, most(panels / LONE_TASK_PANELS, launch->threads));

@@ -1,4 +1,4 @@
-/* Products of 8-bit or 4-bit weights with an input that is quantized in blocks, each with a scale
+/* Matmuls of 8-bit or 4-bit weights with an input that is quantized in blocks, each with a scale
  * of its own, so that a huge activation coarsens only its few neighbours. */
 #ifndef TF_BLOCKWISE_H
 #define TF_BLOCKWISE_H
@@ -43,7 +43,7 @@ typedef struct tf_blockwise_kernels {
 /* `rows->out` gets the levels, band by band, for weights of so many bits. */
 void tf_run_quantize_blocks(const tf_launch *launch, const tf_rows *rows, int bits);
 /* A matmul of one group, whose input is such levels. `scales` has one for each column. */
-void tf_run_blockwise_product(const tf_launch *launch, const tf_matmul *product,
-                              const float *scales, int bits);
+void tf_run_blockwise_matmul(const tf_launch *launch, const tf_matmul *matmul, const float *scales,
+                             int bits);
 
 #endif

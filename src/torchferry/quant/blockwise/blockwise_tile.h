@@ -1,4 +1,4 @@
-/* The arithmetic of blockwise products, compiled once for each way to multiply bytes.
+/* The arithmetic of blockwise matmuls, compiled once for each way to multiply bytes.
  *
  * A block of weights is unpacked into registers, and every row of a band passes over it. The sums
  * wait in the first-level cache, since each is touched only once in 32 products.

@@ -1,4 +1,4 @@
-/* Products with weights that are quantized in blocks. blockwise/packing.py has their layout. */
+/* Matmuls with weights that are quantized in blocks. blockwise/packing.py has their layout. */
 #include "blockwise.h"
 #include "reference.h"
 
@@ -45,12 +45,12 @@ static double weight_of(const uint8_t *block, int at, int lane, int bits) {
            ((at < TF_BLOCK_DEPTH / 2 ? stored & 15 : stored >> 4) - zeros[lane] / 16.0);
 }
 
-static void blockwise_sums(const tf_plain_product *job, int64_t group, int64_t row, int64_t column,
+static void blockwise_sums(const tf_plain_matmul *job, int64_t group, int64_t row, int64_t column,
                            double *sums) {
     const quantized *q = job->quantized;
-    const int64_t blocks = tf_rounded_up(job->product->depth, TF_BLOCK_DEPTH) / TF_BLOCK_DEPTH;
-    const tf_levels *input = (const tf_levels *)job->product->input + row * blocks;
-    const uint8_t *block = (const uint8_t *)job->product->weights +
+    const int64_t blocks = tf_rounded_up(job->matmul->depth, TF_BLOCK_DEPTH) / TF_BLOCK_DEPTH;
+    const tf_levels *input = (const tf_levels *)job->matmul->input + row * blocks;
+    const uint8_t *block = (const uint8_t *)job->matmul->weights +
                            column / TF_PANEL * blocks * TF_BLOCK_BYTES(q->bits);
     (void)group;
     for (int64_t left = blocks; left; left--, input++, block += TF_BLOCK_BYTES(q->bits))
@@ -61,8 +61,8 @@ static void blockwise_sums(const tf_plain_product *job, int64_t group, int64_t r
     for (int lane = 0; lane < TF_PANEL; lane++) sums[lane] *= q->scales[column + lane];
 }
 
-void tf_run_blockwise_product(const tf_launch *launch, const tf_matmul *product,
-                              const float *scales, int bits) {
+void tf_run_blockwise_matmul(const tf_launch *launch, const tf_matmul *matmul, const float *scales,
+                             int bits) {
     const quantized weights = {scales, bits};
-    tf_run_plain_product(&(tf_plain_product){launch, product, blockwise_sums, &weights});
+    tf_run_plain_matmul(&(tf_plain_matmul){launch, matmul, blockwise_sums, &weights});
 }

@@ -35,7 +35,7 @@ def _packed_count(node: Matmul) -> int:
 
 
 def round_to_float16(graph: Graph) -> Graph:
-    """The weights of products, and tables that are looked up, unless a number would overflow."""
+    """The weights of matmuls, and tables that are looked up, unless a number would overflow."""
     rounded: dict[Value, Value] = {}
 
     def nearest(value: Value, count: int) -> Value:

@@ -56,7 +56,7 @@ INT8 = WeightFormat(
         reference=REFERENCE,
         folder=_FOLDER,
         label="int8",
-        product="int8_product",
+        matmul="int8_matmul",
         reads_scales=False,
         input=InputFormat(round_trip=packing.input_round_trip, words=packing.input_words),
     ),

@@ -1,4 +1,4 @@
-/* Quantizes a product's input. Each row has a range of its own, unless a convolution's taps mix
+/* Quantizes a matmul's input. Each row has a range of its own, unless a convolution's taps mix
  * several rows in one sum: then each image has one. */
 #include "int8.h"
 #include "matmul.h"
@@ -83,21 +83,21 @@ static tf_window every_pixel(const tf_window *like, int64_t height, int64_t widt
     return window;
 }
 
-void tf_run_int8_product(const tf_launch *launch, const tf_matmul *product, float *records) {
-    if (!product->groups || !product->rows || !product->columns) return;
-    job job = {launch->quantized, *product, records, .has_padding = tap_count(product) > 1};
-    tf_matmul words = *product;
-    words.depth = parts(product->depth, 8) * 2;
+void tf_run_int8_matmul(const tf_launch *launch, const tf_matmul *matmul, float *records) {
+    if (!matmul->groups || !matmul->rows || !matmul->columns) return;
+    job job = {launch->quantized, *matmul, records, .has_padding = tap_count(matmul) > 1};
+    tf_matmul words = *matmul;
+    words.depth = parts(matmul->depth, 8) * 2;
     words.row_stride = job.record_words = TF_HEADER_WORDS + words.depth;
     words.input = records + job.has_padding * job.record_words;
-    words.input_group_stride = product->rows * job.record_words;
+    words.input_group_stride = matmul->rows * job.record_words;
     words.zeros = NULL;
 
-    const tf_window *given = product->window;
+    const tf_window *given = matmul->window;
     tf_window pixels, window;
     int64_t images = 0;
     if (given) {
-        images = product->rows / (given->out_height * given->out_width);
+        images = matmul->rows / (given->out_height * given->out_width);
         window = job.has_padding ? *given : every_pixel(given, given->out_height, given->out_width);
         pixels = job.has_padding ? every_pixel(given, given->height, given->width) : *given;
         job.image_rows = window.height * window.width;
@@ -109,10 +109,10 @@ void tf_run_int8_product(const tf_launch *launch, const tf_matmul *product, floa
         words.input_group_stride = images * window.image_stride;
         words.window = &window;
     }
-    int64_t rows = product->groups * job.source.rows;
-    job.tasks = least(rows, useful_tasks(launch, (double)rows * (double)product->depth));
+    int64_t rows = matmul->groups * job.source.rows;
+    job.tasks = least(rows, useful_tasks(launch, (double)rows * (double)matmul->depth));
     if (job.has_padding)
-        quantize_images(launch, &job, product->groups * images);
+        quantize_images(launch, &job, matmul->groups * images);
     else
         tf_parallel(launch->pool, visit_rows, &job, job.tasks);
     tf_multiply(launch, &job.kernels->tiles, &words);

@@ -1,4 +1,4 @@
-/* Products in 8 bits. The input is quantized into records, one for each row or pixel, and those go
+/* Matmuls in 8 bits. The input is quantized into records, one for each row or pixel, and those go
  * through the same driver as floats do, as words of four bytes. */
 #ifndef TF_INT8_H
 #define TF_INT8_H
@@ -34,6 +34,6 @@ typedef struct tf_int8_kernels {
 
 /* `records` has room for one per group and input row, or per input pixel and one more per image;
  * with a single tap, it is the output's pixels that count. */
-void tf_run_int8_product(const tf_launch *launch, const tf_matmul *product, float *records);
+void tf_run_int8_matmul(const tf_launch *launch, const tf_matmul *matmul, float *records);
 
 #endif

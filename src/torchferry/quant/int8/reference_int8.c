@@ -1,4 +1,4 @@
-/* Products with int8 weights. int8/packing.py has their layout. The input is rounded as it is
+/* Matmuls with int8 weights. int8/packing.py has their layout. The input is rounded as it is
  * read, to a range for each row, or for each image if a sum has several taps. */
 #include "int8.h"
 #include "reference.h"
@@ -38,9 +38,9 @@ static int centred_level(float number, float inverse, float zero) {
     return (int)((level < 0 ? 0 : level > 255 ? 255 : level) - zero);
 }
 
-static void int8_sums(const tf_plain_product *job, int64_t group, int64_t row, int64_t column,
+static void int8_sums(const tf_plain_matmul *job, int64_t group, int64_t row, int64_t column,
                       double *sums) {
-    const tf_matmul *p = job->product;
+    const tf_matmul *p = job->matmul;
     const range own = ((const range *)job->quantized)[(group * p->rows + row) / rows_of_a_range(p)];
     const float scale = own.highest / 255 - own.lowest / 255;
     const int64_t words = tf_rounded_up(p->depth, 8) / 4;
@@ -63,11 +63,11 @@ static void int8_sums(const tf_plain_product *job, int64_t group, int64_t row, i
         sums[lane] *= (double)panel[lane] * (scale < TF_INFINITY ? scale : TF_NAN);
 }
 
-void tf_run_int8_product(const tf_launch *launch, const tf_matmul *product, float *records) {
-    if (!product->rows) return;
+void tf_run_int8_matmul(const tf_launch *launch, const tf_matmul *matmul, float *records) {
+    if (!matmul->rows) return;
     range *ranges = (range *)records;
-    const int64_t units = product->rows / rows_of_a_range(product);
-    for (int64_t at = 0; at < product->groups * units; at++)
-        ranges[at] = range_of(product, at / units, at % units);
-    tf_run_plain_product(&(tf_plain_product){launch, product, int8_sums, ranges});
+    const int64_t units = matmul->rows / rows_of_a_range(matmul);
+    for (int64_t at = 0; at < matmul->groups * units; at++)
+        ranges[at] = range_of(matmul, at / units, at % units);
+    tf_run_plain_matmul(&(tf_plain_matmul){launch, matmul, int8_sums, ranges});
 }

@@ -1,4 +1,4 @@
-"""Generates the register tiles of int8 products."""
+"""Generates the register tiles of int8 matmuls."""
 
 from itertools import chain
 
@@ -13,7 +13,7 @@ class _Int8Tile(Tile):
         super().__init__(dot.isa, rows, columns)
         self.dot = dot
 
-    def product(self) -> Lines:
+    def matmul(self) -> Lines:
         dot = self.dot
         with_header = f"tile->weights + {HEADER_WORDS * PANEL}"
         yield from self.opening(f"int8_{self.size}", with_header)
@@ -49,7 +49,7 @@ def int8_unit(dot: Dot) -> str:
     lines = [
         f"#define LOWEST_LEVEL {'(-128)' if dot.is_signed else 0}",
         '#include "int8_rows.h"',
-        *(line for shape in chain(*shapes) for line in _Int8Tile(dot, *shape).product()),
+        *(line for shape in chain(*shapes) for line in _Int8Tile(dot, *shape).matmul()),
         f"const tf_int8_kernels tf_int8_{dot.name} = {{",
         ".tiles = {",
         f".header_words = {HEADER_WORDS},",

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from torchferry.backends.gpu.shader import Declined, Shader
-from torchferry.backends.metal.shaders import attention, loops, products, rows
+from torchferry.backends.metal.shaders import attention, loops, matmul, rows
 from torchferry.ir import nodes
 from torchferry.ir.index import Symbol
 from torchferry.ir.kv_attention import CachedAttention
@@ -16,8 +16,8 @@ _GENERATORS: dict[type[nodes.Node], Callable[[Any, Sequence[Symbol]], Iterator[S
     nodes.Scan: loops.scan_shaders,
     nodes.Softmax: rows.rows_shaders,
     nodes.LayerNorm: rows.rows_shaders,
-    nodes.Matmul: products.product_shaders,
-    nodes.QuantizeInput: products.quantize_shaders,
+    nodes.Matmul: matmul.matmul_shaders,
+    nodes.QuantizeInput: matmul.quantize_shaders,
     nodes.Attention: attention.attention_shaders,
     CachedAttention: attention.cached_attention_shaders,
 }

@@ -52,7 +52,7 @@ static int check(const tf_launch *launch, int bits, int rows, int depth, int col
                                .low = -INFINITY,
                                .high = INFINITY};
     tf_run_quantize_blocks(launch, &source, bits);
-    tf_run_blockwise_product(launch, &product, scales, bits);
+    tf_run_blockwise_matmul(launch, &product, scales, bits);
     int right = 0;
     for (int at = 0; at < rows * columns; at++) {
         const int row = at / columns, column = at % columns;

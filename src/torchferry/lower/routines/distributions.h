@@ -1,7 +1,7 @@
 /* Draws that take more than a formula. Each makes a bounded number of attempts, from the stream at
  * one `place` of a key's. A parameter that is NaN gives NaN. */
-#ifndef TF_DRAWS_H
-#define TF_DRAWS_H
+#ifndef TF_DISTRIBUTIONS_H
+#define TF_DISTRIBUTIONS_H
 
 #include <stdint.h>
 

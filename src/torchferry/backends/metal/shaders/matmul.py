@@ -1,6 +1,6 @@
 """Shaders for matmul and convolution. They read the weights as they are packed for the CPU.
 
-A weight format keeps its parts in its own folder: product.metal.jinja, and input.metal.jinja if it
+A weight format keeps its parts in its own folder: matmul.metal.jinja, and input.metal.jinja if it
 quantizes the input.
 """
 
@@ -22,7 +22,7 @@ MOST_VECTOR_ROWS = 4
 MOST_SLICES = 16
 SLICE_DEPTH = 64
 RANGE_TERMS = 32
-"""For each thread that finds the range of a quantized product's input."""
+"""For each thread that finds the range of a quantized matmul's input."""
 
 
 def _template_of(format: str, name: str) -> str:
@@ -76,7 +76,7 @@ def _shader(
     format = node.quantization and node.quantization.format
     outputs = {"depthwise": threads, "vector": PANEL, "tiled": TILE * TILE}[base]
     return function.shader(
-        _template_of(format, "product") if format else base,
+        _template_of(format, "matmul") if format else base,
         _kind(node),
         groups,
         threads,
@@ -108,7 +108,7 @@ def _fewest(rows: Index, symbols: Sequence[Symbol]) -> int:
     return rows.evaluate({symbol.name: max(symbol.bounds[0], 1) for symbol in symbols})
 
 
-def product_shaders(node: Matmul, symbols: Sequence[Symbol]) -> Iterator[Shader]:
+def matmul_shaders(node: Matmul, symbols: Sequence[Symbol]) -> Iterator[Shader]:
     groups, rows, columns = node.matrices
     if node.is_depthwise:
         threads = threads_for(node.output.count.most)

@@ -1,4 +1,4 @@
-#include "draws.h"
+#include "distributions.h"
 
 #include "gamma.h"
 #include "random.h"
