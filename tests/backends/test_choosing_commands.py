@@ -14,6 +14,8 @@ from torchferry.backends import BACKENDS
 from torchferry.cli import backends
 from torchferry.cli.app import run_command
 
+pytestmark = pytest.mark.slow
+
 FACTORY = """
 import torch
 

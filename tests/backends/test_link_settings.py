@@ -23,7 +23,7 @@ from torchferry.targets import TARGETS
 from torchferry.targets.libc import APPLE_SYSTEM_LIBRARY
 from torchferry.targets.target import system_imports_with
 
-pytestmark = pytest.mark.filterwarnings("ignore::torchferry.FallbackWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::torchferry.FallbackWarning")]
 
 APP = """
 const void *net_api(void);

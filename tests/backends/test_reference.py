@@ -17,6 +17,8 @@ from torchferry.kernels import kv_attention
 from torchferry.quant import blockwise, int8
 from torchferry.runtime.modules import collect
 
+pytestmark = pytest.mark.slow
+
 
 class Mixed(nn.Module):
     """Every kind of tuned kernel, at sizes that leave partial panels."""

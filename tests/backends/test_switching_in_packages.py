@@ -13,6 +13,8 @@ from tests.support.oracle import assert_matches
 from tests.support.r import run_with_packages
 from tests.support.wheels import interpreter, run, unpack
 
+pytestmark = pytest.mark.slow
+
 # Each program makes a lucky call, two unlucky ones, switches back, and makes a lucky one.
 STORY = ["fickle", f"heard {NOTICE}", f"cpu {NOTICE}", "fickle", "refused", "cpu", "fickle"]
 PYTHON = """

@@ -22,7 +22,7 @@ from torchferry.targets import TARGETS
 
 PRODUCTS_WITH_ONE_MATRIX = 14
 EXECUTORCH_LIBRARY = "libexecutorch_backend_xnnpack.so"
-pytestmark = pytest.mark.usefixtures("debians")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("debians")]
 
 
 @pytest.fixture(scope="module")

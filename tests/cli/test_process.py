@@ -13,6 +13,8 @@ import pytest
 from tests.support import needs
 from torchferry.targets import TARGETS
 
+pytestmark = pytest.mark.slow
+
 COMMAND = [sys.executable, "-m", "torchferry"]
 
 

@@ -9,6 +9,8 @@ from torch.export import Dim
 import torchferry
 from tests.support.oracle import assert_runs_like, compile_and_compare, randomise_norms
 
+pytestmark = pytest.mark.slow
+
 
 class Layer(nn.Module):
     def __init__(self, pick, is_causal=False):

@@ -7,6 +7,8 @@ import torchferry
 from conformance.models.catalogue import IN_CI
 from tests.support.architectures import check_architecture
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", IN_CI)
 def test_small_form_matches_eager(name):

@@ -7,6 +7,8 @@ from conformance.outcomes import LEAST_PASSING, OPERATORS, Outcome, Settings, Ve
 from tests.support import faults, needs
 from torchferry.targets import TARGETS
 
+pytestmark = pytest.mark.slow
+
 HERE = """
     add div.floor_rounding remainder clamp lgamma where addbmm matmul einsum var_mean cumsum
     logsumexp argmax median sort unique searchsorted index_put scatter_reduce.amax __getitem__

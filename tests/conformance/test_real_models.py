@@ -16,6 +16,8 @@ from tests.support.ir import compiled_graphs, kernels_of
 from tests.support.oracle import assert_matches, assert_runs_like
 from torchferry.formats import read_library
 
+pytestmark = pytest.mark.slow
+
 
 def photograph(mean, deviation):
     pixels = torch.from_numpy(data.chelsea()).permute(2, 0, 1)[None] / 255

@@ -11,6 +11,8 @@ from tests.support.oracle import assert_matches
 from torchferry.emulate import Call
 from torchferry.targets import TARGETS
 
+pytestmark = pytest.mark.slow
+
 ARMV7 = TARGETS["android-armv7"]
 
 

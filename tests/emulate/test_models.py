@@ -15,6 +15,8 @@ from torchferry.emulate import Call
 from torchferry.errors import InputError, UsageError
 from torchferry.targets import TARGETS, host
 
+pytestmark = pytest.mark.slow
+
 X86 = [name for name, target in TARGETS.items() if target.arch == "x86_64"]
 ONE_PER_SYSTEM = ["ios-arm64", "android-arm64", "linux-x86_64", "windows-x86_64", "windows-arm64"]
 

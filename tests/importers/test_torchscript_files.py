@@ -17,7 +17,7 @@ from torchferry.importers.load import load
 from torchferry.importers.torchscript import archive, process, unflatten
 
 MOBILE = Path(__file__).parent / "mobile"
-pytestmark = pytest.mark.filterwarnings("ignore:.*(torch.jit|Lite Interpreter)")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*(torch.jit|Lite Interpreter)")]
 
 
 @pytest.mark.parametrize("name", ["scripted.ptl", "traced.pt", "flatbuffer.ptl"])

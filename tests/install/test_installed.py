@@ -14,6 +14,8 @@ import pytest
 from tests.support import ROOT, needs
 from torchferry import targets
 
+pytestmark = pytest.mark.slow
+
 FACTORY = """
 import torch
 

@@ -18,6 +18,8 @@ from torchferry.runtime.modules import collect
 from torchferry.targets import TARGETS
 from torchferry.toolchain.compiler import assembly_of
 
+pytestmark = pytest.mark.slow
+
 TRIPLES = {"avx512": "x86_64-linux-gnu", "avx2": "x86_64-linux-gnu", "neon": "aarch64-linux-gnu"}
 VECTOR_FMA = {"avx512": r"vfmadd\d+ps.*zmm", "avx2": r"vfmadd\d+ps", "neon": r"fmla\s+v\d+\.4s"}
 

@@ -11,6 +11,8 @@ import torchferry
 from tests.support.oracle import assert_runs_like, compile_and_compare
 from torchferry.lower.table import LOWERINGS
 
+pytestmark = pytest.mark.slow
+
 
 def test_power_spectra():
     def model(x):

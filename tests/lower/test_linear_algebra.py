@@ -11,6 +11,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import torchferry
 from tests.support.oracle import assert_runs_like, compile_and_compare
 
+pytestmark = pytest.mark.slow
+
 
 def doubles(*shape):
     return torch.randn(shape, dtype=torch.float64)

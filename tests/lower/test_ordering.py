@@ -10,6 +10,8 @@ from torch.export import Dim
 import torchferry
 from tests.support.oracle import assert_runs_like, compile_and_compare
 
+pytestmark = pytest.mark.slow
+
 
 def awkward(*shape):
     """Many ties, both zeros, infinities and NaN."""

@@ -12,6 +12,8 @@ import torchferry
 from tests.support.ir import compiled_graphs, kernels_of
 from tests.support.oracle import assert_runs_like, compile_and_compare
 
+pytestmark = pytest.mark.slow
+
 aten = torch.ops.aten
 SPECIALS = torch.tensor([math.nan, math.inf, -math.inf])
 

@@ -16,6 +16,8 @@ from tests.support import ROOT, needs
 from tests.support.wheels import run
 from torchferry.targets import TARGETS
 
+pytestmark = pytest.mark.slow
+
 WORKFLOW = ROOT / ".github" / "workflows" / "devices.yml"
 SCRIPTS = ROOT / ".github" / "devices"
 WITH_OUR_PYTHON = {

@@ -14,6 +14,8 @@ from tests.support.oracle import assert_matches
 from tests.support.wheels import run, unpack
 from torchferry import vision
 
+pytestmark = pytest.mark.slow
+
 HEIGHT, WIDTH = 23, 37
 PICTURE = torch.randint(256, (HEIGHT, WIDTH, 3), generator=torch.Generator().manual_seed(0)).byte()
 BYTES = json.dumps(PICTURE.flatten().tolist())

@@ -12,6 +12,8 @@ import torchferry
 from tests.support import needs
 from tests.support.oracle import assert_matches
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 FLAGS = "-std=gnu11 -O1 -g -Wall -Wextra -Werror -fno-sanitize-recover=all -fwrapv -pthread"
 

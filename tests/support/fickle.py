@@ -56,7 +56,7 @@ def _offload(plan, steps):
     return Offload({"forward": marked}, [module])
 
 
-ROW = Backend(name="fickle", offloader=_offload)
+ROW = Backend(name="fickle", offloader=_offload, readme="It fails on request.")
 
 
 @contextlib.contextmanager

@@ -26,6 +26,8 @@ from torchferry.formats import input_files
 from torchferry.importers.hub import processors
 from torchferry.importers.load import load
 
+pytestmark = pytest.mark.slow
+
 CAT = Image.fromarray(data.chelsea())
 LABELS = {index: f"kind{index}" for index in range(10)}
 # The settings in microsoft/resnet-50's preprocessor_config.json.

@@ -29,7 +29,7 @@ PROMPT = [(37 * at + 5) % 211 for at in range(11)]
 CHUNK, COUNT, CAP = 8, 12, 1 << 17
 RUNS = COUNT + 1
 """The prompt takes two."""
-pytestmark = QUIET_ABOUT_THIS_MACHINE
+pytestmark = [pytest.mark.slow, QUIET_ABOUT_THIS_MACHINE]
 
 
 def compiled(model, quantize=None):

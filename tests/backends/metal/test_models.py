@@ -23,7 +23,7 @@ from tests.support.metal.runs import (
 )
 from tests.support.oracle import randomise_norms
 
-pytestmark = QUIET_ABOUT_THIS_MACHINE
+pytestmark = [pytest.mark.slow, QUIET_ABOUT_THIS_MACHINE]
 
 
 class Classifier(nn.Module):

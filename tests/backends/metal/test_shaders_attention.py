@@ -13,7 +13,7 @@ from tests.support.metal.shader_runs import assert_gpu_matches, compiled, on_gpu
 from tests.support.oracle import assert_matches
 
 CONTEXT, CHUNK = 90, 40
-pytestmark = pytest.mark.filterwarnings("ignore::torchferry.FallbackWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::torchferry.FallbackWarning")]
 
 
 def attentions(query, keys, values, mask):

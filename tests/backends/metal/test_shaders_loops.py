@@ -15,6 +15,8 @@ from torchferry.ir.nodes import Map
 from torchferry.ir.scalar import load
 from torchferry.ir.value import Value
 
+pytestmark = pytest.mark.slow
+
 UNARY = """
     abs neg sqrt rsqrt exp expm1 log log1p log2 log10 erf sin cos tan asin acos atan sinh cosh tanh
     asinh acosh atanh floor ceil trunc round sigmoid relu sign reciprocal

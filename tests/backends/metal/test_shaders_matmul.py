@@ -10,6 +10,8 @@ from tests.support.metal.shader_runs import assert_gpu_matches, compiled, kernel
 from tests.support.oracle import randomise_norms
 from tests.support.steps import steps_of
 
+pytestmark = pytest.mark.slow
+
 DEPTH, WORDS = 203, 77
 ROWS = Dim("rows", min=1, max=100)
 

@@ -1,10 +1,13 @@
 """The simulated GPU takes subnormal numbers for zero, and no shader's result may show it."""
 
+import pytest
 import torch
 import torch.nn.functional as F
 from torch.utils import _pytree as pytree
 
 from tests.support.metal.shader_runs import compiled, on_gpu
+
+pytestmark = pytest.mark.slow
 
 LEAST = 2.0**-149
 DEPTHWISE = torch.linspace(-1, 2, 72).view(8, 1, 3, 3)

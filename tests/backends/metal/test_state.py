@@ -21,7 +21,7 @@ from tests.support.metal.runs import (
 from tests.support.oracle import assert_matches
 from tests.support.steps import steps_of
 
-pytestmark = QUIET_ABOUT_THIS_MACHINE
+pytestmark = [pytest.mark.slow, QUIET_ABOUT_THIS_MACHINE]
 ROWS = {0: torch.export.Dim("n", min=0, max=32)}
 LIMIT = 9000
 

@@ -20,6 +20,8 @@ from tests.support.pyro import linear
 from torchferry import packages
 from torchferry.targets import host
 
+pytestmark = pytest.mark.slow
+
 DATA = linear.data(seed=2, rows=20, columns=3)._asdict()
 FRESH = {"x": linear.data(seed=3, rows=4, columns=3).x, "wall": DATA["wall"]}
 BATCHES = [training_batch(seed) for seed in range(1, 6)]

@@ -16,6 +16,8 @@ from tests.support.flutter import PROGRAMS, dart, make_app, run_dart
 from tests.support.wheels import AWKWARD_TEXT, LABELS, Toolbox, assert_matches, perceptron, run
 from torchferry import Method
 
+pytestmark = pytest.mark.slow
+
 HALVES = (torch.float16, torch.bfloat16)
 TYPES = (torch.float32, torch.float64, torch.int8, torch.int16, torch.int32, torch.int64)
 TYPES += (torch.uint8, torch.bool)

@@ -19,6 +19,8 @@ from tests.support.wheels import (
 )
 from torchferry.targets import TARGETS
 
+pytestmark = pytest.mark.slow
+
 _RANDOM = torch.Generator().manual_seed(7)
 ROWS, BATCH, OFFSET = (torch.randn(size, generator=_RANDOM) for size in [(2, 4), (80, 4), (3,)])
 

@@ -14,6 +14,8 @@ from tests.support.pyro import linear
 from tests.support.r import HELP_CHECKS, as_r, emitted, install, run_program
 from torchferry.bindings.r.syntax import literal
 
+pytestmark = pytest.mark.slow
+
 MAKERS = {
     "bayes": libraries.pyro_library,
     "learner": libraries.training_library,

@@ -14,6 +14,8 @@ from tests.support import needs
 from tests.support.r import as_r, emitted, install, r, run_program
 from tests.support.wheels import AWKWARD_TEXT, LABELS, Toolbox, assert_matches, perceptron
 
+pytestmark = pytest.mark.slow
+
 DESCRIPTION = AWKWARD_TEXT + "\n100% }} { \\link{x} \\var \\Sexpr{stop()}\n#ifdef windows\nend\\"
 LONG_LABEL = "猫" * 11000
 TYPES = ("float32", "float64", "int8", "int16", "int32", "int64", "uint8", "bool")

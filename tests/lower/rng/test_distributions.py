@@ -11,6 +11,8 @@ from scipy import stats
 import torchferry
 from torchferry.check.rng_replay import library_rng
 
+pytestmark = pytest.mark.slow
+
 COUNT = 200_000
 LEAST_P = 1e-4
 EXTREMES = [0, 5e-324, 1e-300, 1e-9, 0.5, 1, 1e9, 1e18, 1e300, 1.7e308, math.inf, math.nan, -1]

@@ -16,6 +16,8 @@ from tests.support.wheels import AWKWARD_TEXT, LABELS, Toolbox, assert_matches, 
 from torchferry.packages import check_request
 from torchferry.packages.c_sources import REQUIRED_FLAGS
 
+pytestmark = pytest.mark.slow
+
 C_LABELS = (*LABELS, "*/ /* ??/ \u202e %s", "", "é" * 100)
 DTYPES = ("float32", "float64", "int8", "int16", "int32", "int64", "uint8", "bool")
 BAD_ARGUMENT, BAD_VALUE = 1, 2

@@ -18,6 +18,8 @@ from tests.support.source import Call, run_calls
 from torchferry import vision
 from torchferry.halves import as_tensor
 
+pytestmark = pytest.mark.slow
+
 STATIC_CROSS_BUILD = "-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_EXE_LINKER_FLAGS=-static"
 
 
@@ -34,6 +36,7 @@ class Broad(nn.Module):
             nn.SiLU(),
             nn.Conv2d(32, 8, 1),
             nn.Conv2d(8, 8, 3, padding=2, dilation=2, groups=8),
+            nn.Conv2d(8, 8, (1, 9), padding=(0, 4), groups=8),  # too wide for the sliding kernel
         )
         self.preprocess = vision.Preprocess((14, 14))
 

@@ -10,6 +10,8 @@ import torchferry
 from tests.support.needs import tool
 from tests.support.source import Call, run_calls
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def packaged(tmp_path_factory):

@@ -21,6 +21,8 @@ from tests.support.needs import tool
 from tests.support.source import run
 from tests.support.wheels import AWKWARD_TEXT, LABELS, assert_matches, perceptron, pip_install
 
+pytestmark = pytest.mark.slow
+
 MODELS = {"inside": perceptron(8), "Filed__Net": perceptron(16)}
 USE_BOTH = """
 import json, sys

@@ -22,6 +22,8 @@ from torchferry.cli.app import run_command
 from torchferry.emulate import Call
 from torchferry.targets import TARGETS
 
+pytestmark = pytest.mark.slow
+
 CONTEXT, TEXT = 96, "the sev\u6e2f 123"
 TEMPLATE = (
     "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>{% endfor %}"

@@ -15,6 +15,8 @@ from tests.support.oracle import assert_matches
 from tests.support.source import STRICT, Call, run, run_calls
 from torchferry import InputError, MismatchError, UnsupportedError, UsageError
 
+pytestmark = pytest.mark.slow
+
 CONTEXT, CHUNK = 160, 50
 KINDS = ["llama", "phi", "phi3", "qwen2"]
 SMALL_BUFFER = 2**16

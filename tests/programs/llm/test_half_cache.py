@@ -10,7 +10,7 @@ from tests.support.metal.runs import QUIET_ABOUT_THIS_MACHINE, assert_on_metal, 
 LARGE_KEY, LARGE_VALUE = 1, 2
 FOLLOWERS = range(20, 28)
 """Some of their queries point away from the large key, which an infinity would hide from them."""
-pytestmark = QUIET_ABOUT_THIS_MACHINE
+pytestmark = [pytest.mark.slow, QUIET_ABOUT_THIS_MACHINE]
 
 
 @pytest.fixture(scope="module")

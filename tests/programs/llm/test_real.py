@@ -11,6 +11,8 @@ from tests.support import needs
 from tests.support.llm_models import greedy
 from tests.support.oracle import assert_matches
 
+pytestmark = pytest.mark.slow
+
 SMOLLM2, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"
 PROMPT = "Naïve café owners in Zürich say that the best way to cross a lake is"
 

@@ -16,6 +16,8 @@ from torchferry import emulate
 from torchferry.emulate import protocol
 from torchferry.targets import TARGETS
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 DATA = linear.data(rows=9, columns=2, shared=0.5)
 FLAGS = "-std=gnu11 -O0 -Wall -Wextra -Werror -fno-sanitize-recover=all -fwrapv -pthread"

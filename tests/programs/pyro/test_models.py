@@ -30,6 +30,8 @@ from tests.support.pyro.oracle import (
     density_at_random,
 )
 
+pytestmark = pytest.mark.slow
+
 MOST_ERRORS = 4
 """Standard errors. By chance, one of the 150 or so comparisons would exceed it once in 50 seeds."""
 BATCHES = 100

@@ -12,6 +12,8 @@ from scipy import special, stats
 from tests.support import ROOT
 from tests.support.wheels import interpreter, run, unpack
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = ROOT / "examples" / "psychometric"
 SITES = "threshold", "width", "lapse"
 LEVELS = torch.linspace(-2.5, -0.5, 30, dtype=torch.float64)

@@ -9,6 +9,8 @@ from torch.distributions import constraints
 
 import torchferry
 
+pytestmark = pytest.mark.slow
+
 ROWS = 200
 NOISE = torch.randn(3, ROWS, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
 # The covariates' means and deviations, the weights, and the noise.

@@ -16,7 +16,7 @@ from torch.export import Dim
 import torchferry
 from tests.support.pyro.oracle import assert_density_matches, in_float64
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::UserWarning")]
 N, M = {0: Dim("n", max=20)}, {0: Dim("m", max=20)}
 
 

@@ -13,7 +13,7 @@ import torchferry
 from tests.support.pyro.models import ROWS, positive
 from tests.support.pyro.oracle import assert_elbo_matches
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::UserWarning")]
 
 
 class Amortised(torch.nn.Module):

@@ -15,6 +15,8 @@ from tests.support.trainees import eager_step, saved
 from torchferry.check.rng_replay import library_rng
 from torchferry.programs.training import checkpoint_layout
 
+pytestmark = pytest.mark.slow
+
 
 def assert_trains_like(session, model, loss_fn, optimizer, batches):
     """Compares how far each parameter has moved, which is stricter than where it is."""
