@@ -59,12 +59,12 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 
 format: $(READY)
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
-	$(BIN)/clang-format -i $(C_FILES)
+	@$(BIN)/clang-format -i $(C_FILES)
 
 PYTHONS := $(foreach version,3.9 3.14 3.14t,.tools/python$(version)/bin/python)
 CONDA_TOOLS := $(PYTHONS) .tools/dart/bin/dart .tools/actionlint/bin/actionlint

@@ -8,7 +8,7 @@ from torch import nn
 import torchferry
 from torchferry import MismatchError, vision
 from torchferry.capture.export import Method, capture
-from torchferry.check.quantization.judge import Judge
+from torchferry.check.quantization.evaluator import QuantEvaluator
 from torchferry.check.quantization.layer_errors import measure_layers
 from torchferry.check.quantization.pictures import natural_calls
 from torchferry.check.tolerance import Sample
@@ -51,7 +51,7 @@ def sample_of(method, *args):
 def faults(model, x, outputs):
     method = traced(model, x)
     samples = [sample_of(method, x)]
-    losses = Judge({"forward": method.aten}, samples, "int8").losses(
+    losses = QuantEvaluator({"forward": method.aten}, samples, "int8").errors(
         samples, [[y.numpy() for y in outputs]]
     )
     return [one.fault for one in losses]

@@ -17,7 +17,7 @@ from torchferry.artifact.artifact import Artifact, optimized
 from torchferry.artifact.options import Options
 from torchferry.capture.export import Method, capture
 from torchferry.lower import DECOMPOSITIONS
-from torchferry.programs.llm import tokenizer as text
+from torchferry.programs.llm.tokenizer import build
 from torchferry.programs.llm.tokenizer.compare import Compiled
 
 MARK = "\u2581"
@@ -238,5 +238,5 @@ def kind(name):
         real = AutoTokenizer.from_pretrained(needs.hub_model(REAL[name]))
     else:
         real = wrapped(TRAINED[name](), TEMPLATES.get(name))
-    extension = text.extension(real)
+    extension = build.extension(real)
     return real, extension, compiled(extension)

@@ -128,10 +128,10 @@ class Library(Generic[SessionT]):
         return self._session(native, self._artifact.structures)
 
     def explain(self) -> str:
-        lines, judge = [self._artifact.explanation], self._checker.judge
-        if judge and judge.kept_in_float:
-            lines += ["", f"These stay in float32, since {judge.quantize} would spoil them:"]
-            lines += [f"  {layer}" for layer in judge.kept_in_float]
+        lines, evaluator = [self._artifact.explanation], self._checker.evaluator
+        if evaluator and evaluator.kept_in_float:
+            lines += ["", f"These stay in float32, since {evaluator.quantize} would spoil them:"]
+            lines += [f"  {layer}" for layer in evaluator.kept_in_float]
         return "\n".join(lines)
 
     def example_inputs(self, method: str | None = None) -> list[Array]:

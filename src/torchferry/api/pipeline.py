@@ -54,9 +54,9 @@ def build(recipe: Recipe[SessionT], options: Options) -> Library[SessionT]:
     else:
         if recipe.builds_in_float_first:
             compiled(methods, replace(options, quantize=None))
-        judge = checker.judge = checker.new_judge(options.quantize)
+        evaluator = checker.evaluator = checker.new_evaluator(options.quantize)
         artifact, errors = mixed_precision.quantized(
-            judge, lambda methods: compiled(methods, options, judge.format), options.say
+            evaluator, lambda methods: compiled(methods, options, evaluator.format), options.say
         )
     checker.check_procedures(artifact)
     backend_choice.announce(options.backend, artifact.facts.values())

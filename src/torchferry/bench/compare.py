@@ -27,7 +27,7 @@ from torchferry.halves import as_tensor
 
 
 @dataclass(frozen=True)
-class Rival:
+class PeerTime:
     name: str
     seconds: float | None
     problem: str = ""
@@ -44,7 +44,7 @@ class Benchmark:
     peak_flops: float
     """The float32 operations a second that this machine was measured to reach on these threads."""
     profile: Profile
-    rivals: Sequence[Rival]
+    rivals: Sequence[PeerTime]
     backend: str = "cpu"
     """The one in use after the last call."""
     notice: str | None = None
@@ -138,7 +138,7 @@ def benchmark(
                 with checker.running():
                     runs[peer.title] = _checked_run(peer, module, sample, threads, folder)
             except Exception as error:  # whatever another runtime raises is a result
-                failures.append(Rival(peer.title, None, in_brief(error)))
+                failures.append(PeerTime(peer.title, None, in_brief(error)))
         if compares:
             inputs = [as_tensor(array.copy()) for array in sample.inputs]
             runs[f"PyTorch {torch.__version__}, eager"] = partial(module, *inputs)
@@ -150,5 +150,5 @@ def benchmark(
         _profiled(*opened, sample, threads, median, seconds)
         for opened, median in zip(sessions, medians, strict=False)
     )
-    rivals = [*map(Rival, runs, medians[len(ours) :]), *failures]
+    rivals = [*map(PeerTime, runs, medians[len(ours) :]), *failures]
     return replace(first, rivals=rivals, beside=beside)

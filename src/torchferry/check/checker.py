@@ -10,7 +10,7 @@ from torchferry import emulate
 from torchferry.artifact.artifact import Artifact
 from torchferry.artifact.session import Session
 from torchferry.capture.captured import Captured
-from torchferry.check.quantization.judge import Judge, worst
+from torchferry.check.quantization.evaluator import QuantEvaluator, worst
 from torchferry.check.report import Checked
 from torchferry.check.tolerance import Sample, largest_error
 from torchferry.errors import MismatchError, UsageError
@@ -35,7 +35,7 @@ class Checker(ABC):
 
     def __init__(self, methods: Sequence[Captured]) -> None:
         self.methods = {method.aten.name: method for method in methods}
-        self.judge: Judge | None = None
+        self.evaluator: QuantEvaluator | None = None
         """Set once the library is quantized, which no tolerance allows for."""
 
     @property
@@ -56,7 +56,7 @@ class Checker(ABC):
         """Raise MismatchError unless the unquantized library is right on this machine."""
 
     @abstractmethod
-    def new_judge(self, quantize: str) -> Judge: ...
+    def new_evaluator(self, quantize: str) -> QuantEvaluator: ...
 
     @abstractmethod
     def _cause(
@@ -83,7 +83,7 @@ class Checker(ABC):
 
     def calls(self, samples: Sequence[Sample] | None) -> list[emulate.Call]:
         """What `verify` has a target's library do."""
-        return [sample.call for sample in samples or (self.judge or self).samples]
+        return [sample.call for sample in samples or (self.evaluator or self).samples]
 
     def verdict(
         self,
@@ -93,15 +93,17 @@ class Checker(ABC):
         runner: emulate.Runner,
     ) -> Checked:
         """Raise MismatchError unless `result` is right for `calls(samples)`."""
-        context, judge = f"on {runner.target.name}", self.judge
+        context, evaluator = f"on {runner.target.name}", self.evaluator
         advice = _ABOUT_SAMPLES if samples else ""
-        samples = samples or (judge or self).samples
+        samples = samples or (evaluator or self).samples
         outputs = result.outputs[: len(samples)]
-        if not judge:
+        if not evaluator:
             return Checked(self._compare(artifact, samples, outputs, context, runner), result)
-        there = judge.losses(samples, outputs)
-        judge.compare(judge.losses(samples, artifact.answers(self.calls(samples))), there, context)
-        judge.refuse_faults(there, context, advice)
+        there = evaluator.errors(samples, outputs)
+        evaluator.compare(
+            evaluator.errors(samples, artifact.answers(self.calls(samples))), there, context
+        )
+        evaluator.refuse_faults(there, context, advice)
         errors = [one.error for one in there if one.error is not None]
         return Checked(max(errors, default=None), result, losses=worst(there))
 

@@ -23,7 +23,7 @@ from torchferry.check.bisect import first_wrong_layer
 from torchferry.check.checker import Checker, replayed
 from torchferry.check.precision import as_output, precision_of
 from torchferry.check.probes import Probe, other_layouts, probes
-from torchferry.check.quantization.judge import Judge
+from torchferry.check.quantization.evaluator import QuantEvaluator
 from torchferry.check.quantization.pictures import natural_calls
 from torchferry.check.rng_replay import LibraryRng, library_rng, random_calls
 from torchferry.check.tolerance import Sample, matches
@@ -132,7 +132,7 @@ class EagerChecker(Checker):
         except _Rejected as error:
             raise UsageError(f"the model fails in eager on these inputs: {error}") from error
 
-    def new_judge(self, quantize: str) -> Judge:
+    def new_evaluator(self, quantize: str) -> QuantEvaluator:
         """On the examples, with a photograph for a made-up picture, and then the user's samples."""
         methods = {name: method.aten for name, method in self.methods.items()}
         calls = [
@@ -142,7 +142,7 @@ class EagerChecker(Checker):
         ]
         calls += [(one.method, list(map(as_tensor, one.inputs))) for one in self._users_samples]
         rounds = 2 if self._live_state else 1  # errors in the state show in later calls
-        return Judge(methods, self._samples_of(calls * rounds), quantize)
+        return QuantEvaluator(methods, self._samples_of(calls * rounds), quantize)
 
     def _cause(
         self,

@@ -42,8 +42,8 @@ def build(
         terminal.table(("file", "size"), written)
         names = [target.name for target in chosen]
         terminal.table(("target", "checked"), list(zip(names, checks, strict=True)))
-    for loss in library.losses:
-        terminal.say(f"{options.quantize} cost {loss}")
+    for error in library.losses:
+        terminal.say(f"{options.quantize} cost {error}")
 
 
 def _size(path: Path) -> int:

@@ -9,7 +9,7 @@ from torchferry.targets.libc import APPLE_SYSTEM_LIBRARY
 
 
 @dataclass(frozen=True)
-class Linking:
+class LinkSettings:
     frameworks: tuple[str, ...]
     apple_libraries: tuple[str, ...]
     loads_libraries: bool
@@ -21,11 +21,11 @@ class Linking:
         return [*frameworks, *(f"-l{name}" for name in self.apple_libraries)]
 
 
-def linking_of(bundle: Bundle) -> Linking:
+def linking_of(bundle: Bundle) -> LinkSettings:
     backend = backend_of(bundle.description)
     imports, on_linux = (backend.imports_on(TARGETS[name]) for name in ("ios-arm64", "linux-arm64"))
     files = [path.rpartition("/")[2] for path in imports if path != APPLE_SYSTEM_LIBRARY]
-    return Linking(
+    return LinkSettings(
         frameworks=tuple(name for name in files if "." not in name),
         apple_libraries=tuple(name[3:].partition(".")[0] for name in files if "." in name),
         loads_libraries=any("dlopen" in functions for functions in on_linux.values()),

@@ -18,12 +18,12 @@ import torch
 import torchferry
 from tests.support.oracle import assert_matches
 from tests.support.source import Call, run_calls
-from tests.support.trainees import compile_tiny, eager_step, saved, tiny, tiny_batch
+from tests.support.training import compile_tiny, eager_step, saved, tiny, tiny_batch
 from tests.support.wheels import run, unpack
 from torchferry.bindings.python.tensor import Tensor
 from torchferry.check.rng_replay import library_rng
 from torchferry.halves import as_array
-from torchferry.programs.training.capture.trainee import Trainee
+from torchferry.programs.training.capture.training_setup import TrainingSetup
 from torchferry.programs.training.checkpoint_layout import Layout
 
 BAD_VALUE = 2
@@ -178,8 +178,8 @@ def test_equal_options_are_equal_however_they_are_spelt():
     def table(**options):
         model, loss_fn, optimizer = tiny()
         optimizer.param_groups[0].update(options)
-        trainee = Trainee(model, loss_fn, optimizer)
-        return Layout(trainee, {name: as_array(x) for name, x in trainee.state.items()}).table()
+        setup = TrainingSetup(model, loss_fn, optimizer)
+        return Layout(setup, {name: as_array(x) for name, x in setup.state.items()}).table()
 
     spelt = table(weight_decay=0.0, betas=[np.float64(0.9), 0.999], amsgrad=0, lr=1, foreach=True)
     assert table() == spelt != table(weight_decay=0.1)
@@ -189,8 +189,8 @@ def test_frozen_weights_identify_a_model_and_trained_ones_do_not():
     def table(nudged):
         model, loss_fn, optimizer = tiny()
         model.state_dict()[nudged].view(-1)[-1] += 1e-6
-        trainee = Trainee(model, loss_fn, optimizer)
-        return Layout(trainee, {name: as_array(x) for name, x in trainee.state.items()}).table()
+        setup = TrainingSetup(model, loss_fn, optimizer)
+        return Layout(setup, {name: as_array(x) for name, x in setup.state.items()}).table()
 
     assert table("4.bias") == table("2.running_mean") != table("0.bias")
 

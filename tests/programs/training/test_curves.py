@@ -12,7 +12,7 @@ from torch import nn
 
 import torchferry
 from tests.support.oracle import assert_matches, randomise_norms
-from tests.support.trainees import eager_step, saved
+from tests.support.training import eager_step, saved
 from torchferry.check.rng_replay import library_rng
 
 STEPS = 50

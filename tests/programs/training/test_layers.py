@@ -11,7 +11,7 @@ from torch import nn
 import torchferry
 from tests.support.manual import example
 from tests.support.oracle import assert_matches
-from tests.support.trainees import eager_step, saved
+from tests.support.training import eager_step, saved
 from torchferry.check.rng_replay import library_rng
 from torchferry.programs.training import checkpoint_layout
 

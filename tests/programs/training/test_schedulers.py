@@ -7,14 +7,14 @@ from torch.optim import SGD, lr_scheduler
 
 import torchferry
 from tests.support.oracle import assert_matches
-from tests.support.trainees import eager_step, saved, waves
+from tests.support.training import eager_step, saved, waves
 from torchferry import UnsupportedError, UsageError
 from torchferry.programs.training.capture.optimizers import groups_of
 
 BATCH = waves(1, 8, 3), waves(2, 8, 1)
 
 
-def trainee():
+def model_loss_and_optimizer():
     model = nn.Linear(3, 1)
     groups = [{"params": [model.weight]}, {"params": [model.bias]}]
     return model, F.mse_loss, SGD(groups, lr=0.1, momentum=0.5)
@@ -39,21 +39,21 @@ def annealed(optimizer):
     ],
 )
 def test_a_rate_that_a_scheduler_has_left_near_zero_is_refused(attach, cause):
-    model, loss_fn, optimizer = trainee()
+    model, loss_fn, optimizer = model_loss_and_optimizer()
     attach(optimizer)
     with pytest.raises(UsageError, match=f"scheduler has left the learning rate .*{cause}"):
         torchferry.compile_training(model, loss_fn, optimizer, BATCH)
 
 
 def test_cycling_momentum_is_refused():
-    model, loss_fn, optimizer = trainee()
+    model, loss_fn, optimizer = model_loss_and_optimizer()
     lr_scheduler.CyclicLR(optimizer, 0.1, 0.2)
     with pytest.raises(UnsupportedError, match="cycle_momentum=False"):
         torchferry.compile_training(model, loss_fn, optimizer, BATCH)
 
 
 def test_a_rate_that_has_decayed_or_was_chosen_is_kept():
-    *_, optimizer = trainee()
+    *_, optimizer = model_loss_and_optimizer()
     optimizer.param_groups[1]["lr"] = 0
     scheduler = lr_scheduler.StepLR(optimizer, 1, gamma=0.01)
     optimizer.step()
@@ -62,7 +62,7 @@ def test_a_rate_that_has_decayed_or_was_chosen_is_kept():
 
 
 def test_a_scheduler_is_followed_or_the_step_fails():
-    model, loss_fn, optimizer = trainee()
+    model, loss_fn, optimizer = model_loss_and_optimizer()
     scheduler = lr_scheduler.ExponentialLR(optimizer, 0.5)
     session = torchferry.compile_training(model, loss_fn, optimizer, BATCH).session()
     for _ in range(4):

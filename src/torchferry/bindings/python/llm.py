@@ -117,7 +117,7 @@ class Generation:
     """As the option `seed`, it repeats this generation. None if none was given or needed."""
 
     def __init__(
-        self, owner: type[Language], session: NativeSession, started: Mapping[str, int]
+        self, owner: type[LlmMethods], session: NativeSession, started: Mapping[str, int]
     ) -> None:
         self.prompt_tokens, self.reused_tokens = started["prompt_tokens"], started["reused_tokens"]
         self.seed = None if started["seed"] < 0 else started["seed"]
@@ -195,7 +195,7 @@ class Generation:
                 self.finish_reason = self.finish_reason or "cancelled"
 
 
-class Language:
+class LlmMethods:
     """What a language model adds. A session runs one generation at a time."""
 
     _latest: Generation | None = None
@@ -312,7 +312,7 @@ class Language:
         return generation
 
 
-class Model(Language, model.Model):
+class Model(LlmMethods, model.Model):
     """A language model with its own cache and threads: see `generate` and `chat`."""
 
     def _native_session(self) -> NativeSession:

@@ -20,7 +20,7 @@ from .tensor import Tensor, view_of
 __all__ = ["ConvergenceWarning", "Fit", "NutsFit", "Prediction", "SviFit"]
 
 
-class Inference:
+class PyroMethods:
     """Data go by position or by name. While a call runs, `progress` is told the share that is
     done; an exception in it, Ctrl-C or `cancel` ends the call. Without a `seed`, each call
     draws a new one, and its result's `seed` repeats it."""
@@ -291,12 +291,12 @@ def _guide_params(guide: str, own: Mapping[str, Any]) -> dict[str, Tensor]:
     return {"loc": loc, "scale_tril": scale} if guide == "multivariate" else {"loc": loc}
 
 
-class Model(Inference, model.Model):
+class Model(PyroMethods, model.Model):
     """A model with threads of its own, which it can be fitted on. Calling it is `log_density`."""
 
     def __init__(self, session: NativeSession, description: dict[str, Any]) -> None:
         model.Model.__init__(self, session, description)
-        Inference.__init__(self, session, lambda tensor: tensor)
+        PyroMethods.__init__(self, session, lambda tensor: tensor)
         del vars(self)["log_density"]  # in favour of the one that converts its inputs
 
     def log_density(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -8,6 +8,7 @@ KEY-members. Its _part.jinja may set what the shared files need to know:
     namespace       lines of NAMESPACE
     routines        its C functions, with their counts of arguments, and their `header`
     state_is_cache  a model that was saved loses nothing that its members need
+    seeding         how its members use the model's generator, if not as methods do
     resuming        how else a model that was saved gets its state back
 """
 

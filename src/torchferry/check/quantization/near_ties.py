@@ -145,7 +145,7 @@ class _Noise:
         return result + spread.nan_to_num(0) * self._like(result)
 
 
-class Nudged:
+class PerturbedAnswers:
     """Other answers that eager could give to the last of the samples."""
 
     def __init__(

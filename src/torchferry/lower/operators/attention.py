@@ -9,7 +9,7 @@ from torchferry.ir.scalar import Expr, apply, load, position, where
 from torchferry.ir.value import Value, View
 from torchferry.lower.builder import Builder, Scalar, scalar
 from torchferry.lower.operators.random_formulas import apply_dropout
-from torchferry.lower.operators.reductions import Along, softmax
+from torchferry.lower.operators.reductions import AxisReducer, softmax
 from torchferry.lower.operators.views import broadcast_to, permute, reshape
 from torchferry.lower.table import Refusal, lowers
 
@@ -50,7 +50,7 @@ def _by_definition(
         return where(position(at[3]) <= position(at[2]), element, -math.inf) if causal else element
 
     scores = b.map(shape, score)
-    along = Along(b, scores, 3)
+    along = AxisReducer(b, scores, 3)
     largest, weights = along.reduce("max"), softmax(b, scores, 3)
     if dropout:
         weights, _ = apply_dropout(b, weights, dropout)

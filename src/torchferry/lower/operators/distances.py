@@ -8,7 +8,7 @@ from torchferry.ir.scalar import Expr, apply, load, lookup, position, where
 from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder
 from torchferry.lower.operators.elementwise import is_nan
-from torchferry.lower.operators.reductions import Along
+from torchferry.lower.operators.reductions import AxisReducer
 from torchferry.lower.operators.views import broadcast_shapes, reshape
 from torchferry.lower.table import lowers
 
@@ -20,12 +20,12 @@ def dist(b: Builder, x: Value, y: Value, order: float) -> Value:
     def subtract(at: Shape) -> Expr:
         return b.broadcast(x, at, shape).to(b.dtype) - b.broadcast(y, at, shape).to(b.dtype)
 
-    return reshape(b, Along(b, b.map(shape, subtract), None).norm(order, b.dtype), ())
+    return reshape(b, AxisReducer(b, b.map(shape, subtract), None).norm(order, b.dtype), ())
 
 
 def _row_norms(b: Builder, differences: Value, order: float) -> Value:
     """Unlike a vector's norm, a distance keeps a NaN at order 0, and is 0 with no coordinates."""
-    along = Along(b, differences, -1)
+    along = AxisReducer(b, differences, -1)
     if order == 0:
         norms = along.reduce(
             "sum", lambda at: apply("min", apply("ceil", apply("abs", load(differences, at))), 1)

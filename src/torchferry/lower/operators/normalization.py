@@ -10,7 +10,7 @@ from torchferry.ir.nodes import LayerNorm
 from torchferry.ir.scalar import Expr, apply, load
 from torchferry.ir.value import Value, View
 from torchferry.lower.builder import Builder
-from torchferry.lower.operators.reductions import Along
+from torchferry.lower.operators.reductions import AxisReducer
 from torchferry.lower.operators.views import reshape
 from torchferry.lower.table import Refusal, lowers
 
@@ -23,7 +23,7 @@ def _affine(element: Expr, weight: Value | None, bias: Value | None, at: Shape) 
 
 def _normalized(b: Builder, x: Value, dims: Sequence[int], epsilon: float) -> list[Value]:
     """The normalized value, the mean, and the reciprocal of the standard deviation."""
-    along = Along(b, x, dims)
+    along = AxisReducer(b, x, dims)
     mean = along.mean(x.dtype)
     rstd = along.then(along.variance(mean, 0), lambda var: 1 / apply("sqrt", var + epsilon))
     normalized = b.map(x.shape, lambda at: (load(x, at) - along.at(mean, at)) * along.at(rstd, at))
@@ -97,7 +97,7 @@ def batch_norm_and_update(
         results = batch_norm(b, x, weight, bias, mean, variance, momentum, epsilon)
         return [*results[:3], mean, variance]
     results = instance_norm(b, x, weight, bias, True, momentum, epsilon)
-    along = Along(b, x, [0, *range(2, x.rank)])
+    along = AxisReducer(b, x, [0, *range(2, x.rank)])
     b.require_positive(along.count)
     unbiased = reshape(b, along.variance(reshape(b, results[1], along.shape), 1), x.shape[1:2])
 

@@ -18,7 +18,7 @@ from torchferry.lower.table import decomposes, lowers
 Dims = Sequence[int] | int | None
 
 
-class Along:
+class AxisReducer:
     """Reduces a value along some axes, which stay in the result with length 1."""
 
     def __init__(self, b: Builder, x: Value, dims: Dims) -> None:
@@ -89,19 +89,19 @@ def _result(b: Builder, reduced: Value) -> Value:
 
 @lowers("sum.dim_IntList")
 def sum_(b: Builder, x: Value, dims: Dims, _keep: bool, _dtype: object) -> Value:
-    along = Along(b, x, dims)
+    along = AxisReducer(b, x, dims)
     return _result(b, along.reduce("sum", along.typed(b.dtype)))
 
 
 @lowers("prod.dim_int")
 def prod(b: Builder, x: Value, dims: Dims, _keep: bool, _dtype: object) -> Value:
-    along = Along(b, x, dims)
+    along = AxisReducer(b, x, dims)
     return _result(b, along.reduce("prod", along.typed(b.dtype)))
 
 
 @lowers("mean.dim")
 def mean(b: Builder, x: Value, dims: Dims, _keep: bool, _dtype: object) -> Value:
-    return _result(b, Along(b, x, dims).mean(b.dtype))
+    return _result(b, AxisReducer(b, x, dims).mean(b.dtype))
 
 
 for _name, _lowering in {"sum": sum_, "prod": prod, "mean": mean}.items():
@@ -112,7 +112,7 @@ for _name, _lowering in {"sum": sum_, "prod": prod, "mean": mean}.items():
 def any_(b: Builder, x: Value, dims: Dims = None, _keep: bool = False) -> Value:
     if dims == []:  # unlike the other reductions, this then reduces nothing
         return b.map(x.shape, lambda at: load(x, at).to(DType.bool).to(b.dtype))
-    along = Along(b, x, dims)
+    along = AxisReducer(b, x, dims)
     found = along.reduce("max", along.typed(DType.bool))
     return _result(b, along.then(found, lambda element: element.to(b.dtype)))
 
@@ -123,11 +123,11 @@ decomposes("_is_all_true")(torch.all)
 def _register_extremes(kind: str) -> None:
     @lowers(kind, f"a{kind}")
     def extreme(b: Builder, x: Value, dims: Dims = None, _keep: bool = False) -> Value:
-        return _result(b, Along(b, x, dims).extreme(kind))
+        return _result(b, AxisReducer(b, x, dims).extreme(kind))
 
     @lowers(f"arg{kind}")
     def place(b: Builder, x: Value, dim: int | None, _keep: bool) -> Value:
-        return _result(b, Along(b, x, dim).extreme(f"arg{kind}"))
+        return _result(b, AxisReducer(b, x, dim).extreme(f"arg{kind}"))
 
     @lowers(f"{kind}.dim")
     def both(b: Builder, x: Value, dim: int, keep: bool) -> list[Value]:
@@ -142,7 +142,7 @@ _register_extremes("min")
 def var_mean(
     b: Builder, x: Value, dims: Dims, correction: Scalar | None, _keep: bool
 ) -> list[Value]:
-    along = Along(b, x, dims)
+    along = AxisReducer(b, x, dims)
     centre = along.mean(x.dtype)
     variance = along.variance(centre, 1 if correction is None else correction)
     return [_result(b, variance), _result(b, centre)]
@@ -170,7 +170,7 @@ def std(b: Builder, x: Value, dims: Dims, correction: Scalar | None, keep: bool)
 
 @lowers("linalg_vector_norm")
 def norm(b: Builder, x: Value, order: float, dims: Dims, _keep: bool, _dtype: object) -> Value:
-    return _result(b, Along(b, x, dims).norm(order, b.dtype))
+    return _result(b, AxisReducer(b, x, dims).norm(order, b.dtype))
 
 
 def running(b: Builder, kind: str, x: Value, dim: int) -> Value:
@@ -208,7 +208,7 @@ _register_running_extreme("max")
 _register_running_extreme("min")
 
 
-def _shifted_exponentials(along: Along) -> tuple[Callable[[Shape], Expr], Value]:
+def _shifted_exponentials(along: AxisReducer) -> tuple[Callable[[Shape], Expr], Value]:
     """Each element less the largest, and the sum of those differences' exponentials."""
     largest = along.reduce("max")
 
@@ -224,14 +224,14 @@ def softmax(b: Builder, x: Value, dim: int, _half_to_float: bool = False) -> Val
         rows = reshape(b, x, (product(x.shape[:-1]), x.shape[-1]))
         output = b.add(Softmax(output=b.value(x.dtype, rows.shape), input=View.of(rows)))
         return reshape(b, output, x.shape)
-    along = Along(b, x, dim)
+    along = AxisReducer(b, x, dim)
     shifted, total = _shifted_exponentials(along)
     return b.map(x.shape, lambda at: apply("exp", shifted(at)) / along.at(total, at))
 
 
 @lowers("_log_softmax")
 def log_softmax(b: Builder, x: Value, dim: int, _half_to_float: bool) -> Value:
-    along = Along(b, x, dim)
+    along = AxisReducer(b, x, dim)
     shifted, total = _shifted_exponentials(along)
     logarithm = along.then(total, lambda element: apply("log", element))
     return b.map(x.shape, lambda at: shifted(at) - along.at(logarithm, at))

@@ -42,7 +42,7 @@ ANTIALIASING = {"bilinear": LINEAR, "bicubic": _cubic(-0.5), "lanczos": Filter(3
 
 
 @dataclass(frozen=True)
-class Stretch:
+class AxisResize:
     """How one axis changes length."""
 
     old: Index
@@ -92,7 +92,7 @@ class Taps:
     weights: Value
 
 
-def interpolating_taps(b: Builder, stretch: Stretch, kind: Filter, dtype: DType) -> Taps:
+def interpolating_taps(b: Builder, stretch: AxisResize, kind: Filter, dtype: DType) -> Taps:
     """The filter at its own width, whatever the scale."""
     rows, last = [stretch.new], scalar(stretch.old - 1, dtype)
 
@@ -116,7 +116,7 @@ def interpolating_taps(b: Builder, stretch: Stretch, kind: Filter, dtype: DType)
 
 def antialiasing_taps(
     b: Builder,
-    stretch: Stretch,
+    stretch: AxisResize,
     kind: Filter,
     dtype: DType,
     kept: tuple[Index, Index] | None = None,

@@ -12,20 +12,20 @@ from torchferry.ir.scalar import FALSE, Const, Expr, apply, load, lookup, positi
 from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder, scalar, with_item
 from torchferry.lower.operators import resampling
-from torchferry.lower.operators.resampling import Filter, Stretch, Taps
+from torchferry.lower.operators.resampling import AxisResize, Filter, Taps
 from torchferry.lower.table import Refusal, lowers
 
 _SMALL_OUTPUT = 128
 """Up to this height plus width, eager resizes an image with a kernel that rounds differently."""
 _MOST_WEIGHT_BITS = 22
-_Resize = Callable[[Builder, Value, Sequence[Stretch]], Value]
+_Resize = Callable[[Builder, Value, Sequence[AxisResize]], Value]
 
 
-def _nearest(b: Builder, x: Value, stretches: Sequence[Stretch], is_exact: bool) -> Value:
+def _nearest(b: Builder, x: Value, stretches: Sequence[AxisResize], is_exact: bool) -> Value:
     is_small = position(sum(b.shape[2:], Index.of(0))) <= _SMALL_OUTPUT if x.rank == 4 else FALSE
     wide = DType.float64 if x.dtype == DType.float64 else DType.float32
 
-    def source(index: Index, stretch: Stretch) -> Index:
+    def source(index: Index, stretch: AxisResize) -> Index:
         old, new = stretch.old, stretch.new
         for times in (1, 2):
             if new == old * times and stretch.factor in (None, times):
@@ -47,11 +47,11 @@ def _nearest(b: Builder, x: Value, stretches: Sequence[Stretch], is_exact: bool)
     return b.map(b.shape, lambda at: load(x, (*at[:2], *map(source, at[2:], stretches))))
 
 
-def _linear(b: Builder, x: Value, stretches: Sequence[Stretch]) -> Value:
+def _linear(b: Builder, x: Value, stretches: Sequence[AxisResize]) -> Value:
     if x.dtype == DType.uint8:
         return _separable(b, x, stretches, resampling.LINEAR, antialiases=False)
 
-    def neighbours(index: Index, stretch: Stretch) -> list[tuple[Index, Expr]]:
+    def neighbours(index: Index, stretch: AxisResize) -> list[tuple[Index, Expr]]:
         place = apply("max", stretch.place(index, x.dtype), 0)
         place = where(stretch.is_same, scalar(index, x.dtype), place)
         before = lookup(place, stretch.old)
@@ -102,7 +102,7 @@ def _finest_unit(b: Builder, weights: Value) -> Expr:
 
 
 def _separable(
-    b: Builder, x: Value, stretches: Sequence[Stretch], kind: Filter, antialiases: bool
+    b: Builder, x: Value, stretches: Sequence[AxisResize], kind: Filter, antialiases: bool
 ) -> Value:
     """Across, then down. Bytes are rounded after each pass."""
     has_bytes = x.dtype == DType.uint8
@@ -110,7 +110,7 @@ def _separable(
         raise Refusal("uint8 is supported for images only; convert to float first")
     make_taps = resampling.antialiasing_taps if antialiases else resampling.interpolating_taps
 
-    def along(x: Value, axis: int, stretch: Stretch) -> Value:
+    def along(x: Value, axis: int, stretch: AxisResize) -> Value:
         is_skipped = stretch.is_same if has_bytes or antialiases else FALSE
         if isinstance(is_skipped, Const) and is_skipped.number:
             return x
@@ -144,7 +144,7 @@ def _register(name: str, resize: _Resize, takes_corners: bool = True) -> None:
             raise Refusal("the scale factor must be fixed; give a size instead")
         b.require_positive(*x.shape[2:], *b.shape[2:])
         stretches = [
-            Stretch(old, new, factor if factor and factor > 0 else None, aligns_corners)
+            AxisResize(old, new, factor if factor and factor > 0 else None, aligns_corners)
             for old, new, factor in zip(x.shape[2:], b.shape[2:], factors, strict=True)
         ]
         return resize(b, x, stretches)

@@ -9,7 +9,7 @@ from torchferry.ir.scalar import TRUE, Expr, apply, load, lookup, position, wher
 from torchferry.ir.value import Value
 from torchferry.lower.builder import Builder, Scalar, axis_of, scalar, with_item
 from torchferry.lower.operators.indexing import along_axis, check_indices, wrapped
-from torchferry.lower.operators.reductions import Along, running
+from torchferry.lower.operators.reductions import AxisReducer, running
 from torchferry.lower.operators.views import (
     at_least_1d,
     broadcast_to,
@@ -158,7 +158,7 @@ def embedding_renorm(b: Builder, table: Value, indices: Value, most: float, orde
     unused = b.full(table.shape[:1], False, DType.bool)
     marks = Piece(*_slices(b, unused, 0, indices, wraps=True), TRUE, may_repeat=True)
     is_used = b.assemble([whole(unused), marks], DType.bool, unused.shape)
-    norms = Along(b, table, 1).norm(order, table.dtype)
+    norms = AxisReducer(b, table, 1).norm(order, table.dtype)
 
     def element(at: Shape) -> Expr:
         norm = b.broadcast(norms, at, table.shape).to(DType.float64)

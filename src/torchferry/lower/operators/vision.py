@@ -38,7 +38,7 @@ def resize_pixels(
     def taps_along(axis: int) -> resampling.Taps:
         old, kept = pixels.shape[axis], b.shape[axis]
         b.require_at_most(kept, size[axis % len(size)])
-        stretch = resampling.Stretch(old, maximum(resized[axis], kept))
+        stretch = resampling.AxisResize(old, maximum(resized[axis], kept))
         crop = (stretch.new - kept) // 2, kept
         taps = resampling.antialiasing_taps(
             b, stretch, resampling.ANTIALIASING[kind], DType.float64, crop

@@ -18,7 +18,7 @@ from torchferry.capture.kv_cache import Replay
 from torchferry.check.checker import Checker
 from torchferry.check.precision import precision_of
 from torchferry.check.quant_error import QuantError
-from torchferry.check.quantization.judge import Judge, Outputs
+from torchferry.check.quantization.evaluator import Outputs, QuantEvaluator
 from torchferry.check.report import Checked
 from torchferry.check.tolerance import TOLERANCE, Sample, largest_error
 from torchferry.errors import MismatchError, UsageError, in_brief
@@ -60,14 +60,14 @@ def _centred(rows: Iterable[Array]) -> Array:
     return np.asarray(stacked - stacked.mean(1, keepdims=True))
 
 
-class _LogitsJudge(Judge):
+class _LogitsEvaluator(QuantEvaluator):
     def __init__(
         self, methods: Mapping[str, AtenMethod], samples: Sequence[Sample], quantize: str
     ) -> None:
         super().__init__(methods, samples, quantize)
         self.format = llm_formats()[quantize].name
 
-    def losses(self, samples: Sequence[Sample], outputs: Outputs) -> list[QuantError]:
+    def errors(self, samples: Sequence[Sample], outputs: Outputs) -> list[QuantError]:
         """One for all calls. Logits are taken less their mean, which no probability depends on."""
         (name,) = samples[0].outputs
         expected = _centred(one.outputs[name] for one in samples)
@@ -131,8 +131,8 @@ class LlmChecker(Checker):
             with artifact.session() as session:
                 self._check_text(session.run_flat)
 
-    def new_judge(self, quantize: str) -> Judge:
-        return _LogitsJudge({self._aten.name: self._aten}, self.samples, quantize)
+    def new_evaluator(self, quantize: str) -> QuantEvaluator:
+        return _LogitsEvaluator({self._aten.name: self._aten}, self.samples, quantize)
 
     def calls(self, samples: Sequence[Sample] | None) -> list[emulate.Call]:
         """Its own trial ends with a few tokens that the library generates by itself."""
@@ -165,9 +165,9 @@ class LlmChecker(Checker):
         twice its own on this machine, and the format's slack."""
         ids = [*self._prompt, *tokens[:-1]]
         expected = self._reference.logits(torch.tensor(ids), len(tokens)).numpy()
-        slack = self.judge.limits.slack if self.judge else TOLERANCE
+        slack = self.evaluator.limits.slack if self.evaluator else TOLERANCE
         allowed = slack * np.abs(expected).max(1)
-        if self.judge:
+        if self.evaluator:
             inputs = ([np.array([one]), np.array(at)] for at, one in enumerate(ids))
             calls = (emulate.Call("forward", own) for own in inputs)
             here = np.stack([logits for (logits,) in artifact.answers(calls)])

@@ -2,7 +2,7 @@
 
 from torchferry.artifact.session import Session, translated
 from torchferry.bindings.python import native
-from torchferry.bindings.python.llm import Language
+from torchferry.bindings.python.llm import LlmMethods
 from torchferry.bindings.python.procedures import declare_defaults
 from torchferry.programs.llm import procedures
 from torchferry.programs.llm.tokenizer import procedures as text
@@ -11,7 +11,7 @@ for _procedure in (*procedures.INTERFACE.procedures, *text.INTERFACE.procedures)
     declare_defaults(_procedure.name, {one.name: one.default for one in _procedure.inputs})
 
 
-class LlmSession(Language, Session):
+class LlmSession(LlmMethods, Session):
     """A session that also generates text."""
 
     _translated = staticmethod(translated)

@@ -10,7 +10,7 @@ from torchferry.artifact.session import Session, translating
 from torchferry.bindings.python import errors
 from torchferry.bindings.python.native import NativeSession
 from torchferry.bindings.python.procedures import declare_defaults
-from torchferry.bindings.python.pyro import Inference
+from torchferry.bindings.python.pyro import PyroMethods
 from torchferry.bindings.python.tensor import Tensor
 from torchferry.capture.compat import pytree
 from torchferry.capture.structure import Slot, Structure
@@ -27,17 +27,17 @@ def _as_torch(tensor: Tensor) -> torch.Tensor:
     return torch.frombuffer(tensor.data, dtype=dtype).view(tensor.shape)
 
 
-class PyroSession(Inference, Session):
+class PyroSession(PyroMethods, Session):
     """A session that also fits the model, and predicts from it. Results are torch tensors."""
 
     def __init__(self, native: NativeSession, structures: Mapping[str, Structure]) -> None:
         Session.__init__(self, native, structures)
-        Inference.__init__(self, native, _as_torch)
+        PyroMethods.__init__(self, native, _as_torch)
 
-    log_density = translating()(Inference.log_density)
-    nuts = translating()(Inference.nuts)
-    svi = translating()(Inference.svi)
-    predict = translating()(Inference.predict)
+    log_density = translating()(PyroMethods.log_density)
+    nuts = translating()(PyroMethods.nuts)
+    svi = translating()(PyroMethods.svi)
+    predict = translating()(PyroMethods.predict)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.log_density(*args, **kwargs)

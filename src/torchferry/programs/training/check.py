@@ -27,7 +27,13 @@ from torchferry.errors import InputError, MismatchError, UsageError
 from torchferry.halves import as_array, as_tensor
 from torchferry.ir.graph import Graph
 from torchferry.ir.value import Array
-from torchferry.programs.training.capture.trainee import RATES, STEPS, State, Trainee, slot_path
+from torchferry.programs.training.capture.training_setup import (
+    RATES,
+    STEPS,
+    State,
+    TrainingSetup,
+    slot_path,
+)
 from torchferry.programs.training.checkpoint_layout import GENERATOR, Layout
 
 _JITTERED_PAIRS = 2
@@ -53,9 +59,11 @@ def _watched(calls: Iterable[emulate.Call]) -> list[emulate.Call]:
 
 
 class StepChecker(EagerChecker):
-    def __init__(self, trainee: Trainee, layout: Layout, forward: Captured, step: Captured) -> None:
+    def __init__(
+        self, setup: TrainingSetup, layout: Layout, forward: Captured, step: Captured
+    ) -> None:
         super().__init__([forward, step])
-        self._trainee, self._layout, self._forward, self._step = trainee, layout, forward, step
+        self._setup, self._layout, self._forward, self._step = setup, layout, forward, step
 
     def check(self, artifact: Artifact, graphs: Sequence[Graph]) -> None:
         artifact.options.say("Checking the step against eager")
@@ -96,7 +104,7 @@ class StepChecker(EagerChecker):
         if samples:
             return _watched(sample.call for sample in samples)
         forward, step = (sample.call for sample in self.samples)
-        rates = np.ones(self._trainee.state[RATES].squeeze(0).shape)
+        rates = np.ones(self._setup.state[RATES].squeeze(0).shape)
         return _watched([step, forward, emulate.Call("set_learning_rate", [rates]), step])
 
     def verdict(
@@ -136,30 +144,30 @@ class StepChecker(EagerChecker):
         with library_rng(seed) if self._is_random else contextlib.nullcontext() as rng:
             if rng:
                 rng.count = count
-            with self._trainee.holding(state, is_training):
+            with self._setup.holding(state, is_training):
                 yield
             if rng:
                 state[GENERATOR] = torch.tensor([seed, rng.count], dtype=torch.uint64)
 
     def _copy(self, state: State) -> State:
-        return {name: one.clone() for name, one in (self._trainee.state | state).items()}
+        return {name: one.clone() for name, one in (self._setup.state | state).items()}
 
     def _check_forward(
         self, call: emulate.Call, got: Sequence[Array], state: State, context: str
     ) -> float:
         args, kwargs = _arguments(self._forward, call)
         with self._eager(self._copy(state), is_training=False):
-            result = self._forward.structure.tensors_of(self._trainee.model(*args, **kwargs))
+            result = self._forward.structure.tensors_of(self._setup.model(*args, **kwargs))
         outputs = zip(self._forward.aten.outputs, got, map(as_array, result), strict=True)
         prefix = f"{context}: after a step, forward's"
         return max((relative_error(f"{prefix} {n}", *pair) for n, *pair in outputs), default=0)
 
     def backward(self, call: emulate.Call, before: State) -> _Pass:
-        trainee, state = self._trainee, self._copy(before)
-        trained = {name: trainee.tensors[name] for name in trainee.rules}
+        setup, state = self._setup, self._copy(before)
+        trained = {name: setup.tensors[name] for name in setup.rules}
         try:
             with self._eager(state, is_training=True), torch.enable_grad():
-                loss = trainee.loss(*_arguments(self._step, call)[0])
+                loss = setup.loss(*_arguments(self._step, call)[0])
                 loss.backward(inputs=list(trained.values()))
                 gradients = {n: x.grad.to_dense() for n, x in trained.items() if x.grad is not None}
         except Exception as error:
@@ -186,14 +194,14 @@ class StepChecker(EagerChecker):
         generator = torch.Generator().manual_seed(0)
         weights = {
             name: before.get(name, one).detach()
-            for name, one in self._trainee.tensors.items()
+            for name, one in self._setup.tensors.items()
             if isinstance(one, torch.nn.Parameter) and one.is_floating_point()
         }
         for _ in range(_JITTERED_PAIRS):
             noise = {n: x * torch.randn(x.shape, generator=generator) for n, x in weights.items()}
             for share in (JITTER, -JITTER):
                 moved = {n: (x + share * noise[n]).to(x.dtype) for n, x in weights.items()}
-                with Snapshot(self._trainee.modules):
+                with Snapshot(self._setup.modules):
                     other = self.backward(call, before | moved).gradients
                 for name, gradient in eager.gradients.items():
                     spread[name] = max(spread[name], _largest(other[name] - gradient))
@@ -221,10 +229,10 @@ class StepChecker(EagerChecker):
             for path, new in centre.items():
                 reach = torch.maximum((low[path] - new).abs(), (high[path] - new).abs())
                 # Adam's step is not monotonic in the gradient, so it may peak between the ends.
-                is_curved = path == name and self._trainee.rules[name][1].is_adam
+                is_curved = path == name and self._setup.rules[name][1].is_adam
                 reaches[path] = 3 * reach if is_curved else reach
             expected |= centre
-        for path in sorted(after, key=lambda path: path in self._trainee.rules):
+        for path in sorted(after, key=lambda path: path in self._setup.rules):
             what, got = f"{context} the new {path}", after[path]
             if path in reaches:
                 _expect_near(what, got, expected[path], before[path], reaches[path])
@@ -232,8 +240,8 @@ class StepChecker(EagerChecker):
                 _expect_like(what, got, expected[path])
 
     def _stepped(self, name: str, gradient: Tensor, state: State) -> State:
-        group, rule = self._trainee.rules[name]
-        rate, slots = float(state[RATES][group]), self._trainee.slots(name, state)
+        group, rule = self._setup.rules[name]
+        rate, slots = float(state[RATES][group]), self._setup.slots(name, state)
         new, slots = rule.stepped(state[name], gradient, slots, rate)
         return {name: new} | {slot_path(name, slot): one for slot, one in slots.items()}
 

@@ -16,7 +16,7 @@ from torchferry.codegen.literals import c_string
 from torchferry.halves import as_array, as_tensor
 from torchferry.ir.value import Array
 from torchferry.plan.weights_file import bytes_of, state_offsets
-from torchferry.programs.training.capture.trainee import OURS, State, Trainee
+from torchferry.programs.training.capture.training_setup import OURS, State, TrainingSetup
 
 VERSION = 2
 """Version 1 lacks the optimiser's options."""
@@ -48,27 +48,27 @@ def _json(value: object) -> str:
     return json.dumps(value, separators=(",", ":"))
 
 
-def _keys(trainee: Trainee) -> dict[str, str]:
+def _keys(setup: TrainingSetup) -> dict[str, str]:
     """The keys of the model's state_dict, and the name of each one's tensor."""
-    entries = trainee.model.state_dict(keep_vars=True).items()
-    return {key: trainee.names[id(one)] for key, one in entries if id(one) in trainee.names}
+    entries = setup.model.state_dict(keep_vars=True).items()
+    return {key: setup.names[id(one)] for key, one in entries if id(one) in setup.names}
 
 
-def fixed_entries(trainee: Trainee, changing: Mapping[str, Array]) -> dict[str, Array]:
+def fixed_entries(setup: TrainingSetup, changing: Mapping[str, Array]) -> dict[str, Array]:
     """If no parameter is frozen, the little that the state lacks to be a whole state_dict."""
-    names = {trainee.names[id(parameter)] for parameter in trainee.model.parameters()}
-    if not names <= trainee.rules.keys():
+    names = {setup.names[id(parameter)] for parameter in setup.model.parameters()}
+    if not names <= setup.rules.keys():
         return {}
-    lacking = sorted(set(_keys(trainee).values()) - changing.keys())
-    arrays = {name: as_array(trainee.stored(name)) for name in lacking}
+    lacking = sorted(set(_keys(setup).values()) - changing.keys())
+    arrays = {name: as_array(setup.stored(name)) for name in lacking}
     return {name: array for name, array in arrays.items() if array.dtype.name in _TYPES}
 
 
-def _fingerprint(trainee: Trainee, changing: Mapping[str, Array]) -> str:
+def _fingerprint(setup: TrainingSetup, changing: Mapping[str, Array]) -> str:
     digest = hashlib.sha256()
-    for key, name in sorted(_keys(trainee).items()):
+    for key, name in sorted(_keys(setup).items()):
         if name not in changing:
-            array = as_array(trainee.stored(name))
+            array = as_array(setup.stored(name))
             digest.update(_json([key, array.dtype.name, array.shape]).encode())
             digest.update(bytes_of(array))
     return digest.hexdigest()
@@ -89,27 +89,27 @@ def _entry(key: str, text: str, complaint: str) -> _Piece:
     return _Piece(f",{_json(key)}:{_json(text)}", complaint)
 
 
-def _options(trainee: Trainee) -> Iterator[_Piece]:
+def _options(setup: TrainingSetup) -> Iterator[_Piece]:
     """The slots mean something else under other options: Adam's are scaled by its betas."""
-    for option in sorted(trainee.groups[0].rule.options):
-        values = _json([group.rule.options[option] for group in trainee.groups])
+    for option in sorted(setup.groups[0].rule.options):
+        values = _json([group.rule.options[option] for group in setup.groups])
         complaint = f"it was trained with another {option}: this library's groups have {values}"
         yield replace(_entry(option, values, complaint), version=2)
 
 
 class Layout:
-    def __init__(self, trainee: Trainee, changing: Mapping[str, Array]) -> None:
-        self.state = {**changing, **fixed_entries(trainee, changing)}
+    def __init__(self, setup: TrainingSetup, changing: Mapping[str, Array]) -> None:
+        self.state = {**changing, **fixed_entries(setup, changing)}
         """All that a session holds, as it is at first."""
         self._arrays = {**self.state, GENERATOR: np.zeros(2, np.uint64)}
-        tensors = {key: name for key, name in _keys(trainee).items() if name in self.state}
+        tensors = {key: name for key, name in _keys(setup).items() if name in self.state}
         others = sorted(self._arrays.keys() - tensors.values())
         if sum(self._arrays[name].nbytes for name in others) > MOST_METADATA_BYTES:
             tensors, others = tensors | {name: name for name in others}, []
         # The widest types come first, so that every tensor is aligned.
         order = sorted(tensors, key=lambda key: (-self._arrays[tensors[key]].itemsize, key))
         self._tensors = {key: tensors[key] for key in order}
-        header = [*self._identity(trainee, changing), *_options(trainee)]
+        header = [*self._identity(setup, changing), *_options(setup)]
         header += [*self._metadata(others), *self._entries()]
         for version in _VERSIONS:
             length = len(_START) + self._length(header, version)
@@ -118,8 +118,8 @@ class Layout:
         self._pieces = [*header, *(_Piece("", name=name) for name in self._tensors.values())]
         self.bytes = 8 + len(_START) + self._length(self._pieces, VERSION)
 
-    def _identity(self, trainee: Trainee, changing: Mapping[str, Array]) -> Iterator[_Piece]:
-        groups = {name: group for name, (group, _) in trainee.rules.items() if name in changing}
+    def _identity(self, setup: TrainingSetup, changing: Mapping[str, Array]) -> Iterator[_Piece]:
+        groups = {name: group for name, (group, _) in setup.rules.items() if name in changing}
         shapes = [(key, self._type(name)) for key, name in self._tensors.items()]
         own = [pair for pair in shapes if not pair[0].startswith(OURS)]
         yield _Piece('"')
@@ -132,9 +132,9 @@ class Layout:
             f"{_FOREIGN}: its tensors differ in name, type or shape",
         )
         yield _entry(
-            "frozen", _fingerprint(trainee, changing), f"{_FOREIGN}: the frozen weights differ"
+            "frozen", _fingerprint(setup, changing), f"{_FOREIGN}: the frozen weights differ"
         )
-        optimizer = trainee.optimizer_name
+        optimizer = setup.optimizer_name
         yield _entry("optimizer", optimizer, f"it was not trained with {optimizer}")
         yield _entry(
             "groups",

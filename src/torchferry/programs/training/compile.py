@@ -22,26 +22,26 @@ from torchferry.lower.operators.backward import FOR_TRAINING
 from torchferry.programs.training import procedures
 from torchferry.programs.training.capture.methods import capture_controls, capture_forward
 from torchferry.programs.training.capture.step import capture_step
-from torchferry.programs.training.capture.trainee import RATES, Trainee
+from torchferry.programs.training.capture.training_setup import RATES, TrainingSetup
 from torchferry.programs.training.check import StepChecker
 from torchferry.programs.training.checkpoint_layout import VERSION, Layout
 from torchferry.programs.training.session import TrainingSession
 
 
-def _recipe(trainee: Trainee, methods: Sequence[Captured]) -> Recipe[TrainingSession]:
+def _recipe(setup: TrainingSetup, methods: Sequence[Captured]) -> Recipe[TrainingSession]:
     forward, step, *_ = methods
-    layout = Layout(trainee, initial_state([method.aten for method in methods]))
+    layout = Layout(setup, initial_state([method.aten for method in methods]))
     facts = {
-        "optimizer": trainee.optimizer_name,
-        "groups": len(trainee.state[RATES]),
-        "parameters": [name for name in trainee.rules if name in step.aten.updates],
+        "optimizer": setup.optimizer_name,
+        "groups": len(setup.state[RATES]),
+        "parameters": [name for name in setup.rules if name in step.aten.updates],
         "checkpoint": {"version": VERSION, "bytes": layout.bytes},
     }
     return Recipe(
         methods=methods,
         extensions=[procedures.extension(layout.table(), {"training": facts})],
-        checker=StepChecker(trainee, layout, forward, step),
-        session=partial(TrainingSession, optimizer=trainee.optimizer),
+        checker=StepChecker(setup, layout, forward, step),
+        session=partial(TrainingSession, optimizer=setup.optimizer),
         state=layout.state,
     )
 
@@ -85,16 +85,19 @@ def compile_training(
         raise UsageError("give the examples as a pair: (inputs, targets)")
 
     options.say("Tracing the step")
-    trainee, call = Trainee(model, loss_fn, optimizer), Method(tuple(args), None, dynamic_shapes)
-    step = capture_step(trainee, call, DECOMPOSITIONS | FOR_TRAINING)
-    others = [step, *capture_controls(trainee, DECOMPOSITIONS)]
-    forward = capture_forward(trainee, step, call, DECOMPOSITIONS, any_batch=True)
+    setup, call = (
+        TrainingSetup(model, loss_fn, optimizer),
+        Method(tuple(args), None, dynamic_shapes),
+    )
+    step = capture_step(setup, call, DECOMPOSITIONS | FOR_TRAINING)
+    others = [step, *capture_controls(setup, DECOMPOSITIONS)]
+    forward = capture_forward(setup, step, call, DECOMPOSITIONS, any_batch=True)
     check_count(options.labels, [forward.aten])
     try:
-        return build(_recipe(trainee, [forward, *others]), options)
+        return build(_recipe(setup, [forward, *others]), options)
     except (SizeMismatchError, UnsupportedError):
         # Nobody asked for a batch of any size, so a model that has none must not be refused.
         if dynamic_shapes is not None or not forward.aten.sizes:
             raise
-    forward = capture_forward(trainee, step, call, DECOMPOSITIONS, any_batch=False)
-    return build(_recipe(trainee, [forward, *others]), options)
+    forward = capture_forward(setup, step, call, DECOMPOSITIONS, any_batch=False)
+    return build(_recipe(setup, [forward, *others]), options)

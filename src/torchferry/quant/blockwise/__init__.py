@@ -16,7 +16,7 @@ _FOLDER = Path(__file__).parent
 
 
 @dataclass(frozen=True)
-class Multiplier:
+class DotProduct:
     """One way to multiply bytes."""
 
     name: str
@@ -36,14 +36,14 @@ class Multiplier:
         return self.isa.vector_unit("\n".join(lines))
 
 
-MULTIPLIERS = (
-    Multiplier("vnni", VNNI, "x86", "TF_VNNI"),
-    Multiplier("avx2", AVX2, "x86"),
-    Multiplier("i8mm", neon_with("i8mm"), "arm", "TF_I8MM | TF_DOTPROD"),
-    Multiplier("dotprod", neon_with("dotprod"), "arm", "TF_DOTPROD"),
-    Multiplier("neon", NEON, "arm"),
-    Multiplier("neon32", NEON32, "arm"),
-    Multiplier("portable", PORTABLE, "portable"),
+DOT_PRODUCTS = (
+    DotProduct("vnni", VNNI, "x86", "TF_VNNI"),
+    DotProduct("avx2", AVX2, "x86"),
+    DotProduct("i8mm", neon_with("i8mm"), "arm", "TF_I8MM | TF_DOTPROD"),
+    DotProduct("dotprod", neon_with("dotprod"), "arm", "TF_DOTPROD"),
+    DotProduct("neon", NEON, "arm"),
+    DotProduct("neon32", NEON32, "arm"),
+    DotProduct("portable", PORTABLE, "portable"),
 )
 """The fastest first."""
 
@@ -51,7 +51,7 @@ INTERFACE = CModule("blockwise_interface", [_FOLDER / "blockwise.h"], needs=[ker
 MODULE = CModule(
     "blockwise",
     c_files(_FOLDER, without=["blockwise.h", "reference_blockwise.c"]),
-    {f"blockwise_{one.name}.c": one.unit() for one in MULTIPLIERS},
+    {f"blockwise_{one.name}.c": one.unit() for one in DOT_PRODUCTS},
     needs=[INTERFACE, kernels.DRIVERS],
     header="blockwise.h",
 )
@@ -74,7 +74,7 @@ def _format(
     )
     kernels = Kernels(
         family="blockwise",
-        variants=MULTIPLIERS,
+        variants=DOT_PRODUCTS,
         tuned=MODULE,
         reference=REFERENCE,
         folder=_FOLDER,

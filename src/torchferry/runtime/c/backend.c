@@ -3,7 +3,7 @@
 
 /* With a `why`, the session has fallen back. */
 static void publish(tf_session *session, int is_offloading, const tf_error *why) {
-    tf_turn_lock(&session->turn);
+    tf_lock_enter_mutex(&session->lock);
     session->is_offloading = is_offloading;
     tf_clear(&session->notice);
     if (why) {
@@ -12,7 +12,7 @@ static void publish(tf_session *session, int is_offloading, const tf_error *why)
         tf_say(&session->notice, ": ");
         tf_say(&session->notice, why->message);
     }
-    tf_turn_unlock(&session->turn);
+    tf_lock_leave_mutex(&session->lock);
 }
 
 static int32_t open_backend(tf_session *session, const char *library, tf_error *why) {
@@ -105,10 +105,10 @@ int32_t tf_session_use_backend(tf_session *session, const char *name, const char
 const char *tf_session_backend(tf_session *session, tf_error *notice) {
     tf_clear(notice);
     if (!session) return "";
-    tf_turn_lock(&session->turn);
+    tf_lock_enter_mutex(&session->lock);
     int is_offloading = session->is_offloading;
     tf_say(notice, session->notice.message);
-    tf_turn_unlock(&session->turn);
+    tf_lock_leave_mutex(&session->lock);
     return is_offloading ? tf_the_program.backend->name : tf_the_program.own_kernels;
 }
 

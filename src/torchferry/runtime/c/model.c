@@ -52,8 +52,8 @@ static int32_t check_sums(const tf_model *model, const tf_weights *weights,
 
 static int32_t check_file(tf_model *model, const tf_weights *weights, tf_error *error) {
     /* A thread that a fork left behind may have taken the news of a change with it. */
-    if (model->turn.inheritance & TF_FORKED_IN_A_TURN) model->is_suspect = 1;
-    model->turn.inheritance = 0;
+    if (model->lock.inheritance & TF_FORKED_WHILE_LOCKED) model->is_suspect = 1;
+    model->lock.inheritance = 0;
     model->is_suspect |= tf_os_may_have_changed(&model->watch);
     if (!model->is_suspect) return TF_OK;
     uint64_t length, end = model->offset + tf_the_program.weights_bytes;
@@ -68,9 +68,9 @@ static int32_t check_file(tf_model *model, const tf_weights *weights, tf_error *
 
 int32_t tf_model_check(tf_model *model, tf_error *error) {
     if (!model->is_watching) return TF_OK;
-    tf_turn_take(&model->turn, NULL, NULL);
+    tf_lock_acquire(&model->lock, NULL, NULL);
     int32_t status = check_file(model, NULL, error);
-    tf_turn_give(&model->turn);
+    tf_lock_release(&model->lock);
     return status;
 }
 
@@ -78,7 +78,7 @@ static void stop_watching(tf_model *model) {
     if (!model->is_watching) return;
     model->is_watching = 0;
     tf_os_unwatch(&model->watch);
-    tf_turn_destroy(&model->turn);
+    tf_lock_destroy(&model->lock);
 }
 
 static int32_t map_file(tf_model *model, const tf_weights *weights, int64_t file, tf_error *error) {
@@ -105,7 +105,7 @@ static int32_t map_file(tf_model *model, const tf_weights *weights, int64_t file
     }
     if (tf_os_watch(file, &model->watch))
         return tf_fail(error, TF_NO_RESOURCES, "the system refused a descriptor for the weights");
-    tf_turn_init(&model->turn);
+    tf_lock_init(&model->lock);
     model->is_watching = 1;
     model->offset = weights->offset;
     return check_file(model, weights, error);

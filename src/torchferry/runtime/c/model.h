@@ -3,7 +3,7 @@
 #define TF_MODEL_H
 
 #include "program.h"
-#include "turn.h"
+#include "lock.h"
 
 typedef struct tf_part {
     const unsigned char *data;
@@ -17,7 +17,7 @@ struct tf_model {
     uint32_t backend_verdict; /* what its self-test has found, for later sessions; atomic */
     int is_watching;          /* the weights are mapped from a file, which others may write */
     uint64_t offset;          /* where they start in it */
-    tf_turn turn;             /* for the next two */
+    tf_lock lock;             /* for the next two */
     tf_watch watch;
     int is_suspect;  /* the file has not been found right since it last changed */
     tf_part parts[]; /* one for each segment */

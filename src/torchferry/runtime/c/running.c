@@ -1,4 +1,4 @@
-/* Running a call: taking the session's turn, the loop over a launch plan, and pausing it. */
+/* Running a call: taking the session's lock, the loop over a launch plan, and pausing it. */
 #include "backend.h"
 #include "procedure.h"
 
@@ -125,7 +125,7 @@ static int32_t proceed(tf_session *session, int is_own, const int64_t *since) {
     current->ticket = NULL;
     if (is_own) return status;
     ticket->status = status;
-    tf_turn_signal(&session->turn, &ticket->has_ended);
+    tf_lock_signal(&session->lock, &ticket->has_ended);
     return status;
 }
 
@@ -158,10 +158,10 @@ static int32_t begin_method(const tf_request *request, tf_ticket *ticket) {
 
 /* A method that is paused comes first, unless it is that of `ticket`. */
 static int32_t enter(tf_session *session, const tf_ticket *ticket, const int64_t *since) {
-    if (!tf_turn_take(&session->turn, since, ticket ? &ticket->has_ended : NULL))
+    if (!tf_lock_acquire(&session->lock, since, ticket ? &ticket->has_ended : NULL))
         return TF_UNFINISHED;
     int32_t status = session->buffers ? TF_OK : TF_CANCELLED;
-    if (!status && session->turn.inheritance) tf_session_settle_fork(session);
+    if (!status && session->lock.inheritance) tf_session_settle_fork(session);
     const tf_ticket *paused = session->current.ticket;
     if (!status && paused && paused != ticket && proceed(session, 0, since) == TF_UNFINISHED)
         status = TF_UNFINISHED;

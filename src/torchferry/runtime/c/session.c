@@ -120,7 +120,7 @@ static void session_reset(tf_session *session) {
 
 void tf_session_settle_fork(tf_session *session) {
     const tf_program *program = &tf_the_program;
-    const int was_in_use = session->turn.inheritance & TF_FORKED_IN_A_TURN;
+    const int was_in_use = session->lock.inheritance & TF_FORKED_WHILE_LOCKED;
     session->is_forked = session->pool != NULL;
     if (was_in_use || session->current.ticket) session->random = session->random_before;
     session->current.ticket = NULL;
@@ -134,14 +134,14 @@ void tf_session_settle_fork(tf_session *session) {
                                   "this process was forked in the middle of a call, which may "
                                   "have left the state half written: reset the session");
     }
-    session->turn.inheritance = 0;
+    session->lock.inheritance = 0;
 }
 
 /* A method that is paused is dropped. */
 static void release_parts(tf_session *session) {
-    tf_turn_take(&session->turn, NULL, NULL);
+    tf_lock_acquire(&session->lock, NULL, NULL);
     if (session->buffers) {
-        if (session->turn.inheritance) tf_session_settle_fork(session);
+        if (session->lock.inheritance) tf_session_settle_fork(session);
         session->current.ticket = NULL;
         tf_backend_stop(session);
         tf_release_loans(&session->kept);
@@ -155,7 +155,7 @@ static void release_parts(tf_session *session) {
 void tf_session_close(tf_session *session) {
     if (!session) return;
     release_parts(session);
-    tf_turn_destroy(&session->turn);
+    tf_lock_destroy(&session->lock);
     tf_os_release(session, sizeof *session);
 }
 
@@ -189,7 +189,7 @@ static int32_t session_open(tf_model *model, const tf_session_options *options, 
     if (status) return status;
     tf_session *session = allocate_session(threads, error);
     if (!session) return TF_NO_RESOURCES;
-    tf_turn_init(&session->turn);
+    tf_lock_init(&session->lock);
     tf_model_retain(model);
     session->model = model;
     for (int32_t at = 0; at < tf_the_program.segment_count; at++)

@@ -18,7 +18,7 @@ typedef struct tf_current {
 enum tf_seeding { TF_UNSEEDED, TF_SEEDED_BY_SYSTEM, TF_SEEDED_BY_CALLER };
 
 struct tf_session {
-    tf_turn turn;
+    tf_lock lock;
     tf_current current;
     tf_model *model;
     const tf_variant *variant;
@@ -40,7 +40,7 @@ struct tf_session {
     const char *state_loss; /* why the state is unusable until a reset, or null */
     int32_t loss_status;    /* TF_NO_BACKEND, unless `tf_session_lose_state` gave another */
     int has_read_bad_weights;
-    /* Why the session fell back to the CPU. To change this or `is_offloading` takes both the turn
+    /* Why the session fell back to the CPU. To change this or `is_offloading` takes both the lock
      * and its mutex; to read them, either will do. */
     tf_error notice;
     tf_observer observer;
@@ -60,12 +60,12 @@ int32_t tf_fresh_seed(int64_t *seed, tf_error *error);
 /* Null if the caller has to do all the work. */
 tf_pool *tf_session_pool(const tf_session *session);
 
-/* Waits for the session's turn. Returns 0, without it, if the session is null or abandoned. */
+/* Waits for the session's lock. Returns 0, without it, if the session is null or abandoned. */
 int tf_session_enter(tf_session *session);
 static inline void tf_session_leave(tf_session *session) {
-    tf_turn_give(&session->turn);
+    tf_lock_release(&session->lock);
 }
-/* For the first to have the turn in a forked child. */
+/* For the first to have the lock in a forked child. */
 void tf_session_settle_fork(tf_session *session);
 void tf_session_cancel(tf_session *session);
 

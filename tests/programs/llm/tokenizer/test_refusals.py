@@ -8,7 +8,7 @@ from tokenizers import pre_tokenizers as pre
 from transformers import ByT5Tokenizer, PreTrainedTokenizerFast
 
 from torchferry.errors import UnsupportedError
-from torchferry.programs.llm import tokenizer as text
+from torchferry.programs.llm.tokenizer import build
 
 BYTES = {spelling: number for number, spelling in enumerate(sorted(pre.ByteLevel.alphabet()))}
 EACH = "{% for m in messages %}BODY{% endfor %}"
@@ -45,7 +45,7 @@ def split_by(pattern):
 )
 def test_other_kinds(parts, name):
     with pytest.raises(UnsupportedError, match=name):
-        text.extension(tokenizer_with(**parts))
+        build.extension(tokenizer_with(**parts))
 
 
 @pytest.mark.parametrize(
@@ -63,12 +63,12 @@ def test_settings_that_change_ids_or_text(settings):
     for name in settings:
         setattr(tokenizer, name, True)
     with pytest.raises(UnsupportedError, match=settings[0]):
-        text.extension(tokenizer)
+        build.extension(tokenizer)
 
 
 def test_a_tokenizer_written_in_python():
     with pytest.raises(UnsupportedError, match="the class ByT5Tokenizer"):
-        text.extension(ByT5Tokenizer())
+        build.extension(ByT5Tokenizer())
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_a_tokenizer_written_in_python():
     ],
 )
 def test_templates_that_are_more_than_fixed_text(body, reason):
-    facts = text.extension(tokenizer_with(template=EACH.replace("BODY", body))).facts["text"]
+    facts = build.extension(tokenizer_with(template=EACH.replace("BODY", body))).facts["text"]
     assert not facts["has_chat"]
     assert re.search(reason, facts["no_chat"]), facts["no_chat"]
 
@@ -96,5 +96,5 @@ def test_a_special_token_that_merges_lead_to():
     model = models.BPE({**BYTES, "##": 256}, [("#", "#")])
     tokenizer = tokenizer_with(model, EACH.replace("BODY", "##{{ m.content }}"))
     tokenizer.add_tokens([AddedToken("##", special=True)], special_tokens=True)
-    reason = text.extension(tokenizer).facts["text"]["no_chat"]
+    reason = build.extension(tokenizer).facts["text"]["no_chat"]
     assert reason == "plain text gives its template's token '##'"

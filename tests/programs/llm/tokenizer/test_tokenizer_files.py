@@ -7,8 +7,8 @@ import pytest
 from transformers import AutoTokenizer
 
 from tests.support.tokenizer_kinds import FRAGMENTS, TRAINED, compiled, wrapped
-from torchferry.programs.llm import tokenizer as text
 from torchferry.programs.llm.capture.tokenizer_files import read_tokenizer
+from torchferry.programs.llm.tokenizer import build
 
 TEXTS = ["".join(random.Random(seed).choices(FRAGMENTS, k=30)) for seed in range(40)]
 
@@ -31,7 +31,7 @@ def test_the_files_steps_come_before_those_of_the_class(tmp_path):
     folder = saved(backend, tmp_path, **settings)
     assert AutoTokenizer.from_pretrained(folder)(TEXTS).input_ids != expected
     tokenizer = read_tokenizer(folder)
-    library = compiled(text.extension(tokenizer))
+    library = compiled(build.extension(tokenizer))
     assert [library.encode(one) for one in TEXTS] == tokenizer(TEXTS).input_ids == expected
     spaced = library.encode("a , b .")
     assert library.decode(spaced) == tokenizer.decode(spaced) == "<s>a , b ."

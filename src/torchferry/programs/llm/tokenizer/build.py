@@ -51,7 +51,7 @@ def extension(tokenizer: Any) -> TextExtension:
     try:
         template = template_inference.derive(tokenizer)
         fields = template.fields()
-    except template_inference.Misfit as misfit:
+    except template_inference.UnsupportedTemplate as misfit:
         why_none = str(misfit)
         fields = {"why_none": c_string(why_none)}
     chat = c_tables.structure("tf_template", "tf_chat", fields)

@@ -15,7 +15,7 @@ Row = tuple[State, int]
 """A state, and the next role or one of the two endings."""
 
 
-class Handling(IntFlag):
+class ContentFlags(IntFlag):
     TRIM_LEFT = 1
     TRIM_RIGHT = 2
     NOT_EMPTY = 4
@@ -41,7 +41,7 @@ def rows_of(roles: Sequence[int], add_prompt: bool) -> Iterator[Row]:
 class Template:
     pieces: dict[Row, str] = field(default_factory=dict)
     """The text that comes before a message, or at the end. Other rows are refused."""
-    handling: dict[Row, Handling] = field(default_factory=dict)
+    handling: dict[Row, ContentFlags] = field(default_factory=dict)
 
     def render(self, messages: Sequence[Message], add_prompt: bool) -> str | None:
         """None where the library gives an error."""
@@ -51,11 +51,11 @@ class Template:
             if row not in self.pieces:
                 return None
             handling = self.handling[row]
-            blank = Handling.NOT_BLANK if content else Handling.NOT_EMPTY
+            blank = ContentFlags.NOT_BLANK if content else ContentFlags.NOT_EMPTY
             if blank in handling and not content.strip():
                 return None
-            content = content.lstrip() if Handling.TRIM_LEFT in handling else content
-            content = content.rstrip() if Handling.TRIM_RIGHT in handling else content
+            content = content.lstrip() if ContentFlags.TRIM_LEFT in handling else content
+            content = content.rstrip() if ContentFlags.TRIM_RIGHT in handling else content
             parts += [self.pieces[row], content]
         return "".join(parts)
 

@@ -11,7 +11,7 @@ import jinja2
 from torchferry.errors import in_brief
 from torchferry.programs.llm.tokenizer.procedures import ROLES
 from torchferry.programs.llm.tokenizer.sample_texts import AWKWARD
-from torchferry.programs.llm.tokenizer.template import Handling, Message, Row, Template, rows_of
+from torchferry.programs.llm.tokenizer.template import ContentFlags, Message, Row, Template, rows_of
 
 Chat = tuple[list[Message], bool]
 """Messages, and whether the assistant's prompt follows."""
@@ -28,7 +28,7 @@ _CLOCK = "torchferry_has_no_clock"
 _NO_CLOCK = "{% set strftime_now = " + _CLOCK + " %}\n"
 
 
-class Misfit(Exception):
+class UnsupportedTemplate(Exception):
     """Says why a library cannot chat."""
 
 
@@ -46,14 +46,18 @@ def jinja_render(tokenizer: Any, messages: Sequence[Message], add_prompt: bool) 
 
 def derive(tokenizer: Any) -> Template:
     if not tokenizer.chat_template:
-        raise Misfit("its tokenizer has no chat template")
+        raise UnsupportedTemplate("its tokenizer has no chat template")
     try:
         # Any exception can come out of a template. One that cannot greet is of no use.
         jinja_render(tokenizer, [(_USER, "Hello")], True)
     except Exception as error:
         if _CLOCK in str(error):
-            raise Misfit("its chat template asks for the date, which a library lacks") from None
-        raise Misfit(f"its chat template fails on one message: {in_brief(error, 1)}") from None
+            raise UnsupportedTemplate(
+                "its chat template asks for the date, which a library lacks"
+            ) from None
+        raise UnsupportedTemplate(
+            f"its chat template fails on one message: {in_brief(error, 1)}"
+        ) from None
 
     def render(messages: Sequence[Message], add_prompt: bool) -> str | None:
         try:
@@ -64,7 +68,7 @@ def derive(tokenizer: Any) -> Template:
     probes = [(chat, render(*chat)) for chat in _marked_chats()]
     template, examples = _learn(probes)
     if template.render([(_USER, "Hello")], True) is None:
-        raise Misfit("its chat template changes, repeats or drops a user's message")
+        raise UnsupportedTemplate("its chat template changes, repeats or drops a user's message")
     _learn_blanks(template, examples, render)
     for chat, expected in probes:
         _compare(template, chat, expected)
@@ -96,12 +100,12 @@ def _learn(probes: list[tuple[Chat, str | None]]) -> tuple[Template, dict[Row, t
         for index, row in enumerate(rows_of([role for role, _ in messages], add_prompt)):
             if row in template.pieces:
                 continue
-            template.pieces[row], template.handling[row] = parts[4 * index], Handling(0)
+            template.pieces[row], template.handling[row] = parts[4 * index], ContentFlags(0)
             if index < len(messages):
                 examples[row] = chat, index
                 left, _, right = parts[4 * index + 1 : 4 * index + 4]
-                trims = Handling.TRIM_LEFT * (not left) | Handling.TRIM_RIGHT * (not right)
-                template.handling[row] = Handling(trims)
+                trims = ContentFlags.TRIM_LEFT * (not left) | ContentFlags.TRIM_RIGHT * (not right)
+                template.handling[row] = ContentFlags(trims)
     return template, examples
 
 
@@ -110,7 +114,7 @@ def _learn_blanks(
 ) -> None:
     """Where a blank message changes the text around it, the library refuses such a message."""
     for row, ((messages, add_prompt), index) in examples.items():
-        for content, refusal in (("", Handling.NOT_EMPTY), (" \n", Handling.NOT_BLANK)):
+        for content, refusal in (("", ContentFlags.NOT_EMPTY), (" \n", ContentFlags.NOT_BLANK)):
             changed = [*messages[:index], (row[1], content), *messages[index + 1 :]]
             if template.render(changed, add_prompt) != render(changed, add_prompt):
                 template.handling[row] |= refusal
@@ -153,7 +157,7 @@ def _compare(template: Template, chat: Chat, expected: str | None) -> None:
         return
     messages = [(ROLES[role], _MARKERS.sub("...", content)[:40]) for role, content in chat[0]]
     shown = f"{len(messages)} messages" if len(messages) > 9 else messages
-    raise Misfit(
+    raise UnsupportedTemplate(
         "its chat template does more than put fixed text around each message, "
         f"as it shows for {shown}"
     )
@@ -177,4 +181,6 @@ def _check_forgery(tokenizer: Any, template: Template) -> None:
             for text in (token.content, f"\n{token.content}\n"):
                 ids = tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
                 if number in ids:
-                    raise Misfit(f"plain text gives its template's token {token.content!r}")
+                    raise UnsupportedTemplate(
+                        f"plain text gives its template's token {token.content!r}"
+                    )

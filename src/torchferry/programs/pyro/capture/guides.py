@@ -14,11 +14,11 @@ from torchferry.programs.pyro.capture import methods
 from torchferry.programs.pyro.capture.density import check_inputs
 from torchferry.programs.pyro.capture.enumeration import pyro_log_prob, traced_log_prob
 from torchferry.programs.pyro.capture.graphs import is_random
-from torchferry.programs.pyro.capture.parameters import Learning, Parameter
+from torchferry.programs.pyro.capture.parameters import Parameter, SubstituteParams
 from torchferry.programs.pyro.capture.program import Program
 from torchferry.programs.pyro.capture.recording import Recording
 from torchferry.programs.pyro.capture.runner import Runner
-from torchferry.programs.pyro.capture.sites import Guided, Outline, Scoring, Site, refusal
+from torchferry.programs.pyro.capture.sites import Guided, LogProbHandler, Outline, Site, refusal
 from torchferry.programs.pyro.capture.subgraph import cut
 
 _EXAMPLE_SPREAD = 0.1
@@ -40,7 +40,7 @@ def _leaves_of(loss: Tensor) -> set[int]:
     return {id(step.variable) for step in seen if hasattr(step, "variable")}
 
 
-class GuideSampling(Scoring):
+class GuideSampling(LogProbHandler):
     def choose(self, site: Site) -> None:
         if site["value"] is None:
             if not site["fn"].has_rsample:
@@ -75,7 +75,7 @@ class Guide:
     ) -> _Run:
         program, guide = self._program, GuideSampling(runner)
         assert program.guide is not None
-        with Learning(runner, self._parameters, unconstrained) as learning:
+        with SubstituteParams(runner, self._parameters, unconstrained) as learning:
             with guide.handling():
                 program.call(program.guide, runner, data)
             given = {name: site["value"] for name, site in guide.sites.items()}

@@ -16,11 +16,11 @@ from torchferry.capture.export import Method
 from torchferry.errors import UnsupportedError, UsageError, reraised
 from torchferry.programs.pyro.capture.density import Density
 from torchferry.programs.pyro.capture.guides import Guide, GuideSampling
-from torchferry.programs.pyro.capture.parameters import Listing, Parameter
+from torchferry.programs.pyro.capture.parameters import CollectParams, Parameter
 from torchferry.programs.pyro.capture.predictive import predictive_methods
 from torchferry.programs.pyro.capture.program import Function, Program, cause_of
 from torchferry.programs.pyro.capture.runner import Runner
-from torchferry.programs.pyro.capture.sites import Outline, Outlining
+from torchferry.programs.pyro.capture.sites import Outline, OutlineHandler
 from torchferry.programs.pyro.procedures import SVI
 
 _BUILT_IN: dict[type, str] = {
@@ -73,12 +73,12 @@ def _survey(
 ) -> tuple[Outline, dict[str, Parameter], dict[str, torch.Tensor]]:
     """Also all the parameters, and the values of the model's."""
     runner, data = Runner(program.dtype), [x.clone() for x in program.examples.values()]
-    outlining, listing = Outlining(runner), Listing(program.users_parameters)
+    outlining, listing = OutlineHandler(runner), CollectParams(program.users_parameters)
     with program.isolated(prepares=prepares), runner.active(), listing:
         if program.guide is not None:
             with _blaming("the guide"), GuideSampling(runner).handling():
                 program.call(program.guide, runner, data)
-        with _blaming("the model"), outlining.handling(), Listing(()) as own:
+        with _blaming("the model"), outlining.handling(), CollectParams(()) as own:
             program.call(program.model, runner, data)
     observed = {id(outlining.sites[name]["value"]) for name in outlining.outline.observed}
     inputs = zip(program.examples, data, strict=True)

@@ -22,7 +22,7 @@ class Parameter:
     """A module reads it directly, whatever its `pyro.param` statement returns."""
 
 
-class Listing(Messenger):
+class CollectParams(Messenger):
     """For a run in which every parameter exists already."""
 
     def __init__(self, in_users_store: Collection[str]) -> None:
@@ -44,7 +44,7 @@ class Listing(Messenger):
         self.parameters.setdefault(name, parameter)
 
 
-class Learning(Messenger):
+class SubstituteParams(Messenger):
     """Gives each parameter the value that `unconstrained` returns for its name and its start."""
 
     def __init__(

@@ -27,7 +27,7 @@ from torchferry.capture.wrapper import Traceable
 from torchferry.errors import UnsupportedError, UsageError, in_brief, reraised
 from torchferry.programs.pyro.capture.recording import Recording
 from torchferry.programs.pyro.capture.runner import Runner
-from torchferry.programs.pyro.capture.sites import Handler, Outlining
+from torchferry.programs.pyro.capture.sites import Handler, OutlineHandler
 
 Function = Callable[..., Any]
 
@@ -114,7 +114,7 @@ class Program:
         norms = (one for one in self._watched.modules() if hasattr(one, "track_running_stats"))
         unread = [buffer for norm in norms if norm.training for buffer in norm.buffers()]
         with self.isolated(is_prepared=False):
-            model = self._dry_run_of(self.model, Outlining)
+            model = self._dry_run_of(self.model, OutlineHandler)
             HiddenState([model]).refuse_all_but(unread)
             guide = self.guide and self._dry_run_of(self.guide, Handler)
             if guide and not any("prototype_trace" in c.path for c in guide.first.changes):

@@ -140,7 +140,7 @@ class Handler(Messenger):
         self.values.setdefault(site["name"], site["value"].clone())
 
 
-class Scoring(Handler):
+class LogProbHandler(Handler):
     """Fills a trace with each site's log-probability."""
 
     def __init__(self, runner: Runner) -> None:
@@ -182,7 +182,7 @@ class _EnumeratingAll(EnumMessenger):
             super()._pyro_sample(site)
 
 
-class Joint(Scoring):
+class Joint(LogProbHandler):
     """Enumerates the discrete latents, and asks a subclass for the continuous ones."""
 
     def __init__(self, runner: Runner, outline: Outline) -> None:
@@ -256,7 +256,7 @@ class Guided(Joint):
         return self._given[name]
 
 
-class Outlining(Handler):
+class OutlineHandler(Handler):
     """Needs no sampler: each latent is at the middle of its support, or at its first value."""
 
     def __init__(self, runner: Runner) -> None:

@@ -14,14 +14,14 @@ from torchferry.capture.decompositions import Decompositions
 from torchferry.capture.export import Method, capture
 from torchferry.errors import UnsupportedError
 from torchferry.programs.training.capture.step import InEager, check_unaliased
-from torchferry.programs.training.capture.trainee import RATES, STEPS, Trainee, as_call
+from torchferry.programs.training.capture.training_setup import RATES, STEPS, TrainingSetup, as_call
 
 
 class _Controls(nn.Module):
-    def __init__(self, trainee: Trainee) -> None:
+    def __init__(self, setup: TrainingSetup) -> None:
         super().__init__()
-        self.rates = nn.Buffer(trainee.state[RATES].clone())
-        self.steps = nn.Buffer(trainee.state[STEPS].clone())
+        self.rates = nn.Buffer(setup.state[RATES].clone())
+        self.steps = nn.Buffer(setup.state[STEPS].clone())
 
     def set_learning_rate(self, learning_rate: Tensor) -> None:
         is_valid = (learning_rate >= 0) & (learning_rate < torch.inf)
@@ -33,26 +33,26 @@ class _Controls(nn.Module):
         return self.steps.clone()
 
 
-def _on_state(trainee: Trainee, method: Captured, paths: Mapping[str, str]) -> Captured:
-    """Has a method share the trainee's tensors. `paths` gives their names for export's."""
+def _on_state(setup: TrainingSetup, method: Captured, paths: Mapping[str, str]) -> Captured:
+    """Has a method share the training state's tensors. `paths` gives their names for export's."""
     aten = method.aten
     updates = {paths.get(path, path): new for path, new in aten.updates.items()}
-    trainee.own_state([path for path in updates if path in trainee.tensors])
+    setup.own_state([path for path in updates if path in setup.tensors])
     stored = {
-        node: (paths[path], trainee.stored(paths[path])) if path in paths else (path, tensor)
+        node: (paths[path], setup.stored(paths[path])) if path in paths else (path, tensor)
         for node, (path, tensor) in aten.stored.items()
     }
     written = [tensor for path, tensor in stored.values() if path in updates]
     return replace(method, aten=replace(aten, stored=stored, updates=updates), written=written)
 
 
-def capture_controls(trainee: Trainee, decompositions: Decompositions) -> list[Captured]:
-    controls, paths = _Controls(trainee), {"rates": RATES, "steps": STEPS}
-    calls = {"set_learning_rate": (trainee.state[RATES].squeeze(0),), "steps_taken": ()}
+def capture_controls(setup: TrainingSetup, decompositions: Decompositions) -> list[Captured]:
+    controls, paths = _Controls(setup), {"rates": RATES, "steps": STEPS}
+    calls = {"set_learning_rate": (setup.state[RATES].squeeze(0),), "steps_taken": ()}
     methods = capture(
         controls, {name: Method(args) for name, args in calls.items()}, decompositions
     )
-    return [_on_state(trainee, method, paths) for method in methods]
+    return [_on_state(setup, method, paths) for method in methods]
 
 
 def _any_batch(inputs: Any) -> Any:
@@ -68,27 +68,31 @@ def _any_batch(inputs: Any) -> Any:
 
 
 def _capture_forward(
-    trainee: Trainee, step: Captured, inputs: Any, shapes: Any, decompositions: Decompositions
+    setup: TrainingSetup, step: Captured, inputs: Any, shapes: Any, decompositions: Decompositions
 ) -> Captured:
     args, kwargs = as_call(inputs)
     if shapes is not None and not isinstance(inputs, Mapping):
         shapes = tuple(shapes) if isinstance(inputs, tuple | list) else (shapes,)
-    with trainee.mode(False):
+    with setup.mode(False):
         calls = {"forward": Method(args, kwargs, shapes)}
-        (traced,) = capture(trainee.model, calls, decompositions, adds_state=False)
+        (traced,) = capture(setup.model, calls, decompositions, adds_state=False)
     known = {
-        path: trainee.names[id(tensor)]
+        path: setup.names[id(tensor)]
         for path, tensor in traced.aten.stored.values()
-        if id(tensor) in trainee.names
+        if id(tensor) in setup.names
     }
     others = [tensor for path, tensor in traced.aten.stored.values() if path not in known]
-    check_unaliased(trainee, others, set(step.aten.updates))
-    eager = InEager(trainee, trainee.model, is_training=False)
-    return _on_state(trainee, replace(traced, eager=eager), known)
+    check_unaliased(setup, others, set(step.aten.updates))
+    eager = InEager(setup, setup.model, is_training=False)
+    return _on_state(setup, replace(traced, eager=eager), known)
 
 
 def capture_forward(
-    trainee: Trainee, step: Captured, call: Method, decompositions: Decompositions, any_batch: bool
+    setup: TrainingSetup,
+    step: Captured,
+    call: Method,
+    decompositions: Decompositions,
+    any_batch: bool,
 ) -> Captured:
     """The model in eval mode. `call` is the step's."""
     inputs, shapes = call.args[0], call.dynamic_shapes
@@ -96,5 +100,5 @@ def capture_forward(
         shapes = shapes["inputs"] if isinstance(shapes, Mapping) else shapes[0]
     elif any_batch and (wished := _any_batch(inputs)):
         with suppress(UnsupportedError):  # the model may take only the examples' size
-            return _capture_forward(trainee, step, inputs, wished, decompositions)
-    return _capture_forward(trainee, step, inputs, shapes, decompositions)
+            return _capture_forward(setup, step, inputs, wished, decompositions)
+    return _capture_forward(setup, step, inputs, shapes, decompositions)

@@ -1,4 +1,4 @@
-"""Traces the methods that work on a trainee's state: the step above all."""
+"""Traces the methods that work on the training state: the step above all."""
 
 import operator
 from collections.abc import Callable, Mapping
@@ -31,19 +31,27 @@ from torchferry.capture.guards import binding_guards
 from torchferry.capture.workarounds import with_workarounds
 from torchferry.errors import UnsupportedError, UsageError, reraised
 from torchferry.halves import computes_in_half
-from torchferry.programs.training.capture.trainee import RATES, STEPS, State, Trainee, slot_path
+from torchferry.programs.training.capture.training_setup import (
+    RATES,
+    STEPS,
+    State,
+    TrainingSetup,
+    slot_path,
+)
 
 
 class InEager(nn.Module):
-    """A function of the trainee's modules, run on its initial state."""
+    """A function of the model and the loss, run on the initial state."""
 
-    def __init__(self, trainee: Trainee, function: Callable[..., Any], is_training: bool) -> None:
+    def __init__(
+        self, setup: TrainingSetup, function: Callable[..., Any], is_training: bool
+    ) -> None:
         super().__init__()
-        self.model = trainee.modules
-        self._held = SimpleNamespace(_function=trainee.loss_fn)  # for snapshots to watch
+        self.model = setup.modules
+        self._held = SimpleNamespace(_function=setup.loss_fn)  # for snapshots to watch
 
         def forward(*args: Any, **kwargs: Any) -> Any:
-            with trainee.holding(trainee.state, is_training):
+            with setup.holding(setup.state, is_training):
                 return function(*args, **kwargs)
 
         self.forward: Callable[..., Any] = forward
@@ -74,41 +82,41 @@ class _Substituting(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def _step(trainee: Trainee, watch: Watch, state: State, inputs: Any, targets: Any) -> Tensor:
+def _step(setup: TrainingSetup, watch: Watch, state: State, inputs: Any, targets: Any) -> Tensor:
     """Leaves the new state in `state`."""
-    trained = {name: state[name].detach().requires_grad_() for name in trainee.rules}
-    substitutes = {name: state[name] for name in trainee.tensors} | trained
-    by_id = {key: substitutes[name] for key, name in trainee.names.items()}
-    with trainee.mode(True), trainee.replacing(substitutes):
+    trained = {name: state[name].detach().requires_grad_() for name in setup.rules}
+    substitutes = {name: state[name] for name in setup.tensors} | trained
+    by_id = {key: substitutes[name] for key, name in setup.names.items()}
+    with setup.mode(True), setup.replacing(substitutes):
         with _Substituting(by_id), with_workarounds(), autograd.as_if_exporting(), watch():
-            loss = trainee.loss(inputs, targets)
+            loss = setup.loss(inputs, targets)
         if not loss.requires_grad:
             raise UsageError("the loss depends on no parameter that the optimiser trains")
         grads = torch.autograd.grad(loss, list(trained.values()), allow_unused=True)
     state |= {
         name: new.detach()
         for name, new in substitutes.items()
-        if new is not by_id[id(trainee.tensors[name])]
+        if new is not by_id[id(setup.tensors[name])]
     }
     with torch.no_grad():
         _require(loss.isfinite(), "the loss is not finite, so no step was taken")
         rates = state[RATES].unbind()
-        for (name, (group, rule)), grad in zip(trainee.rules.items(), grads, strict=True):
+        for (name, (group, rule)), grad in zip(setup.rules.items(), grads, strict=True):
             if grad is not None:
                 message = f"the gradient of {name} is not finite, so no step was taken"
                 _require(grad.sum().abs() < torch.inf, message)
-                slots = trainee.slots(name, state)
+                slots = setup.slots(name, state)
                 state[name], slots = rule.updated(state[name], grad, slots, rates[group])
                 state |= {slot_path(name, slot): new for slot, new in slots.items()}
         state[STEPS] = state[STEPS] + 1
     return loss.detach()
 
 
-def check_unaliased(trainee: Trainee, constants: list[Tensor], changing: set[str]) -> None:
+def check_unaliased(setup: TrainingSetup, constants: list[Tensor], changing: set[str]) -> None:
     """A view made before tracing would keep its first value, where eager's follows the training."""
     owners = {
         one.untyped_storage().data_ptr(): name
-        for name, one in trainee.tensors.items()
+        for name, one in setup.tensors.items()
         if name in changing and one.numel()
     }
     for constant in constants:
@@ -119,9 +127,9 @@ def check_unaliased(trainee: Trainee, constants: list[Tensor], changing: set[str
             )
 
 
-def _check_apart(trainee: Trainee, changing: set[str]) -> None:
+def _check_apart(setup: TrainingSetup, changing: set[str]) -> None:
     """In eager, an update shows in every tensor over the same memory. Here each has its own."""
-    spans = sorted((*memory_span(x), name) for name, x in trainee.tensors.items() if x.numel())
+    spans = sorted((*memory_span(x), name) for name, x in setup.tensors.items() if x.numel())
     for at, (_, end, name) in enumerate(spans):
         for start, _, other in spans[at + 1 :]:
             if start >= end:
@@ -165,7 +173,7 @@ def _is_unchanged(result: fx.Node, given: fx.Node) -> bool:
 
 
 def _traced(
-    trainee: Trainee,
+    setup: TrainingSetup,
     outline: Captured,
     function: Callable[..., Any],
     paths: list[str],
@@ -182,9 +190,9 @@ def _traced(
         state = dict(zip(paths, tensors[count:], strict=True))
         return [function(state, *args), *tensors[:count], *state.values()]
 
-    layers = {id(part): path for path, part in trainee.modules.named_modules()}
+    layers = {id(part): path for path, part in setup.modules.named_modules()}
     with explained(aten.name), Snapshot(outline.eager, footprint=outline.footprint):
-        arguments = [*stand_ins, *map(trainee.stored, paths)]
+        arguments = [*stand_ins, *map(setup.stored, paths)]
         module = autograd.differentiated(flat, arguments, stand_ins[0], decompositions, layers)
     limits.check_size(module)
     if computes_in_half(module):
@@ -203,13 +211,13 @@ def _traced(
     for path, new in updates.items():
         if not isinstance(new, fx.Node):
             raise UnsupportedError(f"{path} must stay a tensor")
-    trainee.own_state(list(updates))
+    setup.own_state(list(updates))
     lifted = _constants_lifted(module)
-    changing = {*updates, *trainee.rules}
-    check_unaliased(trainee, [tensor for _, tensor in lifted.values()], changing)
-    _check_apart(trainee, changing)
+    changing = {*updates, *setup.rules}
+    check_unaliased(setup, [tensor for _, tensor in lifted.values()], changing)
+    _check_apart(setup, changing)
     stored = {
-        node: (path, trainee.stored(path)) for node, path in zip(given[count:], paths, strict=True)
+        node: (path, setup.stored(path)) for node, path in zip(given[count:], paths, strict=True)
     }
     sizes = {s: size for s, size in aten.sizes.items() if autograd.settled(stand_ins[0], s) == s}
     method = replace(
@@ -222,10 +230,10 @@ def _traced(
         sizes=sizes,
         guards=binding_guards(autograd.guards_beside(stand_ins[0]), sizes),
     )
-    return replace(outline, aten=method, written=[trainee.state[path] for path in updates])
+    return replace(outline, aten=method, written=[setup.state[path] for path in updates])
 
 
-def capture_step(trainee: Trainee, call: Method, decompositions: Decompositions) -> Captured:
+def capture_step(setup: TrainingSetup, call: Method, decompositions: Decompositions) -> Captured:
     """Export lays out the arguments and their sizes. It cannot see into a backward pass."""
 
     def step(inputs: Any, targets: Any) -> Tensor:
@@ -234,8 +242,8 @@ def capture_step(trainee: Trainee, call: Method, decompositions: Decompositions)
     (outline,) = capture(step, {"forward": call}, decompositions)
     if not outline.examples:
         raise UsageError("the example inputs and targets hold no tensor")
-    eager = InEager(trainee, trainee.loss, is_training=True)
-    state = list(trainee.state.values())
+    eager = InEager(setup, setup.loss, is_training=True)
+    state = list(setup.state.values())
 
     def run(tensors: list[Tensor]) -> Any:
         return eager(*outline.structure.call_with(tensors)[0])
@@ -252,10 +260,10 @@ def capture_step(trainee: Trainee, call: Method, decompositions: Decompositions)
         footprint=dry_run.footprint,
         caches=changed_paths(dry_run, state),
     )
-    paths = list(trainee.tensors | trainee.state)
+    paths = list(setup.tensors | setup.state)
 
     def trace(watch: Watch) -> Captured:
-        return _traced(trainee, outline, partial(_step, trainee, watch), paths, decompositions)
+        return _traced(setup, outline, partial(_step, setup, watch), paths, decompositions)
 
     traced = traced_as_in_eager(dry_run, trace, state)
     return replace(traced, shortcuts=dry_run.shortcuts)

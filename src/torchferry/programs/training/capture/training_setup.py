@@ -43,7 +43,7 @@ def _training_modes(model: nn.Module) -> dict[nn.Module, bool]:
         return {part: part.training for part in model.modules()}
 
 
-class Trainee:
+class TrainingSetup:
     def __init__(self, model: nn.Module, loss_fn: Callable[..., Any], optimizer: Any) -> None:
         self.optimizer, self.groups = optimizer, (groups := groups_of(optimizer))
         self.model, self.loss_fn, self.optimizer_name = model, loss_fn, type(optimizer).__name__

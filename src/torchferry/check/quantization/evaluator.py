@@ -9,7 +9,7 @@ from torch import fx
 from torchferry.aten import AtenMethod
 from torchferry.check import quant_error
 from torchferry.check.quant_error import QuantError
-from torchferry.check.quantization.near_ties import Choices, Nudged
+from torchferry.check.quantization.near_ties import Choices, PerturbedAnswers
 from torchferry.check.tolerance import Sample
 from torchferry.errors import MismatchError
 from torchferry.ir.value import Array
@@ -55,7 +55,7 @@ def _is_improbable(found: QuantError, expected: Array) -> bool:
     return bool(numbers.min() >= 0 and numbers.max() <= 1 and (numbers % 1).any())
 
 
-class _Dispute:
+class _Discrepancy:
     """An output that differs from eager's, and the evidence that near ties are the cause."""
 
     def __init__(
@@ -104,7 +104,7 @@ class _Dispute:
         return f"the limit is {self._most:.0%}, and near ties do not account for it"
 
 
-class Judge:
+class QuantEvaluator:
     """`samples` are the calls that a build is judged on, in order from the initial state."""
 
     def __init__(
@@ -124,7 +124,7 @@ class Judge:
     def limits(self) -> Limits:
         return format_named(self.format).limits
 
-    def losses(self, samples: Sequence[Sample], outputs: Outputs) -> list[QuantError]:
+    def errors(self, samples: Sequence[Sample], outputs: Outputs) -> list[QuantError]:
         """For each output of each call."""
         return [
             one
@@ -132,8 +132,8 @@ class Judge:
             for one in self._of_call(samples, count, dict(zip(sample.outputs, own, strict=True)))
         ]
 
-    def refuse_faults(self, losses: Iterable[QuantError], context: str, advice: str) -> None:
-        if faults := [one for one in worst(losses) if one.fault]:
+    def refuse_faults(self, errors: Iterable[QuantError], context: str, advice: str) -> None:
+        if faults := [one for one in worst(errors) if one.fault]:
             lines = "".join(f"\n  {one}" for one in faults)
             raise MismatchError(
                 f"{context}, quantizing costs too much:{lines}\n"
@@ -175,38 +175,40 @@ class Judge:
     ) -> list[QuantError]:
         sample = samples[count - 1]
         method, choices = self.methods[sample.method], self._choices[sample.method]
-        losses, disputes = {}, {}
+        errors, discrepancies = {}, {}
         for name, expected in sample.outputs.items():
             got, node = np.asarray(outputs[name]), method.outputs[name]
             is_few = expected.size < quant_error.LEAST_ELEMENTS
             typical = self._typical(samples, sample.method, name) if is_few else 0
-            losses[name] = found = self._measured(sample.method, name, got, expected, typical)
+            errors[name] = found = self._measured(sample.method, name, got, expected, typical)
             is_part_wrong = found.error is not None and found.error <= self.limits.output
             axis = _axis_of_items(node, node in choices.picked)
             is_excusable = axis is not None or not (
                 is_part_wrong or _is_improbable(found, expected)
             )
             if found.fault and node in choices.affected and is_excusable:
-                disputes[name] = _Dispute(
+                discrepancies[name] = _Discrepancy(
                     got, expected, axis, node in choices.ranked, self.limits.output
                 )
-        if undecided := [name for name, dispute in disputes.items() if dispute.fault]:
-            nudged = Nudged(self.methods, samples[:count], undecided, self.limits.usual)
-            for answers in nudged:
+        if undecided := [name for name, discrepancy in discrepancies.items() if discrepancy.fault]:
+            perturbed = PerturbedAnswers(
+                self.methods, samples[:count], undecided, self.limits.usual
+            )
+            for answers in perturbed:
                 for name, answer in answers.items():
-                    disputes[name].weigh(answer)
-                if not any(dispute.fault for dispute in disputes.values()):
+                    discrepancies[name].weigh(answer)
+                if not any(discrepancy.fault for discrepancy in discrepancies.values()):
                     break
             else:
-                self.deciding_layers |= nudged.last_layers
-        for name, dispute in disputes.items():
-            fault = dispute.fault
-            is_tie = not fault and (name in undecided or dispute.axis is not None)
-            losses[name] = replace(losses[name], fault=fault, has_near_ties=is_tie)
-        return list(losses.values())
+                self.deciding_layers |= perturbed.last_layers
+        for name, discrepancy in discrepancies.items():
+            fault = discrepancy.fault
+            is_tie = not fault and (name in undecided or discrepancy.axis is not None)
+            errors[name] = replace(errors[name], fault=fault, has_near_ties=is_tie)
+        return list(errors.values())
 
 
-def worst(losses: Iterable[QuantError]) -> list[QuantError]:
+def worst(errors: Iterable[QuantError]) -> list[QuantError]:
     """One for each output, from the call that did worst."""
 
     def badness(one: QuantError) -> tuple[bool, bool, float]:
@@ -214,6 +216,6 @@ def worst(losses: Iterable[QuantError]) -> list[QuantError]:
         return bool(one.fault), bool(one.shapes), wrong if one.error is None else one.error
 
     by_output: dict[tuple[str, str], list[QuantError]] = {}
-    for one in losses:
+    for one in errors:
         by_output.setdefault((one.method, one.output), []).append(one)
     return [max(own, key=badness) for own in by_output.values()]
