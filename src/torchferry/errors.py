@@ -16,6 +16,9 @@ class UsageError(Error, ValueError):
 class InputError(UsageError):
     """The arguments of a call do not fit the compiled model's signature."""
 
+    is_about_values = False
+    """Their types and sizes fit, but not what they hold, as with an index out of range."""
+
 
 class UnsupportedError(Error):
     """The program holds something that torchferry refuses to compile."""

@@ -70,3 +70,19 @@ def test_roi_align(dtype):
     compile_and_compare(pool, arguments)
     x, boxes = arguments()
     assert_matches(pool(x, boxes, vision.roi_align), pool(x, boxes))
+
+
+def test_roi_align_at_dynamic_sizes():
+    """The build tries a batch and a picture of 0 and 1, on which torchvision's kernel crashes."""
+
+    def pool(x, boxes):
+        return ops.roi_align(x, boxes, 2)
+
+    def arguments(images, height, count):
+        boxes = torch.cat((torch.randint(0, images, (count, 1)), random_boxes(count)), 1)
+        return torch.randn(images, 5, height, 11), boxes
+
+    sizes = {0: Dim("images", max=8), 2: Dim("height", max=18)}, {0: Dim("boxes", max=300)}
+    lib = torchferry.compile(pool, arguments(4, 9, 200), dynamic_shapes=sizes)
+    for shape in ((1, 1, 3), (8, 18, 300), (2, 4, 0)):
+        assert_runs_like(lib, pool, *arguments(*shape))

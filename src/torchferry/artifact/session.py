@@ -25,7 +25,11 @@ CONTROLS = ("seed", "initial_seed", "cancel")
 def translated(error: errors.Error) -> Error:
     if error.status == abi.NO_BACKEND:
         return BackendError(str(error))
-    return InputError(str(error)) if isinstance(error, errors.InputError) else Error(str(error))
+    if not isinstance(error, errors.InputError):
+        return Error(str(error))
+    refusal = InputError(str(error))
+    refusal.is_about_values = error.status == abi.BAD_VALUE
+    return refusal
 
 
 @contextlib.contextmanager

@@ -16,11 +16,12 @@ from torchferry.bindings.python.fallback import warn_caller
 from torchferry.capture.captured import Captured
 from torchferry.capture.compat import torch_lock
 from torchferry.capture.compat.dispatch import is_fake, without_dynamo
+from torchferry.capture.dry_run import unchecked_kernels
 from torchferry.capture.dry_run.hidden_state import STATE_ONLY
 from torchferry.capture.dry_run.snapshot import Snapshot
 from torchferry.check import rounding, user_samples
 from torchferry.check.bisect import first_wrong_layer
-from torchferry.check.checker import Checker, replayed
+from torchferry.check.checker import Checker
 from torchferry.check.precision import as_output, precision_of
 from torchferry.check.probes import Probe, other_layouts, probes
 from torchferry.check.quantization.evaluator import QuantEvaluator
@@ -79,6 +80,20 @@ def _eager_sample(
     outputs = map(as_output, results, method.aten.outputs.values())
     inputs = [as_array(tensor).copy() for tensor in tensors]
     return Sample(method.aten.name, inputs, dict(zip(method.aten.outputs, outputs, strict=True)))
+
+
+def _library_answers(
+    session: Session, calls: Sequence[Call]
+) -> tuple[list[list[Array]], InputError | None]:
+    """From the initial state, up to the first call that the library refuses; and its reason."""
+    session.reset()
+    outputs: list[list[Array]] = []
+    for method, tensors in calls:
+        try:
+            outputs.append(session.run_flat(method.aten.name, list(map(as_array, tensors))))
+        except InputError as error:
+            return outputs, error
+    return outputs, None
 
 
 @contextlib.contextmanager
@@ -214,20 +229,27 @@ class EagerChecker(Checker):
     def _check_probe(
         self, artifact: Artifact, session: Session, method: Captured, probe: Probe
     ) -> None:
-        """Among the examples, if calls can affect one another."""
+        """Among the examples, if calls can affect one another. The library goes first, since some
+        of eager's kernels crash on an index or an offset that the library refuses."""
         arounds = [self._examples] * (self._has_state or bool(self._caches))
         arounds += [[]] * (not self._has_state)  # a cache may fit the examples' sizes alone
         for tensors, around in itertools.product(probe.calls, arounds):
             calls = [*around, (method, tensors), *around]
-            samples = self._answers(calls, probe.context)
-            if len(samples) <= len(around):
-                continue  # eager has no answer to differ from
-            try:
-                return self._compare_made_up(artifact, session, calls, samples, probe)
-            except InputError as error:
-                if probe.is_due:
-                    message = f"the library refuses {probe.small}, unlike eager: {error}"
-                    warn_caller(message, UserWarning)
+            outputs, refusal = _library_answers(session, calls)
+            if len(outputs) > len(around):
+                calls = calls[: len(outputs)]
+                is_full = all(x.numel() for x in tensors)
+                within = contextlib.nullcontext if is_full else unchecked_kernels.skipped_if_empty
+                samples = self._answers(calls, probe.context, within=within)
+                if len(samples) > len(around):  # or eager has no answer to differ from
+                    return self._compare_made_up(artifact, session, calls, samples, outputs, probe)
+            elif probe.is_due and refusal and not refusal.is_about_values:
+                self._warn_if_eager_accepts(calls[: len(around) + 1], probe, refusal)
+
+    def _warn_if_eager_accepts(self, calls: Sequence[Call], probe: Probe, why: InputError) -> None:
+        samples = self._answers(calls, probe.context, within=unchecked_kernels.rejecting)
+        if len(samples) == len(calls):
+            warn_caller(f"the library refuses {probe.small}, unlike eager: {why}", UserWarning)
 
     def _compare_made_up(
         self,
@@ -235,9 +257,10 @@ class EagerChecker(Checker):
         session: Session,
         calls: Sequence[Call],
         samples: Sequence[Sample],
+        outputs: Sequence[Sequence[Array]],
         probe: Probe,
     ) -> None:
-        outputs = list(replayed(session, samples))
+        outputs = outputs[: len(samples)]
         if all(map(matches, samples, outputs)) or self._is_rounding(calls, samples, outputs):
             return
         advice = "The model may treat a size of 0 or 1 specially; give the Dim min=2."

@@ -9,6 +9,7 @@ import torch
 from torchferry.capture.captured import Captured
 from torchferry.capture.compat.dispatch import without_dynamo
 from torchferry.capture.compat.symbolic import size_expression
+from torchferry.capture.dry_run import unchecked_kernels
 from torchferry.capture.dry_run.snapshot import Snapshot
 from torchferry.capture.example_inputs import resized
 from torchferry.capture.user_code import site_of
@@ -24,7 +25,13 @@ def _is_rejected(method: Captured, symbol: sympy.Symbol, size: int) -> bool:
     args, kwargs = method.structure.call_with(tensors)
     snapshot = Snapshot(method.eager, method.written, method.footprint)
     try:
-        with snapshot, torch.no_grad(), torch.random.fork_rng(devices=[]), without_dynamo():
+        with (
+            snapshot,
+            torch.no_grad(),
+            torch.random.fork_rng(devices=[]),
+            without_dynamo(),
+            unchecked_kernels.giving_zeros(),
+        ):
             method.eager(*args, **kwargs)
     except Exception as error:
         site = site_of(error)
