@@ -235,7 +235,7 @@ def test_logits_that_are_not_finite_are_an_error(session, value, temperature):
     rows[11, -1] = float(value)
     session.script(rows, 1.0)
     with pytest.raises(torchferry.Error, match="logits after 12 tokens are not finite"):
-        session.generate_ids(PROMPT, 5, temperature=temperature)
+        session.generate_ids(PROMPT, 5, temperature=temperature, stop_at_eos=False)
     new = session.generate_ids(PROMPT, 2)
     assert (new, new.reused_tokens) == (eager(PROMPT, 2), 0)
 
