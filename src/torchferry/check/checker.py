@@ -23,11 +23,11 @@ _ABOUT_SAMPLES = (
 )
 
 
-def replayed(session: Session, samples: Iterable[Sample]) -> Iterator[list[Array]]:
+def replayed(session: Session, calls: Iterable[emulate.Call]) -> Iterator[list[Array]]:
     """From the initial state, but over what earlier calls left in the session's working memory.
     A new session's is all zeros, which would hide a kernel that reads before it writes."""
     session.reset()
-    return (session.run_flat(sample.method, sample.inputs) for sample in samples)
+    return (session.run_flat(call.method, call.inputs) for call in calls)
 
 
 class Checker(ABC):
@@ -100,9 +100,8 @@ class Checker(ABC):
         if not evaluator:
             return Checked(self._compare(artifact, samples, outputs, context, runner), result)
         there = evaluator.errors(samples, outputs)
-        evaluator.compare(
-            evaluator.errors(samples, artifact.answers(self.calls(samples))), there, context
-        )
+        here = evaluator.errors(samples, artifact.answers(self.calls(samples)))
+        evaluator.compare(here, there, context)
         evaluator.refuse_faults(there, context, advice)
         errors = [one.error for one in there if one.error is not None]
         return Checked(max(errors, default=None), result, losses=worst(there))
@@ -133,7 +132,7 @@ class Checker(ABC):
         context: str,
         advice: str = "",
     ) -> None:
-        outputs = replayed(session, samples)
+        outputs = replayed(session, (sample.call for sample in samples))
         try:
             self._compare(artifact, samples, outputs, context, emulate.runner(host()))
         except MismatchError as error:

@@ -21,7 +21,7 @@ from torchferry.capture.dry_run.hidden_state import STATE_ONLY
 from torchferry.capture.dry_run.snapshot import Snapshot
 from torchferry.check import rounding, user_samples
 from torchferry.check.bisect import first_wrong_layer
-from torchferry.check.checker import Checker
+from torchferry.check.checker import Checker, replayed
 from torchferry.check.precision import as_output, precision_of
 from torchferry.check.probes import Probe, other_layouts, probes
 from torchferry.check.quantization.evaluator import QuantEvaluator
@@ -86,13 +86,13 @@ def _library_answers(
     session: Session, calls: Sequence[Call]
 ) -> tuple[list[list[Array]], InputError | None]:
     """From the initial state, up to the first call that the library refuses; and its reason."""
-    session.reset()
+    flat = (emulate.Call(method.aten.name, list(map(as_array, own))) for method, own in calls)
     outputs: list[list[Array]] = []
-    for method, tensors in calls:
-        try:
-            outputs.append(session.run_flat(method.aten.name, list(map(as_array, tensors))))
-        except InputError as error:
-            return outputs, error
+    try:
+        for answer in replayed(session, flat):
+            outputs.append(answer)
+    except InputError as error:
+        return outputs, error
     return outputs, None
 
 

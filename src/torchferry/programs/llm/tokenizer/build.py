@@ -51,8 +51,8 @@ def extension(tokenizer: Any) -> TextExtension:
     try:
         template = template_inference.derive(tokenizer)
         fields = template.fields()
-    except template_inference.UnsupportedTemplate as misfit:
-        why_none = str(misfit)
+    except template_inference.UnsupportedTemplate as refusal:
+        why_none = str(refusal)
         fields = {"why_none": c_string(why_none)}
     chat = c_tables.structure("tf_template", "tf_chat", fields)
     controls = template_inference.control_tokens(tokenizer, template) if template else {}
