@@ -47,3 +47,25 @@ def test_made_up_segment_lengths_do_not_crash_eager():
     example = torch.ones(400_000, 8), torch.tensor([100_000, 300_000])
     lib = torchferry.compile(totals, example, dynamic_shapes=sizes)
     assert_runs_like(lib, totals, torch.randn(6, 8), torch.tensor([1, 2, 3]))
+
+
+def test_a_loop_is_not_given_inputs_that_the_model_rejects(monkeypatch):
+    """Repeated to a larger size, the example no longer rises, and the loop would never end."""
+
+    def climb(x):
+        if not torch.compiler.is_compiling() and not (x.diff() > 0).all():
+            raise ValueError("x must rise")
+        step = x.diff().min()
+        return torch.while_loop(lambda t: t < 10, lambda t: (t + step,), (torch.zeros(()),))[0]
+
+    run_flat = Session.run_flat
+
+    def only_if_rising(session, method, inputs):
+        assert (inputs[0][1:] > inputs[0][:-1]).all()
+        return run_flat(session, method, inputs)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Session, "run_flat", only_if_rising)
+        sizes = ({0: Dim("n", min=3, max=9)},)
+        lib = torchferry.compile(climb, (torch.tensor([0.5, 1.5, 2.7]),), dynamic_shapes=sizes)
+    assert_runs_like(lib, climb, torch.tensor([1.0, 4.0, 8.0, 12.0]))

@@ -5,7 +5,7 @@ import itertools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 
@@ -23,7 +23,7 @@ from torchferry.check import rounding, user_samples
 from torchferry.check.bisect import first_wrong_layer
 from torchferry.check.checker import Checker, replayed
 from torchferry.check.precision import as_output, precision_of
-from torchferry.check.probes import Probe, other_layouts, probes
+from torchferry.check.probes import Probe, has_loop, other_layouts, probes
 from torchferry.check.quantization.evaluator import QuantEvaluator
 from torchferry.check.quantization.pictures import natural_calls
 from torchferry.check.rng_replay import LibraryRng, library_rng, random_calls
@@ -235,6 +235,9 @@ class EagerChecker(Checker):
         arounds += [[]] * (not self._has_state)  # a cache may fit the examples' sizes alone
         for tensors, around in itertools.product(probe.calls, arounds):
             calls = [*around, (method, tensors), *around]
+            so_far = calls[: len(around) + 1]
+            if has_loop(method) and self._eager_accepts(so_far, probe) is False:
+                continue  # the library lacks the model's own validation, and might never end
             outputs, refusal = _library_answers(session, calls)
             if len(outputs) > len(around):
                 calls = calls[: len(outputs)]
@@ -243,13 +246,21 @@ class EagerChecker(Checker):
                 samples = self._answers(calls, probe.context, within=within)
                 if len(samples) > len(around):  # or eager has no answer to differ from
                     return self._compare_made_up(artifact, session, calls, samples, outputs, probe)
-            elif probe.is_due and refusal and not refusal.is_about_values:
-                self._warn_if_eager_accepts(calls[: len(around) + 1], probe, refusal)
+            elif (
+                probe.is_due
+                and refusal
+                and not refusal.is_about_values
+                and self._eager_accepts(so_far, probe)
+            ):
+                message = f"the library refuses {probe.small}, unlike eager: {refusal}"
+                warn_caller(message, UserWarning)
 
-    def _warn_if_eager_accepts(self, calls: Sequence[Call], probe: Probe, why: InputError) -> None:
-        samples = self._answers(calls, probe.context, within=unchecked_kernels.rejecting)
-        if len(samples) == len(calls):
-            warn_caller(f"the library refuses {probe.small}, unlike eager: {why}", UserWarning)
+    def _eager_accepts(self, calls: Sequence[Call], probe: Probe) -> bool | None:
+        """None if finding out would take a kernel that may crash."""
+        reached: list[object] = []
+        within = partial(unchecked_kernels.stopping, reached)
+        samples = self._answers(calls, probe.context, within=within)
+        return None if reached else len(samples) == len(calls)
 
     def _compare_made_up(
         self,

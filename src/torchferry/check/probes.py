@@ -158,7 +158,7 @@ class _Sizes:
                 yield sizes
 
 
-def _has_loop(method: Captured) -> bool:
+def has_loop(method: Captured) -> bool:
     assert method.aten.graph.owning_module is not None
     return any(
         "while" in str(one.target) for one in operator_calls(method.aten.graph.owning_module)
@@ -171,7 +171,7 @@ def _text(sizes: Sizes) -> str:
 
 def probes(method: Captured, graph: Graph) -> Iterator[Probe]:
     """A loop may never end on values that are far from the examples', so it gets none."""
-    values, sizes, is_free = _Values(), _Sizes(method, graph), not _has_loop(method)
+    values, sizes, is_free = _Values(), _Sizes(method, graph), not has_loop(method)
 
     def at(choice: Sizes) -> list[Tensor]:
         chosen = {**sizes.traced, **choice}

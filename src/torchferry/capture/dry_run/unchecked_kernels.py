@@ -48,8 +48,11 @@ def skipped_if_empty() -> AbstractContextManager[Any]:
     return _replaced_by(run)
 
 
-def rejecting() -> AbstractContextManager[Any]:
-    def reject(operator: Any, *_args: Any, **_kwargs: Any) -> Any:
+def stopping(reached: list[Any]) -> AbstractContextManager[Any]:
+    """The run ends at the first of them, which is added to `reached`."""
+
+    def stop(operator: Any, *_args: Any, **_kwargs: Any) -> Any:
+        reached.append(operator)
         raise RuntimeError(f"{operator} may crash on these inputs")
 
-    return _replaced_by(reject)
+    return _replaced_by(stop)
