@@ -1,0 +1,81 @@
+"""The user's own PyTorch, whose plain Python files are copied unchanged into the package."""
+
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+from packaging.version import Version
+
+from torchferry.errors import UsageError
+
+COPIED_FROM_TORCH = (
+    "__future__.py",
+    "_linalg_utils.py",
+    "_lowrank.py",
+    "_tensor_str.py",
+    "autograd/functional.py",
+    "autograd/gradcheck.py",
+    "distributions/*.py",
+    "functional.py",
+    "hub.py",
+    "nn/*.py",
+    "nn/modules/*.py",
+    "nn/utils/*.py",
+    "optim/*.py",
+    "testing/_comparison.py",
+    "testing/_creation.py",
+    "utils/_contextlib.py",
+    "utils/_foreach_utils.py",
+    "utils/_pytree.py",
+    "utils/_typing_utils.py",
+    "utils/data/_utils/collate.py",
+    "utils/data/_utils/fetch.py",
+    "utils/data/dataset.py",
+    "utils/data/sampler.py",
+    "utils/hooks.py",
+    "utils/weak.py",
+)
+
+
+@dataclass(frozen=True)
+class Upstream:
+    """An installed distribution, found without importing it."""
+
+    name: str
+    version: str
+    """Without the local label."""
+    folder: Path
+    licence: str
+    requires_python: str
+
+    def files(self, patterns: tuple[str, ...]) -> dict[str, Path]:
+        """By their path within the package."""
+        files = {}
+        for pattern in patterns:
+            found = sorted(self.folder.glob(pattern))
+            if not found:
+                raise UsageError(
+                    f"{self.name} {self.version} has no {pattern}, which the eager package copies"
+                )
+            files |= {path.relative_to(self.folder).as_posix(): path for path in found}
+        return files
+
+
+def find(name: str) -> Upstream:
+    try:
+        distribution = metadata.distribution(name)
+    except metadata.PackageNotFoundError:
+        raise UsageError(f"{name} is not installed; run `pip install {name}`") from None
+    version = Version(distribution.version)
+    if (version.local or "").startswith("torchferry"):
+        raise UsageError(f"the installed {name} is torchferry's own build; install the real one")
+    licence = distribution.read_text("licenses/LICENSE") or distribution.read_text("LICENSE")
+    if not licence:
+        raise UsageError(f"the installed {name} has no licence file to ship with its code")
+    return Upstream(
+        name=name,
+        version=version.public,
+        folder=Path(str(distribution.locate_file(name))),
+        licence=licence,
+        requires_python=distribution.metadata["Requires-Python"],
+    )
