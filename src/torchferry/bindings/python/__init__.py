@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from torchferry.bindings.python.procedures import Schema
 
 _CORE = """
-    abi elements errors fallback handles indexing locate missing model native procedures protocols
-    schema tensor
+    abi elements errors fallback handles indexing locate missing model native places procedures
+    protocols schema tensor
 """
 BINDING = Binding(
     Path(__file__).parent, {"ctypes": mirror.source, "literal": repr}, core=_CORE.split()

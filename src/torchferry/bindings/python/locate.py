@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import os
 import struct
-import sys
 import weakref
 from typing import TYPE_CHECKING
 
 from .abi import BAD_WEIGHTS, NO_RESOURCES
 from .errors import Error, InputError
 from .native import NativeLibrary, NativeModel
+from .places import library_paths
 
 if TYPE_CHECKING:
     from .procedures import Schema
@@ -24,30 +24,13 @@ _OPEN_WEIGHTS: weakref.WeakValueDictionary[str, NativeModel] = weakref.WeakValue
 
 @functools.cache
 def load_library(folder: str, file: str, name: str, schema: Schema | None) -> NativeLibrary:
-    beside = os.path.join(folder, file)
-    marker = os.path.splitext(beside)[0] + ".fwork"
-    tried = []
-    try:
-        frameworks = _framework_paths(marker)
-    except (OSError, UnicodeError) as error:
-        frameworks = []
-        tried.append(f"{marker}: {getattr(error, 'strerror', error)}")
-    # Flet on Android moves the library into the app's own folder, where the bare name finds it.
-    for path in (*frameworks, beside, file):
+    tried: list[str] = []
+    for path in library_paths(folder, file, tried):
         try:
             return NativeLibrary(path, name, schema)
         except (OSError, Error) as error:
             tried.append(str(error) if str(error).startswith(path) else f"{path}: {error}")
     raise Error("\n  ".join([f"cannot load the library of '{name}'. Tried:", *tried]), NO_RESOURCES)
-
-
-def _framework_paths(marker: str) -> list[str]:
-    """On iOS the library moves into a framework, and leaves a marker with its path in the app."""
-    with open(marker, encoding="utf-8") as file:
-        relative = file.read().strip()
-    # An app that embeds Python need not set sys.executable; dyld always knows the app's folder.
-    apps = [os.path.dirname(sys.executable)] if sys.executable else []
-    return [os.path.join(app, relative) for app in (*apps, "@executable_path")]
 
 
 def open_weights(
