@@ -1,0 +1,1 @@
+"""Measures torchferry's eager torch against PyTorch, on PyTorch's operator tests."""

@@ -1,0 +1,27 @@
+"""How one operator fared."""
+
+import enum
+from dataclasses import dataclass
+
+LEAST_PASSING = 400
+SAMPLES = 60
+
+
+class Verdict(enum.Enum):
+    passed = "pass"
+    refused = "refused"
+    wrong = "WRONG"
+    untested = "untested"
+    """PyTorch has no sample of it in this dtype."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    verdict: Verdict
+    reasons: tuple[str, ...] = ()
+    """The first of each aspect."""
+    gaps: tuple[str, ...] = ()
+    """Aspects beyond result and gradient that refuse, or raise another type than PyTorch's."""
+    samples: int = 0
+    trace: str = ""

@@ -1,0 +1,40 @@
+"""Runs recorded calls on our torch, and judges the answers."""
+
+import pickle
+from pathlib import Path
+
+from conformance.eager.comparing import difference
+from conformance.eager.facts import Raised, Recording
+from conformance.eager.observing import observe
+from conformance.eager.outcomes import Outcome, Verdict
+
+_ESSENTIAL = ("result", "gradient")
+
+
+def replay(name: str, path: Path) -> Outcome:
+    recording: Recording = pickle.loads(path.read_bytes())
+    wrong: dict[str, str] = {}
+    refused: dict[str, str] = {}
+    gaps: dict[str, str] = {}
+    trace = ""
+    for case in recording.cases:
+        for aspect, expected in case.expected.items():
+            ours = observe(case.call, aspect)
+            found = difference(ours, expected, case.exact.get(aspect), recording.tolerances)
+            if found is None:
+                continue
+            if isinstance(ours, Raised) and ours.is_refusal:
+                notes = refused if aspect in _ESSENTIAL else gaps
+                notes.setdefault(aspect, f"{aspect}: {ours.message.splitlines()[0]}")
+            else:
+                is_gap = isinstance(ours, Raised) and isinstance(expected, Raised)
+                (gaps if is_gap else wrong).setdefault(aspect, f"{aspect}, {case.text}: {found}")
+                if isinstance(ours, Raised) and not is_gap:
+                    trace = trace or ours.trace
+            if aspect in _ESSENTIAL:
+                break  # the other aspects would only say the same
+    samples = sum("result" in case.expected for case in recording.cases)
+    verdict = Verdict.passed if samples else Verdict.untested
+    verdict = Verdict.wrong if wrong else Verdict.refused if refused else verdict
+    reasons = tuple((wrong or refused).values())
+    return Outcome(name, verdict, reasons, () if refused else tuple(gaps.values()), samples, trace)
