@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from torchferry import terminal
-from torchferry.cli import backends, doctor, exiting
+from torchferry.cli import backends, doctor, eager, exiting
 from torchferry.cli.options import (
     CHECKPOINT_KINDS,
     Debug,
@@ -163,6 +163,7 @@ def inspect(
         model.kind.inspect(library.signature)
 
 
+app.command()(eager.eager)
 app.command()(doctor.doctor)
 
 

@@ -1,12 +1,18 @@
 """The user's own PyTorch, whose plain Python files are copied unchanged into the package."""
 
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
 from packaging.version import Version
 
-from torchferry.errors import UsageError
+from torchferry.errors import BuildError, UsageError
+from torchferry.toolchain import cache
 
 COPIED_FROM_TORCH = (
     "__future__.py",
@@ -30,11 +36,15 @@ COPIED_FROM_TORCH = (
     "utils/_typing_utils.py",
     "utils/data/_utils/collate.py",
     "utils/data/_utils/fetch.py",
+    "utils/data/dataloader.py",
     "utils/data/dataset.py",
+    "utils/data/distributed.py",
     "utils/data/sampler.py",
     "utils/hooks.py",
+    "utils/model_zoo.py",
     "utils/weak.py",
 )
+_LIST_NAMES = Path(__file__).with_name("list_names.py")
 
 
 @dataclass(frozen=True)
@@ -79,3 +89,20 @@ def find(name: str) -> Upstream:
         licence=licence,
         requires_python=distribution.metadata["Requires-Python"],
     )
+
+
+def names_in(torch: Upstream, modules: Sequence[str]) -> dict[str, dict[str, list[str]]]:
+    """What `list_names.py` says. It has its own process, where nothing has patched PyTorch."""
+
+    def list_names() -> None:
+        command = [sys.executable, "-P", str(_LIST_NAMES), str(answer), *modules]
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        if done.returncode:
+            raise BuildError(f"cannot import torch from {torch.folder}:\n{done.stderr}")
+
+    with tempfile.TemporaryDirectory(prefix="torchferry-") as scratch:
+        answer = Path(scratch, "names.json")
+        sources = [path.read_text("utf-8") for path in (_LIST_NAMES, torch.folder / "version.py")]
+        cache.provide(answer, [sources, sys.platform, modules], list_names)
+        names: dict[str, dict[str, list[str]]] = json.loads(answer.read_text("utf-8"))
+    return names

@@ -77,6 +77,17 @@ def hook_finder(name: str) -> str:
     return f"{name}._pyinstaller:hook_dirs"
 
 
+def entry_points(name: str) -> str:
+    return f"[pyinstaller40]\nhook-dirs = {hook_finder(name)}\n\n"
+
+
+def hook_files(name: str, hook: str) -> dict[str, str]:
+    return {
+        "_pyinstaller/__init__.py": _TEMPLATES.read("hook_dirs.py"),
+        f"_pyinstaller/hook-{name}.py": hook,
+    }
+
+
 def text_files(bundle: Bundle, library: str) -> dict[str, str]:
     """All but the library and the weights. Only __init__.py names the library's file."""
     code = python.package(
@@ -88,9 +99,7 @@ def text_files(bundle: Bundle, library: str) -> dict[str, str]:
     )
     values = {"name": bundle.name, "model": bundle.description, "sections": code.sections}
     files = {**code.files, "README.md": _TEMPLATES.render("README.md", **values)}
-    for file, source_name in ("__init__", "hook_dirs"), (f"hook-{bundle.name}", "hook"):
-        files[f"_pyinstaller/{file}.py"] = _TEMPLATES.read(f"{source_name}.py")
-    return files
+    return files | hook_files(bundle.name, _TEMPLATES.read("hook.py"))
 
 
 def metadata(name: str, version: str, readme: str, format_version: str) -> str:

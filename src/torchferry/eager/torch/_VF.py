@@ -1,0 +1,7 @@
+"""The operators under their own names, whatever has been put over them in `torch`."""
+
+from ._core.table import NAMESPACES
+from ._missing import fallback
+
+globals().update(NAMESPACES["torch"])
+__getattr__ = fallback(__name__)

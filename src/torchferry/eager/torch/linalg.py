@@ -1,0 +1,6 @@
+from ._core.table import NAMESPACES
+from ._missing import fallback
+
+globals().update(NAMESPACES["linalg"])
+__all__ = sorted(name for name in NAMESPACES["linalg"] if not name.startswith("_"))
+__getattr__ = fallback(__name__)

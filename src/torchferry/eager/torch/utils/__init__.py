@@ -1,0 +1,3 @@
+from .._missing import fallback
+
+__getattr__ = fallback(__name__)
