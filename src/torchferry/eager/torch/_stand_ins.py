@@ -64,7 +64,7 @@ _ABSENT_DEVICE = {
     "is_initialized": _no,
     "_is_in_bad_fork": _no,
     "device_count": _always(0),
-    "get_rng_state_all": lambda: [],
+    "get_rng_state_all": list,
     **dict.fromkeys(("manual_seed", "manual_seed_all", "seed_all", "empty_cache"), _nothing),
 }
 _COMPILER = {
@@ -87,7 +87,7 @@ MODULES: dict[str, dict[str, Any]] = {
     "torch.xpu": _ABSENT_DEVICE,
     "torch.distributed": {"is_available": _no, "is_initialized": _no},
     # Pyro runs its chains in turn when no second process can be had.
-    "torch.multiprocessing": {"cpu_count": _always(1), "get_all_start_methods": lambda: []},
+    "torch.multiprocessing": {"cpu_count": _always(1), "get_all_start_methods": list},
     "torch.backends": {},
     "torch.backends.cpu": {"get_cpu_capability": _always("DEFAULT")},
     "torch.backends.cuda": {"is_built": _no, "matmul": SimpleNamespace(allow_tf32=False)},
@@ -125,7 +125,7 @@ MODULES: dict[str, dict[str, Any]] = {
     "torch.utils._python_dispatch": {
         "is_traceable_wrapper_subclass": _no,
         "_disable_current_modes": nullcontext,
-        "_get_current_dispatch_mode_stack": lambda: [],
+        "_get_current_dispatch_mode_stack": list,
     },
     "torch._C._functorch": {"is_functorch_wrapped_tensor": _no},
     "torch._custom_class_base": _absent_type("CustomClassBase"),
