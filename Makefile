@@ -7,7 +7,7 @@ READY := .venv/.ready
 DEMO := build/demo
 C_FILES = $(shell find src tests -name '*.c' -o -name '*.h' -o -name '*.hpp')
 
-.PHONY: help setup test test-slow test-newest-torch docs lint format tools demo peers bench bench-llm bench-pyro conformance models doctor-wheels libtorch-tables
+.PHONY: help setup test test-slow test-newest-torch docs lint format tools demo peers bench bench-llm bench-pyro conformance conformance-eager models doctor-wheels libtorch-tables
 
 help:
 	@echo "make demo    compile ResNet-50, build wheels and classify a photograph with one"
@@ -21,6 +21,7 @@ help:
 	@echo "make bench-llm         measure a language model beside llama.cpp, and its perplexity"
 	@echo "make bench-pyro        measure NUTS beside Pyro and NumPyro"
 	@echo "make conformance       run PyTorch's operator tests, and write docs/reference/conformance.md"
+	@echo "make conformance-eager run them on eager torch, and write docs/reference/eager-operators.md"
 	@echo "make models            compare trained models with eager, and write docs/reference/models.md"
 	@echo "make doctor-wheels     run the doctor on published wheels, which pip fetches into WHEELS"
 	@echo "make libtorch-tables   derive the doctor's tables of LibTorch from PyTorch's wheels"
@@ -46,6 +47,9 @@ docs: $(READY)
 
 conformance: $(READY)
 	$(BIN)/python -m conformance
+
+conformance-eager: $(READY)
+	$(BIN)/python -m conformance.eager --page
 
 WHEELS ?= .tools/wheels
 doctor-wheels: $(READY)

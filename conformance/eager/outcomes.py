@@ -1,7 +1,8 @@
 """How one operator fared."""
 
 import enum
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 LEAST_PASSING = 400
 SAMPLES = 60
@@ -21,7 +22,7 @@ class Outcome:
     verdict: Verdict
     reasons: tuple[str, ...] = ()
     """The first of each aspect."""
-    gaps: tuple[str, ...] = ()
+    gaps: Mapping[str, str] = field(default_factory=dict)
     """Aspects beyond result and gradient that refuse, or raise another type than PyTorch's."""
     samples: int = 0
     trace: str = ""

@@ -37,4 +37,4 @@ def replay(name: str, path: Path) -> Outcome:
     verdict = Verdict.passed if samples else Verdict.untested
     verdict = Verdict.wrong if wrong else Verdict.refused if refused else verdict
     reasons = tuple((wrong or refused).values())
-    return Outcome(name, verdict, reasons, () if refused else tuple(gaps.values()), samples, trace)
+    return Outcome(name, verdict, reasons, {} if refused else gaps, samples, trace)
