@@ -13,7 +13,7 @@ from torchferry.lower import routines
 from torchferry.runtime import CPU_DISPATCH, OS, RUNTIME
 from torchferry.runtime.modules import CModule, c_files, collect
 from torchferry.targets import Target
-from torchferry.targets.target import library_stem
+from torchferry.targets.target import Imports, framework, library_stem
 from torchferry.toolchain import build_library
 
 NAME = "torch_kernels"
@@ -57,5 +57,12 @@ def python_files() -> dict[str, str]:
     return {"_places.py": Path(places.__file__).read_text("utf-8")}
 
 
+def imports(target: Target) -> Imports:
+    """What it calls beyond the C library."""
+    if target.system.apple is None:
+        return {}
+    return {framework(target, "Accelerate"): ("cblas_sgemm", "cblas_dgemm")}
+
+
 def build(target: Target, out: Path) -> None:
-    build_library(NAME, sources(), target, out)
+    build_library(NAME, sources(), target, out, extra_imports=imports(target))
