@@ -18,8 +18,8 @@ from .._core import (
     wrap,
     wrap_dim,
 )
+from .._core.table import NAMESPACES
 from .._kernels.attention import Attention
-from .dropout import dropout
 
 # Fewer queries do not pay for packing the keys and values.
 _LEAST_FUSED_QUERIES = 4
@@ -158,7 +158,9 @@ def scaled_dot_product_attention(
         )
     if not can_fuse:
         weights = _weights(query, key, mask, is_causal, scale)
-        return (dropout(weights, dropout_p, True) if dropout_p else weights) @ value
+        if dropout_p:
+            weights = NAMESPACES["torch"]["dropout"](weights, dropout_p, True)
+        return weights @ value
     if is_grouped:
         return _fused(query, key, value, mask, bool(is_causal), scale)
     batch = broadcast_shapes(batch, value.shape[:-2])

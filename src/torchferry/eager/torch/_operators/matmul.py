@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from .._core import (
     DType,
@@ -21,6 +20,7 @@ from .._core import (
     unchanged,
     wrap,
 )
+from .._core.python_operators import python_operator
 from .._kernels import contraction
 
 
@@ -147,16 +147,7 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     return _product("matmul", input, other)
 
 
-@operator("Tensor.__matmul__")
-def _matmul_operator(input: Tensor, other: Any) -> Any:
-    if isinstance(other, Tensor) or hasattr(other, "__torch_function__"):
-        return matmul(input, other)
-    return NotImplemented
-
-
-@operator("Tensor.__rmatmul__")
-def _reflected_matmul_operator(input: Tensor, other: Any) -> Any:
-    return matmul(other, input) if isinstance(other, Tensor) else NotImplemented
+python_operator("matmul", matmul)
 
 
 @operator("mm")
