@@ -40,7 +40,7 @@ class Pickled:
             key = self._keys.setdefault(obj._identity(), key)
         if self.storages.setdefault(key, obj)._element is not obj._element:
             raise RuntimeError(
-                "Cannot save multiple tensors or storages that view the same data as different types"
+                "Cannot save multiple tensors that view the same data as different types"
             )
         cls = CLASSES[obj.dtype] if isinstance(obj, TypedStorage) else UntypedStorage
         return ("storage", cls, key, "cpu", obj.size(), *self._view_metadata)

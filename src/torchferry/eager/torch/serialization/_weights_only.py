@@ -1,4 +1,4 @@
-"""Unpickling that runs nothing but what rebuilds tensors and plain data, or what the user allows."""
+"""Unpickling that calls only what rebuilds tensors and plain data, or what the user allows."""
 
 from __future__ import annotations
 

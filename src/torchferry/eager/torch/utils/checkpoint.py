@@ -1,4 +1,4 @@
-"""The results and gradients are those of checkpointing, but activations are kept, not recomputed."""
+"""Results and gradients are as in PyTorch, but activations are kept, not recomputed."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """A loader's workers without processes, which iOS cannot start.
 
-As a process would, each has its own dataset and random states, and the batches come in the same order.
+Like processes, each has its own dataset and random states, and their batches alternate.
 """
 
 from __future__ import annotations
