@@ -1,8 +1,13 @@
-"""PyTorch's eager interface, over NumPy and torchferry's kernels."""
+"""PyTorch's eager interface, over NumPy and torchferry's kernels. This is torchferry's build."""
+# ruff: noqa: F401
 
-from . import _operators, autograd  # noqa: F401
-from ._core import Size, Tensor, dtypes, placement  # noqa: F401
-from ._core.dtypes import (  # noqa: F401
+from math import e, inf, nan, pi
+
+from . import _C, _VF, _missing, _operators, _stand_ins, _tensor, autograd, storage
+from ._core import Size, Tensor
+from ._core import dtypes as _dtypes
+from ._core import placement as _placement
+from ._core.dtypes import (
     can_cast,
     dtype,
     finfo,
@@ -11,7 +16,7 @@ from ._core.dtypes import (  # noqa: F401
     promote_types,
     set_default_dtype,
 )
-from ._core.placement import (  # noqa: F401
+from ._core.placement import (
     channels_last,
     channels_last_3d,
     contiguous_format,
@@ -20,8 +25,31 @@ from ._core.placement import (  # noqa: F401
     memory_format,
     preserve_format,
 )
-from ._core.table import NAMESPACES
-from .autograd.grad_mode import (  # noqa: F401
+from ._core.table import NAMESPACES as _NAMESPACES
+from ._native import get_num_threads, set_num_threads
+from ._settings import (
+    _assert,
+    _check,
+    _check_index,
+    _check_not_implemented,
+    _check_type,
+    _check_value,
+    _check_with,
+    _has_compatible_shallow_copy_type,
+    _is_functional_tensor,
+    are_deterministic_algorithms_enabled,
+    get_default_device,
+    get_float32_matmul_precision,
+    get_num_interop_threads,
+    is_deterministic_algorithms_warn_only_enabled,
+    is_tensor,
+    set_default_device,
+    set_float32_matmul_precision,
+    typename,
+    use_deterministic_algorithms,
+)
+from .amp import autocast, is_autocast_enabled
+from .autograd.grad_mode import (
     enable_grad,
     inference_mode,
     is_anomaly_enabled,
@@ -30,5 +58,24 @@ from .autograd.grad_mode import (  # noqa: F401
     no_grad,
     set_grad_enabled,
 )
+from .storage import TypedStorage, UntypedStorage, is_storage
+from .torch_version import __version__
 
-globals().update(NAMESPACES["torch"] | dtypes.NAMED | placement.LAYOUTS)
+newaxis = None
+compile = _disable_dynamo = _stand_ins.unchanged
+# No size is ever symbolic. These come before the operators, which take the built-ins' names.
+sym_int, sym_float, sym_max, sym_min = int, float, max, min
+
+globals().update(_NAMESPACES["torch"] | _dtypes.NAMED | _placement.LAYOUTS)
+globals().update({cls.__name__: cls for cls in storage.CLASSES.values()})
+_missing.complete_tensor(Tensor)
+
+__getattr__ = _missing.fallback(
+    __name__,
+    lazy={
+        **dict.fromkeys(("load", "save"), "torch.serialization"),
+        **dict.fromkeys(("pca_lowrank", "svd_lowrank"), "torch._lowrank"),
+        "chain_matmul": "torch.functional",
+        "set_printoptions": "torch._tensor_str",
+    },
+)

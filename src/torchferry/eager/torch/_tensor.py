@@ -104,7 +104,7 @@ def __deepcopy__(self: Tensor, memo: dict[Any, Any]) -> Tensor:
     return result
 
 
-def is_shared(self: Tensor) -> bool:
+def _is_zerotensor(self: Tensor) -> bool:
     return False
 
 
@@ -114,7 +114,7 @@ def module_load(self: Tensor, other: Tensor, assign: bool = False) -> Tensor:
 
 for _method in (
     *(__repr__, __reduce_ex__, __setstate__, __deepcopy__),
-    *(untyped_storage, storage, is_shared, module_load),
+    *(untyped_storage, storage, _is_zerotensor, module_load),
 ):
     setattr(Tensor, _method.__name__, _method)
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._missing import Missing
 from . import modes
 
 Array = NDArray[Any]
@@ -106,6 +107,8 @@ def as_dtype(given: Any, otherwise: dtype | None = None) -> dtype:
     if isinstance(given, dtype):
         return given
     found = {builtins.bool: bool, int: int64, float: float64, complex: complex128}.get(given)
+    if isinstance(given, Missing):
+        given()  # refuses by its name
     if found is None:
         raise TypeError(f"argument 'dtype' must be torch.dtype, not {type(given).__name__}")
     return found

@@ -20,6 +20,7 @@ from .._core import (
 )
 from .._core.graph import is_tracking, node_of
 from .._core.strides import borrowed
+from ..storage import is_storage
 from .creation import array_from, created
 
 
@@ -156,6 +157,8 @@ def asarray(
 ) -> Tensor:
     if isinstance(obj, (bytes, bytearray, memoryview)):
         obj = frombuffer(obj, dtype=as_dtype(dtype))
+    elif is_storage(obj):
+        obj = frombuffer(obj._bytes, dtype=as_dtype(dtype))
     result = as_tensor(obj, dtype, device)
     is_shared = isinstance(obj, (Tensor, np.ndarray)) and result._array.dtype == (
         obj._array.dtype if isinstance(obj, Tensor) else obj.dtype

@@ -1,8 +1,10 @@
 """Reverse-mode differentiation."""
 
+import importlib
 from typing import Any
 
 from .._core import Tensor
+from .._missing import fallback
 from .function import Function
 from .grad_mode import (
     detect_anomaly,
@@ -38,3 +40,15 @@ class _VariableMeta(type):
 
 class Variable(metaclass=_VariableMeta):
     """The name that tensors with gradients once had."""
+
+
+_fallback = fallback(__name__)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in ("gradcheck", "gradgradcheck"):
+        return _fallback(name)
+    checks = importlib.import_module(f"{__name__}.gradcheck")
+    # The function takes its module's name, as it does in PyTorch.
+    globals().update(gradcheck=checks.gradcheck, gradgradcheck=checks.gradgradcheck)
+    return globals()[name]
