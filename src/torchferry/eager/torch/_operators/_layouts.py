@@ -13,8 +13,11 @@ def is_channels_last(array: Array) -> bool:
         return False
     order = 0, *range(2, array.ndim), 1
     steps = [array.strides[axis] for axis in order if array.shape[axis] > 1]
-    return 0 not in steps and steps == sorted(steps, reverse=True) and array.shape[1] > 1 and (
-        array.size > array.shape[0] * array.shape[1]
+    return (
+        0 not in steps
+        and steps == sorted(steps, reverse=True)
+        and array.shape[1] > 1
+        and (array.size > array.shape[0] * array.shape[1])
     )
 
 
