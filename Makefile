@@ -7,7 +7,7 @@ READY := .venv/.ready
 DEMO := build/demo
 C_FILES = $(shell find src tests -name '*.c' -o -name '*.h' -o -name '*.hpp')
 
-.PHONY: help setup test test-slow test-newest-torch docs lint format tools demo peers bench bench-llm bench-pyro conformance conformance-eager models doctor-wheels libtorch-tables
+.PHONY: help setup test test-slow test-newest-torch docs lint format tools demo peers bench bench-llm bench-pyro bench-eager conformance conformance-eager models doctor-wheels libtorch-tables
 
 help:
 	@echo "make demo    compile ResNet-50, build wheels and classify a photograph with one"
@@ -20,6 +20,7 @@ help:
 	@echo "make docs              write the generated parts of docs/reference"
 	@echo "make bench-llm         measure a language model beside llama.cpp, and its perplexity"
 	@echo "make bench-pyro        measure NUTS beside Pyro and NumPyro"
+	@echo "make bench-eager       measure our eager torch beside PyTorch"
 	@echo "make conformance       run PyTorch's operator tests, and write docs/reference/conformance.md"
 	@echo "make conformance-eager run them on eager torch, and write docs/reference/eager-operators.md"
 	@echo "make models            compare trained models with eager, and write docs/reference/models.md"
@@ -142,6 +143,9 @@ $(NUMPYRO): benchmarks/requirements/numpyro.txt
 
 bench-pyro: $(READY) $(NUMPYRO)
 	$(BIN)/python benchmarks/sampling.py $(BENCH)
+
+bench-eager: $(READY)
+	$(BIN)/python benchmarks/eager.py $(BENCH)
 
 # llama.cpp is built for this processor, since ready-made builds are several times slower.
 LLAMA := .tools/llama/.built

@@ -33,3 +33,5 @@ def _load_library(path: Path, threads: int) -> Run:
 TORCHFERRY = Adapter((_BINDING,), _load_library)
 NOTHING = Adapter((), lambda _path, _threads: lambda _inputs: [])
 """Shows the memory that a worker takes by itself."""
+EAGER = Adapter(("torch",), lambda path, threads: import_module("eager_cases").load(path, threads))
+"""Runs one of eager_cases.py on whichever torch the environment has."""
