@@ -170,15 +170,14 @@ TF_ENTRY void draw_binomial(void *generator, real *out, int64_t count, const rea
     for (int64_t i = 0; i < count; i++) out[i] = next_binomial(generator, trials[i], chances[i]);
 }
 
-enum { VALID, NEGATIVE_WEIGHT, INFINITE_WEIGHT, NO_WEIGHT };
+enum { VALID, INVALID_WEIGHT, NO_WEIGHT };
 
 /* Which of the above holds for the rows. */
 TF_ENTRY int64_t check_weights(const real *weights, int64_t rows, int64_t width) {
     for (; rows--; weights += width) {
         int has_weight = 0;
         for (int64_t i = 0; i < width; i++) {
-            if (!(weights[i] >= 0)) return NEGATIVE_WEIGHT;
-            if (weights[i] == INFINITE) return INFINITE_WEIGHT;
+            if (!(weights[i] >= 0 && weights[i] < INFINITE)) return INVALID_WEIGHT;
             has_weight |= weights[i] > 0;
         }
         if (!has_weight) return NO_WEIGHT;
@@ -187,11 +186,11 @@ TF_ENTRY int64_t check_weights(const real *weights, int64_t rows, int64_t width)
 }
 
 /* With replacement, from weights that have been checked. */
-TF_ENTRY void draw_categories(tf_launch *launch, void *generator, int64_t *out, int64_t draws,
-                              const real *weights, int64_t rows, int64_t width) {
+TF_ENTRY void draw_categories(tf_launch *launch, void *generator, int64_t *out, int64_t count,
+                              const real *weights, int64_t width, int64_t draws) {
     real *shares = tf_reserve(launch, width * (int64_t)sizeof *shares, 0);
     if (!shares) return;
-    for (; rows--; weights += width) {
+    for (; count; count -= draws, weights += width) {
         real total = 0;
         for (int64_t i = 0; i < width; i++) shares[i] = total += weights[i];
         for (int64_t i = 0; i < width; i++) shares[i] /= total;

@@ -49,6 +49,7 @@ from ._settings import (
     use_deterministic_algorithms,
 )
 from .amp import autocast, is_autocast_enabled
+from ._generator import Generator, default_generator  # noqa: F401
 from .autograd.grad_mode import (
     enable_grad,
     inference_mode,
@@ -65,6 +66,7 @@ newaxis = None
 compile = _disable_dynamo = _stand_ins.unchanged
 # No size is ever symbolic. These come before the operators, which take the built-ins' names.
 sym_int, sym_float, sym_max, sym_min = int, float, max, min
+from .random import get_rng_state, initial_seed, manual_seed, seed, set_rng_state  # noqa: F401
 
 globals().update(_NAMESPACES["torch"] | _dtypes.NAMED | _placement.LAYOUTS)
 globals().update({cls.__name__: cls for cls in storage.CLASSES.values()})
