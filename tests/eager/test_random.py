@@ -117,7 +117,9 @@ def test_dropout(name, suffix):
         result = getattr(torch, name + suffix)(given, p, train)
         return result, result is given, torch.autograd.grad(result.sum(), x)[0].contiguous()
 
-    assert_same(lambda: [and_the_next(dropped, p, train) for p in (0, 0.3, 1) for train in (True, False)])
+    assert_same(
+        lambda: [and_the_next(dropped, p, train) for p in (0, 0.3, 1) for train in (True, False)]
+    )
 
 
 def test_a_layer_has_exactly_the_same_weights():
@@ -192,7 +194,9 @@ def test_parameters_that_are_not_finite_end_the_draw():
         return torch._standard_gamma(odd), torch.binomial(odd, half), torch.poisson(odd[1:])
 
     gammas, successes, events = on_ours(draws)
-    np.testing.assert_array_equal([*gammas, *successes, *events], [math.nan, math.inf] * 2 + [math.inf])
+    np.testing.assert_array_equal(
+        [*gammas, *successes, *events], [math.nan, math.inf] * 2 + [math.inf]
+    )
 
 
 def test_gradients_of_draws():

@@ -11,9 +11,16 @@ from .._core import Size, Tensor, broadcast_shapes
 from .._core.overriding import DisableTorchFunction
 from .._core.overriding import has_torch_function as _has_torch_function
 from .._core.tensor import disabled_torch_function as _disabled_torch_function_impl
+from .._generator import Generator, default_generator
 from .._missing import fallback
 
-__all__ = ["_VariableFunctions", "_disabled_torch_function_impl", "_has_torch_function"]
+__all__ = [
+    "Generator",
+    "_VariableFunctions",
+    "_disabled_torch_function_impl",
+    "_has_torch_function",
+    "default_generator",
+]
 
 _T = TypeVar("_T")
 TensorBase = _TensorBase = Tensor

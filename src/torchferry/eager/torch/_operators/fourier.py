@@ -169,7 +169,9 @@ def _register(name: str) -> Any:
     return rank_one
 
 
-fft, ifft, rfft, irfft, hfft, ihfft = map(_register, "fft ifft rfft irfft hfft ihfft".split())
+fft, ifft, rfft, irfft, hfft, ihfft = map(
+    _register, ["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"]
+)
 
 
 def _register_frequencies(name: str, cycles: Callable[[int], Array]) -> None:

@@ -205,7 +205,9 @@ def log_ndtr(input: Tensor) -> Tensor:
 def ndtri(input: Tensor) -> Tensor:
     p = real_input("ndtri", input)
     x = mapped("ndtri", p._array)
-    return record(x, "SpecialNdtri", (p, lambda grad, x: grad * _ROOT_TWO_PI * (x * x / 2).exp(), x))
+    return record(
+        x, "SpecialNdtri", (p, lambda grad, x: grad * _ROOT_TWO_PI * (x * x / 2).exp(), x)
+    )
 
 
 def _times_logarithm(x: Array, y: Array, logarithm: Any) -> Tensor:

@@ -167,12 +167,16 @@ def multinomial(
         raise RuntimeError("prob_dist must be 1 or 2 dim")
     if not input._dtype.is_floating_point:
         found = SCALAR_NAMES[input._dtype]
-        raise RuntimeError(f"multinomial only supports floating-point dtypes for input, got: {found}")
+        raise RuntimeError(
+            f"multinomial only supports floating-point dtypes for input, got: {found}"
+        )
     if count <= 0:
         raise RuntimeError("cannot sample n_sample <= 0 samples")
     rows, width = len(array) if array.ndim == 2 else 1, array.shape[-1]
     if count > width and not replacement:
-        raise RuntimeError("cannot sample n_sample > prob_dist.size(-1) samples without replacement")
+        raise RuntimeError(
+            "cannot sample n_sample > prob_dist.size(-1) samples without replacement"
+        )
     if width > 2**24:
         raise RuntimeError("number of categories cannot exceed 2^24")
     weights, precision = np.ascontiguousarray(array), input._dtype._name
