@@ -24,6 +24,7 @@ COPIED_FROM_TORCH = (
     "distributions/*.py",
     "functional.py",
     "hub.py",
+    "masked/*.py",
     "nn/*.py",
     "nn/modules/*.py",
     "nn/utils/*.py",

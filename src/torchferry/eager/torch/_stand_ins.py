@@ -118,6 +118,9 @@ MODULES: dict[str, dict[str, Any]] = {
     "torch.autograd.forward_ad": {"unpack_dual": _unpack_dual},
     "torch.ao": {},
     "torch.ao.quantization": {},
+    "torch.masked.maskedtensor": {},
+    "torch.masked.maskedtensor.core": {"is_masked_tensor": _no},
+    "torch.masked.maskedtensor.creation": {},
     "torch.nn.attention": {},
     "torch.utils.data.graph_settings": {},
     "torch.utils.data.datapipes": {},
@@ -140,7 +143,10 @@ MODULES: dict[str, dict[str, Any]] = {
         _no,
     ),
     "torch._opaque_base": _absent_type("OpaqueBase"),
-    "torch._prims_common": {"DeviceLikeType": Any},
+    "torch._prims_common": {
+        "DeviceLikeType": Any,
+        "corresponding_real_dtype": lambda dtype: dtype.to_real(),
+    },
     "torch._subclasses": {},
     "torch._subclasses.fake_tensor": {**_absent_type("FakeTensor"), "is_fake_tensor": _no},
     "torch._torch_docs": {
