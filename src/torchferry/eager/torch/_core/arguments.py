@@ -197,6 +197,11 @@ def conjugate(operand: Any) -> Any:
     return operand.conjugate()
 
 
+def require_tensor(name: str, *one_of: Any) -> None:
+    if not any(isinstance(each, Tensor) for each in one_of):
+        raise TypeError(f"{name}(): expected a Tensor, not {type(one_of[0]).__name__}")
+
+
 def require_floating(name: str, tensor: Tensor, *, or_complex: bool = False) -> None:
     kind = tensor._dtype
     if not kind.is_floating_point and not (or_complex and kind.is_complex):

@@ -25,6 +25,7 @@ from .._core import (
     record_write,
     require_floating,
     require_real,
+    require_tensor,
     result_type,
     unchanged,
     wrap,
@@ -81,6 +82,7 @@ def sub(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
 
 @operator("torch.rsub")
 def rsub(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
+    require_tensor("rsub", input)
     return sub(other, input, alpha=alpha)
 
 
@@ -139,6 +141,7 @@ def _remainder(name: str, function: np.ufunc, mode: str) -> Callable[..., Tensor
         return -grad * _rounded_quotient(dividend, divisor, mode)
 
     def remainder(input: Operand, other: Operand) -> Tensor:
+        require_tensor(name, input, other if name == "remainder" else None)
         result = wrap(function(*_divisible(name, input, other)))
         return record(result, name.title(), (input, unchanged), (other, by_divisor, input, other))
 
@@ -197,6 +200,7 @@ def _by_exponent(grad: Tensor, base: Any, exponent: Tensor, result: Tensor) -> T
 @operator("pow", inplace=True)
 def pow(input: Operand, exponent: Operand) -> Tensor:
     if not isinstance(exponent, Tensor):
+        require_tensor("pow", input)
         exponent = number(exponent)
     a, b = promoted(input, exponent)
     kind = (a if isinstance(a, np.ndarray) else b).dtype.kind

@@ -25,9 +25,9 @@ from .._core import (
 from .._core.python_operators import python_operator
 
 
-def _compared(input: Operand, other: Operand) -> tuple[Any, Any]:
+def _compared(input: Tensor, other: Operand) -> tuple[Any, Any]:
     """Rounded to their common type, so that a half 0.1 equals 0.1."""
-    if dtypes.bfloat16 in (getattr(input, "_dtype", None), getattr(other, "_dtype", None)):
+    if dtypes.bfloat16 in (input._dtype, getattr(other, "_dtype", None)):
         common = result_type(input, other)
         a, b = (dtypes.converted(array_as(it, common), dtypes.float64) for it in (input, other))
         return a, b
@@ -35,7 +35,7 @@ def _compared(input: Operand, other: Operand) -> tuple[Any, Any]:
 
 
 def _comparison(name: str, alias: str | None, function: np.ufunc) -> None:
-    def compare(input: Operand, other: Operand) -> Tensor:
+    def compare(input: Tensor, other: Operand) -> Tensor:
         if name not in ("eq", "ne"):
             require_real(name, input, other)
         return wrap(function(*_compared(input, other)))

@@ -269,7 +269,7 @@ def range_(start: Any, end: Any, step: Any = 1, *, dtype: Any = None, **options:
 
 def _between(start: Any, end: Any, steps: int, dtype: Any) -> tuple[Array, DType]:
     start, end = number(start), number(end)
-    if steps < 0:
+    if int_list((steps,))[0] < 0:
         raise RuntimeError("number of steps must be non-negative")
     is_complex = isinstance(start + end, complex)
     kind = as_dtype(dtype, dtypes.default.to_complex() if is_complex else None)

@@ -20,6 +20,7 @@ from .._core import (
     record,
     require_floating,
     require_real,
+    require_tensor,
     result_type,
     return_type,
     wrap,
@@ -160,6 +161,7 @@ def nan_to_num(
 
 
 def _reals(name: str, input: Operand, other: Operand) -> list[Tensor]:
+    require_tensor(name, input)
     require_real(name, input, other)
     return as_tensors(input, other, as_float=True)
 
@@ -171,6 +173,7 @@ def _over_squares(numerator: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 @operator("atan2", "arctan2", inplace=True)
 def atan2(input: Tensor, other: Tensor) -> Tensor:
+    require_tensor("atan2", other)
     y, x = _reals("atan2", input, other)
     return record(
         wrap(np.arctan2(y._array, x._array)),

@@ -94,8 +94,10 @@ def clamp(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
     bounds = [bound for bound in (min, max) if bound is not None]
     if not bounds:
         raise RuntimeError("torch.clamp: At least one of 'min' or 'max' must not be None")
-    require_real("clamp", input, *bounds)
-    common = result_type(input, *bounds)
+    common = input._dtype
+    if not common.is_floating_point or any(type(bound) not in (float, int) for bound in bounds):
+        require_real("clamp", input, *bounds)
+        common = result_type(input, *bounds)
     array = array_as(input, common)
     for bound, function in ((min, np.maximum), (max, np.minimum)):
         if isinstance(bound, Tensor):

@@ -34,6 +34,8 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
 @operator("narrow", structural=True)
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     dim, size = _axis(input, dim, "narrow")
+    if isinstance(start, Tensor) and (start.ndim or start._dtype._category != dtypes.INTEGER):
+        raise RuntimeError("start must be an 0-dim integral Tensor.")
     start, length = as_int(start), as_int(length)
     if not -size <= start <= size:
         raise IndexError(f"start out of range (expected to be in range of [{-size}, {size}])")

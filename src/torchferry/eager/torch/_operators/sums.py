@@ -88,7 +88,7 @@ def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any =
 def sum_to_size(input: Tensor, *sizes: Any, size: Any = None) -> Tensor:
     target, shape = int_list(sizes, size), input._array.shape
     if target == shape:
-        return input
+        return input if shape else sum_(input)
     added = len(shape) - len(target)
     axes = [*range(added)]
     for at, wanted in enumerate(target, added):
