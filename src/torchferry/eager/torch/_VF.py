@@ -1,5 +1,6 @@
 """The operators under their own names, whatever has been put over them in `torch`."""
 
+from . import _operators  # noqa: F401
 from ._core.table import NAMESPACES
 from ._missing import fallback
 

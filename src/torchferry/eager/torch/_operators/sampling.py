@@ -1,4 +1,4 @@
-"""Tensors filled from a continuous distribution with fixed parameters: rand, randn and their kin."""
+"""Tensors filled from a continuous distribution: rand, randn and their kin."""
 
 from __future__ import annotations
 
@@ -71,7 +71,8 @@ def _fill_uniform(tensor: Tensor, low: float, high: float, generator: Generator 
     if not (-largest <= low <= high <= largest and high - low <= largest):
         if low > high:
             raise RuntimeError(
-                f"uniform_ expects to return a [from, to) range, but found from={low:g} > to={high:g}"
+                f"uniform_ expects to return a [from, to) range, but found "
+                f"from={low:g} > to={high:g}"
             )
         raise RuntimeError(f"uniform_: from={low:g}, to={high:g} is out of bounds for {kind}")
     fill(array, "draw_uniform", generator, low, high)
