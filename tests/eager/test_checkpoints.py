@@ -237,7 +237,8 @@ def test_a_mapped_checkpoint_is_private(tmp_path):
 def test_a_deep_copy_keeps_sharing_gradients_and_classes():
     def copies():
         class Tagged(torch.Tensor):
-            pass
+            def new_empty(self, size):
+                return torch.empty(size).as_subclass(Tagged)
 
         base, leaf = torch.arange(6.0), torch.ones(2, requires_grad=True)
         tagged = torch.ones(1).as_subclass(Tagged)

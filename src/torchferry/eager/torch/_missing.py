@@ -122,6 +122,9 @@ class _Finder:
 
     def exec_module(self, module: ModuleType) -> None:
         vars(module).update(_stand_ins()[module.__name__], __getattr__=fallback(module.__name__))
+        # This is how torch.nn, which is PyTorch's own file, comes to refuse what it lacks.
+        parent = module.__name__.rpartition(".")[0]
+        vars(sys.modules[parent]).setdefault("__getattr__", fallback(parent))
 
 
 _FINDER = _Finder()

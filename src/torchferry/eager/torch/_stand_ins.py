@@ -5,11 +5,13 @@ Any other name in one of them refuses.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from contextlib import ContextDecorator, nullcontext
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+from . import amp
 from ._missing import refusal
 
 
@@ -82,6 +84,10 @@ MODULES: dict[str, dict[str, Any]] = {
         "synchronize": _nothing,
     },
     "torch.cuda": _ABSENT_DEVICE,
+    "torch.cuda.amp": {
+        "autocast": lambda enabled=True, dtype=None: amp.autocast("cuda", dtype, enabled),
+        "GradScaler": functools.partial(amp.GradScaler, "cuda"),
+    },
     "torch.mps": _ABSENT_DEVICE,
     "torch.mtia": _ABSENT_DEVICE,
     "torch.xpu": _ABSENT_DEVICE,

@@ -108,13 +108,9 @@ def _is_zerotensor(self: Tensor) -> bool:
     return False
 
 
-def module_load(self: Tensor, other: Tensor, assign: bool = False) -> Tensor:
-    return (other if assign else self.copy_(other)).detach()  # type: ignore[no-any-return]
-
-
 for _method in (
     *(__repr__, __reduce_ex__, __setstate__, __deepcopy__),
-    *(untyped_storage, storage, _is_zerotensor, module_load),
+    *(untyped_storage, storage, _is_zerotensor),
 ):
     setattr(Tensor, _method.__name__, _method)
 
