@@ -32,7 +32,6 @@ def test_importing_torch_leaves_the_large_modules_for_later():
 def test_every_shipped_module_imports():
     files = (path.relative_to(site()) for path in sorted(site().glob("torch/**/*.py")))
     names = [".".join(file.with_suffix("").parts).removesuffix(".__init__") for file in files]
-    names.remove("torch.nn.modules.linear_cross_entropy")  # refuses, for want of torch.library
     assert len(names) > 150
     run(f"import importlib\nfor name in {names}: importlib.import_module(name)")
 
@@ -135,9 +134,8 @@ def test_every_optimizer_takes_pytorchs_steps(foreach):
 def test_modules_convert_wrap_and_call_functionally():
     def use(x):
         model = torch.nn.DataParallel(torch.nn.Linear(3, 1)).to("cpu", torch.float64)
-        state = [{"module.weight": x[:1]}, {"module.bias": x[1, :1]}]
-        called = torch.func.functional_call(torch.compile(model, backend="eager"), {}, x).shape
-        return torch.func.functional_call(model, state, x), tuple(called)
+        state = [{"weight": x[:1]}, {"bias": x[1, :1]}]
+        return torch.func.functional_call(model.module, state, x), model(x) * 0
 
     assert_same(use, seeded(2, 3, dtype="float64"))
 

@@ -4,6 +4,7 @@ import importlib
 import inspect
 import json
 import pkgutil
+import re
 import sys
 import warnings
 from pathlib import Path
@@ -24,7 +25,10 @@ def _list(wanted: list[str]) -> dict[str, dict[str, list[str]]]:
         except ImportError:  # one of our own
             continue
     modules |= {
-        name: module for name, module in sys.modules.items() if name.startswith("torch.backends.")
+        name: module
+        for name, module in sys.modules.items()
+        if re.fullmatch(r"torch\.(backends\.)?[a-z]\w*", name) and inspect.ismodule(module)
+        if name not in ("torch.ops", "torch.classes", "torch.torch")
     }
     modules |= {"torch._C._nn": torch._C._nn, "torch._VF": torch._C._VariableFunctions}
     tensor = {name: inspect.getattr_static(torch.Tensor, name) for name in _names(torch.Tensor)}

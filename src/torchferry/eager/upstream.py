@@ -45,6 +45,7 @@ COPIED_FROM_TORCH = (
     "utils/model_zoo.py",
     "utils/weak.py",
 )
+_NEEDS_THE_DISPATCHER = ("nn/modules/linear_cross_entropy.py", "nn/utils/_per_sample_grad.py")
 _LIST_NAMES = Path(__file__).with_name("list_names.py")
 
 
@@ -69,7 +70,7 @@ class Upstream:
                     f"{self.name} {self.version} has no {pattern}, which the eager package copies"
                 )
             files |= {path.relative_to(self.folder).as_posix(): path for path in found}
-        return files
+        return {name: path for name, path in files.items() if name not in _NEEDS_THE_DISPATCHER}
 
 
 def find(name: str) -> Upstream:

@@ -63,6 +63,7 @@ from .storage import TypedStorage, UntypedStorage, is_storage
 from .torch_version import __version__
 
 newaxis = None
+legacy_contiguous_format = contiguous_format
 compile = _disable_dynamo = _stand_ins.unchanged
 # No size is ever symbolic. These come before the operators, which take the built-ins' names.
 sym_int, sym_float, sym_max, sym_min = int, float, max, min

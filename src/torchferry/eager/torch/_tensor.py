@@ -45,9 +45,10 @@ def _placement(tensor: Tensor) -> tuple[UntypedStorage, int, tuple[int, ...], tu
 
 
 def __reduce_ex__(self: Tensor, protocol: int) -> tuple[Any, ...]:
+    no_hooks: OrderedDict[int, Any] = OrderedDict()
     with DisableTorchFunction():
         untyped, *geometry = _placement(self)
-        rest = (*geometry, self.requires_grad, OrderedDict[int, Any]())
+        rest = (*geometry, self.requires_grad, no_hooks)
     rebuild: Any
     if self._dtype in CLASSES:
         typed = TypedStorage(wrap_storage=untyped, dtype=self._dtype)
@@ -113,5 +114,6 @@ for _method in (
     *(untyped_storage, storage, _is_zerotensor),
 ):
     setattr(Tensor, _method.__name__, _method)
+Tensor._typed_storage = storage
 
 __getattr__ = fallback(__name__)

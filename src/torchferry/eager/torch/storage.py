@@ -155,6 +155,10 @@ class TypedStorage(_Storage):
     def dtype(self) -> DType:
         return self._element
 
+    def _new_shared(self, size: int, *, device: object = None) -> TypedStorage:
+        """A loader's worker collates into this. It is in this process, so all memory is shared."""
+        return TypedStorage(size, dtype=self._element, device=device)
+
     _untyped_storage = property(_Storage.untyped)
 
 

@@ -11,6 +11,7 @@ from .._core.aliasing import as_subclass
 from .._core.placement import strided
 from .._core.table import NAMESPACES
 from .._core.tensor import detached
+from ..storage import TypedStorage
 from .bridge import as_tensor
 from .creation import array_from, shape_of
 
@@ -27,6 +28,10 @@ def _constructed(dtype: DType, args: tuple[Any, ...], device: Any = None) -> Ten
         if first._dtype is not dtype:
             raise TypeError(f"expected a tensor of {dtype}, but got one of {first._dtype}")
         return as_subclass(first, Tensor)
+    if isinstance(first, TypedStorage):
+        if first.dtype is not dtype:
+            raise RuntimeError(f"expected a storage of {dtype}, but got one of {first.dtype}")
+        return first._elements()
     if isinstance(first, np.ndarray):
         return as_tensor(first, dtype)
     if not hasattr(first, "__len__"):

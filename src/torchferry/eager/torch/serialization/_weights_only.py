@@ -10,6 +10,7 @@ import struct
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import IO, Any, ClassVar, NoReturn
 
 from .. import _tensor, _utils, storage
@@ -59,7 +60,9 @@ def _encode(text: str, encoding: str) -> bytes:
 
 
 def _bytearray(data: bytes = b"") -> bytearray:
-    return bytearray(memoryview(data))  # a number would allocate that much
+    if not isinstance(data, bytes):
+        _refuse("it makes a bytearray from other than bytes")
+    return bytearray(data)
 
 
 def _full_name(value: Any) -> str:
@@ -140,7 +143,12 @@ class Unpickler(pickle._Unpickler):
     }
 
     def __init__(self, file: IO[bytes], **options: Any) -> None:
-        super().__init__(file, **options)
+        def readline() -> bytes:
+            if not (line := file.readline()).endswith(b"\n"):
+                raise EOFError  # rather than refuse half of a name
+            return line
+
+        super().__init__(SimpleNamespace(read=file.read, readline=readline), **options)
         pairs = (e if isinstance(e, tuple) else (e, _full_name(e)) for e in _allowed_by_user)
         self._users = {name: value for value, name in pairs}
         self.callables: list[Any] = []
