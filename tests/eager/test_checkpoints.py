@@ -37,7 +37,15 @@ def everything():
         "small": [torch.tensor(2.5), torch.zeros(0, 3), torch.zeros(0, dtype=torch.int32)],
         "parameters": [torch.nn.Parameter(base + 1), torch.nn.Parameter(base + 2, False)],
         "named": named,
-        "plain": [torch.Size([2]), torch.device("cpu"), torch.int8, {1}, b"\xff", 1j, Counter("aa")],
+        "plain": [
+            torch.Size([2]),
+            torch.device("cpu"),
+            torch.int8,
+            {1},
+            b"\xff",
+            1j,
+            Counter("aa"),
+        ],
     }
 
 
@@ -133,7 +141,10 @@ def test_safe_globals_allow_a_class_while_they_last():
 
 
 def edited(data, change):
-    with zipfile.ZipFile(io.BytesIO(data)) as old, zipfile.ZipFile(file := io.BytesIO(), "w") as new:
+    with (
+        zipfile.ZipFile(io.BytesIO(data)) as old,
+        zipfile.ZipFile(file := io.BytesIO(), "w") as new,
+    ):
         for name in old.namelist():
             new.writestr(name, change(old.read(name)) if name.endswith(".pkl") else old.read(name))
     return file.getvalue()
@@ -194,7 +205,9 @@ def test_a_view_outside_its_storage_is_refused(place):
 def test_no_truncated_checkpoint_loads(is_zip):
     def load_each(data):
         for length in range(0, len(data), 7):
-            with pytest.raises((RuntimeError, pickle.UnpicklingError, EOFError), match="checkpoint"):
+            with pytest.raises(
+                (RuntimeError, pickle.UnpicklingError, EOFError), match="checkpoint"
+            ):
                 loaded(data[:length])
 
     on_ours(load_each, saved({"a": seeded(9), "b": seeded(2)}, is_zip))

@@ -92,7 +92,17 @@ def test_the_version_says_whose_build_it_is_and_orders_as_a_version():
 @pytest.mark.newest_torch
 def test_tensors_print_exactly():
     def printed(x):
-        values = x, x.double() * 1e6, x.long(), x > 0, x[:0], x.half(), x.bfloat16(), x * 1j, x[0, 0]
+        values = (
+            x,
+            x.double() * 1e6,
+            x.long(),
+            x > 0,
+            x[:0],
+            x.half(),
+            x.bfloat16(),
+            x * 1j,
+            x[0, 0],
+        )
         more = torch.arange(2000), torch.nn.Parameter(x), torch.nn.Parameter(x).exp()
         return [repr(value) for value in (*values, *more)]
 

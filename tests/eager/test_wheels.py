@@ -47,7 +47,9 @@ def test_upstreams_files_are_unchanged(wheel):
     copied = upstream.find("torch").files(upstream.COPIED_FROM_TORCH)
     assert copied["nn/modules/module.py"] == Path(torch.nn.modules.module.__file__)
     with zipfile.ZipFile(wheel) as archive:
-        assert not [n for n, path in copied.items() if archive.read(f"torch/{n}") != path.read_bytes()]
+        assert not [
+            n for n, path in copied.items() if archive.read(f"torch/{n}") != path.read_bytes()
+        ]
 
 
 def test_a_wheel_is_reproducible_and_an_edited_one_is_kept(wheel, tmp_path):
@@ -68,7 +70,11 @@ def test_bad_requests_write_nothing(tmp_path, capsys):
 
 @pytest.mark.slow
 def test_pip_installs_it_for_a_package_that_requires_torch(wheel, tmp_path):
-    for name, requirement in ("needs_torch", "torch>=2.0"), ("numpy", ""), ("typing_extensions", ""):
+    for name, requirement in (
+        ("needs_torch", "torch>=2.0"),
+        ("numpy", ""),
+        ("typing_extensions", ""),
+    ):
         with zipfile.ZipFile(tmp_path / f"{name}-99-py3-none-any.whl", "w") as archive:
             requires = f"Requires-Dist: {requirement}\n" * bool(requirement)
             files = {

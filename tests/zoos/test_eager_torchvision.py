@@ -57,7 +57,9 @@ def test_a_stock_model_classifies_an_image_from_the_cached_checkpoint(name, site
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.momentum = 1.0
     model(torch.randn(4, 3, 64, 64))  # so that the scores depend on the image
-    cached = tmp_path / "hub/checkpoints" / models.get_model_weights(name).DEFAULT.url.split("/")[-1]
+    cached = (
+        tmp_path / "hub/checkpoints" / models.get_model_weights(name).DEFAULT.url.split("/")[-1]
+    )
     cached.parent.mkdir(parents=True)
     torch.save(model.state_dict(), cached)
     pixels = np.random.default_rng(0).integers(0, 256, (90, 120, 3), np.uint8)
