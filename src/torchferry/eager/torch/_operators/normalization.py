@@ -153,8 +153,8 @@ def _batch_norm(
     given = weight, bias, running_mean, running_var
     x, weight, bias, *running = _widened("batch_norm", input, *given)
     array = x._array
-    wrap_dim(1, array.ndim)
-    shape, channels = array.shape, array.shape[1]
+    shape = array.shape
+    channels = 0 if shape == (0,) else shape[wrap_dim(1, array.ndim)]
     for name, each in zip(("weight", "bias", "running_mean", "running_var"), given, strict=True):
         if each is not None and each._array.size != channels:
             raise RuntimeError(f"{name} should contain {channels} elements not {each.numel()}")
