@@ -29,6 +29,8 @@ COPIED_FROM_TORCH = (
     "nn/modules/*.py",
     "nn/utils/*.py",
     "optim/*.py",
+    "signal/*.py",
+    "signal/windows/*.py",
     "testing/_comparison.py",
     "testing/_creation.py",
     "utils/_contextlib.py",

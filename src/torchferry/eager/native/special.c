@@ -39,8 +39,18 @@ static double log_ndtr(double x) {
     return x < -1 ? log(tf_erfcx(-t) / 2) - t * t : log1p(-erfc(t) / 2);
 }
 
+/* For x > 0, where it is the common case: steps up to where the asymptotic series is exact. */
+static double trigamma(double x) {
+    static const double bernoulli[] = {1,         1.0 / 6,  -1.0 / 30,     1.0 / 42,
+                                       -1.0 / 30, 5.0 / 66, -691.0 / 2730, 7.0 / 6};
+    double steps = 0;
+    for (; x < 12; x++) steps += 1 / (x * x);
+    double z = 1 / (x * x);
+    return steps + z / 2 + POLYNOMIAL(bernoulli, z) / x;
+}
+
 static double polygamma(int order, double x) {
-    return tf_polygamma(order, x);
+    return order == 1 && x > 0 ? trigamma(x) : tf_polygamma(order, x);
 }
 
 TF_ENTRY void map_erf(tf_launch *launch, real *out, int64_t count, const real *x) {

@@ -165,9 +165,11 @@ def fill(
 ) -> None:
     """As `draw`, for an array of any layout and type, and a sampler of both precisions."""
     own = BY_NUMPY[array.dtype]
+    if (own is float32 or own is float64) and drawn_as is None and array.flags.c_contiguous:
+        draw(f"{sampler}_{own._name}", generator, array, *parameters)
+        return
     drawn_as = drawn_as or (float64 if own is float64 else float32)
-    if not array.flags.c_contiguous:
-        array = array.transpose(memory_order(array))
+    array = array.transpose(memory_order(array))
     is_direct = own is drawn_as and array.flags.c_contiguous
     drawn = array if is_direct else np.empty(array.shape, drawn_as._numpy)
     draw(f"{sampler}_{drawn_as._name}", generator, drawn, *parameters)

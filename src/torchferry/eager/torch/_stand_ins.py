@@ -161,6 +161,9 @@ MODULES: dict[str, dict[str, Any]] = {
         },
         "sparse_support_notes": {"sparse_beta_warning": ""},
         "tf32_notes": {"tf32_note": ""},
+        "factory_common_args": dict.fromkeys(("device", "dtype", "layout", "requires_grad"), ""),
+        "merge_dicts": lambda *dicts: {key: each[key] for each in dicts for key in each},
+        "parse_kwargs": lambda text: dict.fromkeys(text.split(), ""),
     },
     "torch._vmap_internals": {},
 }

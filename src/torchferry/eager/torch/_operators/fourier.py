@@ -28,15 +28,25 @@ from .._core import (
 Axes = tuple[int, ...]
 
 
-def _applied(function: Any, array: Array, axes: Axes, scale: float, **options: Any) -> Tensor:
-    """As in PyTorch, the transformed axes become the innermost in memory."""
+def _applied(
+    kind: str, array: Array, axes: Axes, scale: float, lengths: Sequence[int] | None = None
+) -> Tensor:
+    """One of NumPy's transforms. As in PyTorch, its axes become the innermost in memory."""
+    lengths = lengths or [array.shape[axis] for axis in axes]
+    points = math.prod(lengths)
+    # NumPy widens to doubles unless it divides by the points, which a power of two undoes exactly.
+    divides = scale != 1 or points.bit_count() == 1
+    norm = "backward" if divides == kind.startswith("i") else "forward"
     others = [axis for axis in range(array.ndim) if axis not in axes]
     order = [*sorted(others, key=lambda axis: -array.strides[axis]), *axes]
     signal = np.ascontiguousarray(array.transpose(order))
-    result = function(signal, axes=range(-len(axes), 0), **options)
-    if scale != 1:
-        result *= scale
-    return wrap(result.transpose(np.argsort(order)))
+    if len(axes) == 1:
+        result = getattr(np.fft, kind)(signal, lengths[0], -1, norm)
+    else:
+        result = getattr(np.fft, f"{kind}n")(signal, lengths, range(-len(axes), 0), norm)
+    if divides and scale != 1 / points:
+        result *= scale * points
+    return wrap(result.transpose([order.index(axis) for axis in range(array.ndim)]))
 
 
 def resized(input: Tensor, axis: int, length: int, before: int = 0) -> Tensor:
@@ -53,8 +63,7 @@ def resized(input: Tensor, axis: int, length: int, before: int = 0) -> Tensor:
 def _complex_to_complex(input: Tensor, axes: Axes, scale: float, is_inverse: bool) -> Tensor:
     array = input._array
     by_stride = tuple(sorted(axes, key=lambda axis: -array.strides[axis]))
-    function, unscaled = (np.fft.ifftn, "forward") if is_inverse else (np.fft.fftn, "backward")
-    result = _applied(function, array, by_stride, scale, norm=unscaled)
+    result = _applied("ifft" if is_inverse else "fft", array, by_stride, scale)
     return record(
         result, "FftC2C", (input, lambda it: _complex_to_complex(it, axes, scale, not is_inverse))
     )
@@ -67,7 +76,7 @@ def _real_to_complex(input: Tensor, axes: Axes, scale: float) -> Tensor:
     def derivative(grad: Tensor) -> Any:
         return _complex_to_complex(resized(grad, last, length), axes, scale, True).real
 
-    return record(_applied(np.fft.rfftn, input._array, axes, scale), "FftR2C", (input, derivative))
+    return record(_applied("rfft", input._array, axes, scale), "FftR2C", (input, derivative))
 
 
 def _complex_to_real(input: Tensor, axes: Axes, scale: float, lengths: Sequence[int]) -> Tensor:
@@ -78,7 +87,7 @@ def _complex_to_real(input: Tensor, axes: Axes, scale: float, lengths: Sequence[
         trailing = (1,) * (grad.dim() - 1 - axes[-1])
         return _real_to_complex(grad, axes, scale) * wrap(counts.reshape(-1, *trailing))
 
-    result = _applied(np.fft.irfftn, input._array, axes, scale, s=lengths, norm="forward")
+    result = _applied("irfft", input._array, axes, scale, lengths)
     return record(result, "FftC2R", (input, derivative))
 
 

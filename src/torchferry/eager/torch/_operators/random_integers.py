@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from operator import index as as_int
 from typing import Any
@@ -18,10 +19,12 @@ _LOWEST, _HIGHEST = -(2**63), 2**63 - 1
 _WIDE_SPAN = 2**28  # from here on, the remainder of one word would be too biased
 
 
+@functools.cache
 def _digits(kind: DType) -> int:
     return 1 - int(math.log2(dtypes.finfo(kind).eps))
 
 
+@functools.cache
 def _limits(kind: DType) -> tuple[float, float]:
     if kind.is_complex:
         raise RuntimeError("random_ handles only integral, floating-point and boolean types")
@@ -47,7 +50,9 @@ def _inward(bound: int, step: int, kind: DType) -> int:
 
 
 def _fill(tensor: Tensor, low: int, span: int, is_wide: bool, generator: Generator | None) -> None:
-    array = tensor._array.transpose(memory_order(tensor._array))
+    array = tensor._array
+    if not array.flags.c_contiguous:
+        array = array.transpose(memory_order(array))
     is_direct = tensor._dtype is dtypes.int64 and array.flags.c_contiguous
     drawn = array if is_direct else np.empty(array.shape, np.int64)
     draw("draw_integers", generator, drawn, low, span, is_wide)
@@ -58,7 +63,7 @@ def _fill(tensor: Tensor, low: int, span: int, is_wide: bool, generator: Generat
 def _fill_range(tensor: Tensor, low: int, high: int | None, generator: Generator | None) -> None:
     kind = tensor._dtype
     least, most = _limits(kind)
-    if not all(_LOWEST <= bound <= _HIGHEST for bound in (low, high or 0)):
+    if not (_LOWEST <= low <= _HIGHEST and _LOWEST <= (high or 0) <= _HIGHEST):
         raise RuntimeError("Overflow when unpacking long")
     if high is None and low == _LOWEST:
         if kind is not dtypes.int64 and least > _LOWEST:

@@ -39,13 +39,18 @@ def mapped(function: str, *arrays: Array, order: int | None = None) -> Tensor:
     entry = (is_single and _HAVE_VECTOR_CODE.get(function)) or (
         f"map_{function}_float{32 if is_single else 64}"
     )
-    if len(arrays) > 1:
+    extra = () if order is None else (order,)
+    if len(arrays) == 1 and first.flags.c_contiguous:
+        out = np.empty(first.shape, first.dtype)
+        call(entry, out, out.size, first, *extra)
+        return wrap(out)
+    if any(each.shape != first.shape for each in arrays):
         shape = broadcast_shapes(*[each.shape for each in arrays])
         arrays = tuple([each if each.shape == shape else broadcast(each, shape) for each in arrays])
         first = next((each for each in arrays if 0 not in each.strides), arrays[0])
     out = np.empty_like(first, order="C" if 0 in first.strides else "K")
     inputs = [each if each.strides == out.strides else _laid_as(out, each) for each in arrays]
-    call(entry, out, out.size, *inputs, *(() if order is None else (order,)))
+    call(entry, out, out.size, *inputs, *extra)
     return wrap(out)
 
 

@@ -11,6 +11,7 @@ from .._core import (
     Array,
     BadValue,
     Tensor,
+    assign,
     broadcast,
     broadcast_shapes,
     check_writable,
@@ -27,7 +28,7 @@ from .._core import (
 from .._core.dtypes import SCALAR_NAMES, converted
 from .._generator import Generator, draw, fill, memory_order
 from .._native import call
-from .sampling import redrawn
+from .sampling import blank, redrawn
 from .special import mapped, not_differentiable
 
 _INVALID_WEIGHTS = {
@@ -161,8 +162,18 @@ def multinomial(
     replacement: bool = False,
     *,
     generator: Generator | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
-    array, count = input._array, as_int(num_samples)
+    if out is not None and out._dtype is not dtypes.int64:
+        raise RuntimeError(f"multinomial expects Long tensor out, got: {SCALAR_NAMES[out._dtype]}")
+    chosen = _categories(input, as_int(num_samples), replacement, generator)
+    return chosen if out is None else assign(blank(chosen._array.shape, None, out, None), chosen)
+
+
+def _categories(
+    input: Tensor, count: int, replacement: bool, generator: Generator | None
+) -> Tensor:
+    array = input._array
     if not 1 <= array.ndim <= 2:
         raise RuntimeError("prob_dist must be 1 or 2 dim")
     if not input._dtype.is_floating_point:
