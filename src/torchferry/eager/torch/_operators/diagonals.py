@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from operator import index as as_int
 from typing import Any
 
@@ -11,11 +12,14 @@ import numpy as np
 from .._core import (
     Array,
     Tensor,
+    array_as,
     as_dtype,
     check_placement,
+    check_writable,
     dtypes,
     operator,
     record,
+    record_jointly,
     wrap,
     wrap_dim,
 )
@@ -46,8 +50,16 @@ def _triangle(name: str) -> None:
         np.copyto(kept, array, where=mask(is_lower, rows, columns, as_int(diagonal)))
         return record(wrap(kept), name.title(), (input, lambda grad: public(grad, diagonal)))
 
-    def indices(row: int, col: int, offset: int = 0, *, dtype: Any = None, **where: Any) -> Tensor:
-        check_placement(**where)
+    def indices(
+        row: int,
+        col: int,
+        offset: int = 0,
+        *,
+        dtype: Any = None,
+        device: Any = None,
+        layout: Any = None,
+    ) -> Tensor:
+        check_placement(device, layout)
         if row < 0 or col < 0:
             raise RuntimeError(f"{name}_indices: row and col must be non-negative")
         rows = np.arange(row)
@@ -91,3 +103,44 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
 @operator("diagflat", structural=True)
 def diagflat(input: Tensor, offset: int = 0) -> Tensor:
     return diag_embed(input.reshape(-1), offset)
+
+
+@operator("Tensor.fill_diagonal_", structural=True)
+def fill_diagonal_(input: Tensor, fill_value: Any, wrap: bool = False) -> Tensor:
+    shape = input._array.shape
+    if len(shape) < 2 or (len(shape) > 2 and len(set(shape)) > 1):
+        raise RuntimeError("fill_diagonal_ needs a matrix, or more dimensions all of equal length")
+    check_writable(input, may_overlap=True)
+    line = input
+    while line.ndim > 1:
+        line = diagonal(line)
+    line.fill_(fill_value)
+    if wrap and 0 < shape[1] < shape[0]:
+        # The diagonal starts again after each square and one row more.
+        for column in range(shape[1]):
+            input[column :: shape[1] + 1, column] = fill_value
+    return input
+
+
+@operator("torch.block_diag", structural=True)
+def block_diag(*tensors: Tensor) -> Tensor:
+    if not tensors:
+        return wrap(np.empty((1, 0), dtypes.default._numpy))
+    if any(each._array.ndim > 2 for each in tensors):
+        raise RuntimeError("torch.block_diag: Input tensors must have 2 or fewer dimensions.")
+    common = functools.reduce(dtypes.promote_types, [each._dtype for each in tensors])
+    shapes = [each._array.shape for each in tensors]
+    heights, widths = zip(*((1, 1, *shape)[-2:] for shape in shapes), strict=True)
+    rows, columns = (
+        [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
+        for sizes in (heights, widths)
+    )
+    whole = np.zeros((sum(heights), sum(widths)), common._numpy)
+    blocks = list(zip(rows, columns, strict=True))
+    for block, tensor in zip(blocks, tensors, strict=True):
+        whole[block] = array_as(tensor, common)
+
+    def backward(grad: Tensor, _: Any) -> list[Tensor]:
+        return [grad[block].reshape(shape) for block, shape in zip(blocks, shapes, strict=True)]
+
+    return record_jointly(wrap(whole), "BlockDiag", tensors, backward)

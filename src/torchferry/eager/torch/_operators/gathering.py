@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from .._core import (
     Array,
+    BadValue,
     Tensor,
     broadcast_shapes,
     dtypes,
+    int_list,
     operator,
     record,
     return_type,
     wrap,
     wrap_dim,
 )
-from .indexing import gathered
+from .indexing import gathered, index_put
 from .positions import along, check_index_shape, checked_index, ranked, taken
 from .views import broadcast_tensors
 
@@ -137,3 +141,38 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
     before, after = lanes[:dim], lanes[dim + 1 :]
     indices = wrap(checked_index("take_along_dim", indices, size, from_end=True))
     return gather(input.expand(*before, size, *after), dim, indices.expand(*before, count, *after))
+
+
+@operator("torch.unravel_index")
+def unravel_index(indices: Tensor, shape: Any) -> tuple[Tensor, ...]:
+    if indices._dtype._category != dtypes.INTEGER:
+        raise TypeError(f"expected 'indices' to be integer dtype, but got {indices._dtype}")
+    sizes = int_list((shape,))
+    if min(sizes, default=0) < 0:
+        raise BadValue(f"'shape' cannot have negative values, but got {sizes}")
+    steps = indices.new_tensor([math.prod(sizes[at + 1 :]) for at in range(len(sizes))], dtype=int)
+    return (indices.unsqueeze(-1) // steps % steps.new_tensor(sizes)).unbind(-1)
+
+
+def _clamped(input: Tensor, indices: Sequence[Tensor | None]) -> list[Tensor | None]:
+    return [
+        None if index is None else index.clamp(-size, size - 1)
+        for index, size in zip(indices, input.shape, strict=False)
+    ]
+
+
+@operator("torch._unsafe_masked_index", structural=True)
+def masked_index(input: Tensor, mask: Tensor, indices: Sequence[Tensor], fill: Any) -> Tensor:
+    if not input._array.size:
+        padded = [size or int(at < len(indices)) for at, size in enumerate(input.shape)]
+        input = input.sum().to(input._dtype).add(fill).to(input._dtype).expand(padded)
+    return gathered(input, *_clamped(input, indices)).masked_fill(~mask, fill)
+
+
+@operator("torch._unsafe_masked_index_put_accumulate", structural=True)
+def masked_index_add(
+    input: Tensor, mask: Tensor, indices: Sequence[Tensor], values: Tensor
+) -> Tensor:
+    if not input._array.size:
+        return input.clone()
+    return index_put(input, _clamped(input, indices), values.masked_fill(~mask, 0), True)

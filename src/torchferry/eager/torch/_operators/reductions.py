@@ -12,6 +12,7 @@ from .._core import (
     Array,
     Dims,
     Tensor,
+    array_as,
     as_dtype,
     conjugate,
     dtypes,
@@ -187,3 +188,17 @@ def _dispersion(name: str) -> None:
 
 _dispersion("var")
 _dispersion("std")
+
+
+@operator("hash_tensor", structural=True)
+def hash_tensor(input: Tensor, dim: Dims = None, *, keepdim: bool = False, mode: int = 0) -> Tensor:
+    """The exclusive or of the elements, each widened to 64 bits."""
+    require_real("hash_tensor", input)
+    axes = wrap_dims(dim, input._array.ndim)
+    if mode:
+        raise RuntimeError(f"Unknown hash_tensor mode: {mode}")
+    if any(not input._array.shape[axis] for axis in axes):
+        raise RuntimeError("hash_tensor(): Expected the reduced dims to have non-zero size.")
+    wide = array_as(input, dtypes.float64 if input._dtype.is_floating_point else dtypes.int64)
+    hashed = np.bitwise_xor.reduce(wide.view(np.uint64), axes, keepdims=keepdim)
+    return wrap(np.asarray(hashed, order="C"))

@@ -16,6 +16,7 @@ from .._core import (
     is_tracking,
     operator,
     record,
+    record_jointly,
     require_floating,
     require_real,
     wrap,
@@ -93,16 +94,29 @@ def cumprod(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
     return record(result, "Cumprod", (input, _cumprod_backward, dim, input, result))
 
 
-def _logcumsumexp_backward(grad: Tensor, dim: int, x: Tensor, result: Tensor) -> Tensor:
-    def of_positive(part: Tensor) -> Tensor:
-        is_positive = part > 0
-        logs = part.where(is_positive, 1).log().where(is_positive, dtypes.finfo(x.dtype).min)
-        return (logcumsumexp((logs - result).flip(dim), dim).flip(dim) + x).exp()
+def _weighted_sums(weights: Tensor, own: Tensor, other: Tensor, dim: int, step: int) -> Tensor:
+    """At i, the sum of weights[j] * exp(own[i] + other[j]) for j up to i, or down to it if
+    `step` is -1. It works with logarithms, so that neither exponential can overflow."""
+    order: Any = along(dim, slice(None, None, step))
+    w, a, b = (ranked(it._array)[order].astype(np.float64) for it in (weights, own, other))
+    plus, minus = (
+        np.exp(a + np.logaddexp.accumulate(np.log(np.maximum(part, 0)) + b, dim))
+        for part in (w, -w)
+    )
+    sums = (plus - minus)[order].astype(weights._array.dtype, "C")
+    result = wrap(sums.reshape(weights._array.shape))
 
-    # A logarithm has no derivative at zero, so under create_graph both parts are kept above it.
-    margin = float(np.abs(grad._array).max(initial=0)) or 1.0 if is_tracking(grad) else 0.0
-    positive = masked(grad, ~(grad._array < 0))
-    return of_positive(positive + margin) - of_positive(positive - grad + margin)
+    def backward(grad: Tensor, _: Any, *saved: Tensor) -> tuple[Tensor, ...]:
+        weights, own, other, result = saved
+        by_weights = _weighted_sums(grad, other, own, dim, -step)
+        return by_weights, grad * result, weights * by_weights
+
+    inputs = weights, own, other
+    return record_jointly(result, "LogcumsumexpBackward", inputs, backward, *inputs, result)
+
+
+def _logcumsumexp_backward(grad: Tensor, dim: int, x: Tensor, result: Tensor) -> Tensor:
+    return _weighted_sums(grad, x, -result, dim, -1)
 
 
 @operator("logcumsumexp")
