@@ -13,6 +13,7 @@ from .._core.overriding import has_torch_function as _has_torch_function
 from .._core.tensor import disabled_torch_function as _disabled_torch_function_impl
 from .._generator import Generator, default_generator
 from .._missing import fallback
+from .._operators.linalg.checks import _LinAlgError as _LinAlgError
 
 __all__ = [
     "Generator",
