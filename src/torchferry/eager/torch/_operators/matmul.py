@@ -9,8 +9,10 @@ from .._core import (
     Number,
     Tensor,
     as_tensors,
+    assign,
     broadcast,
     broadcast_shapes,
+    check_writable,
     checked_scalar,
     conjugate,
     dtypes,
@@ -261,13 +263,27 @@ def baddbmm(
     return _added(input, bmm(batch1, batch2), beta, alpha)
 
 
-@operator("addbmm", inplace=True)
+@operator("addbmm")
 def addbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
     _check_batches(batch1, batch2)
     product = _product("addbmm", _as_rows(batch1.mT).mT, _as_rows(batch2))
     return _added(input, product, beta, alpha)
+
+
+@operator("Tensor.addbmm_", structural=True)
+def addbmm_(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """Unlike the other in-place forms, PyTorch's grows a tensor that is broadcast."""
+    check_writable(input, batch1, batch2)
+    result = addbmm(input.clone(), batch1, batch2, beta=beta, alpha=alpha)
+    if result._array.shape != input._array.shape:
+        if input._view is not None:
+            raise NotImplementedError("addbmm_ that resizes a view")
+        input._array = result._array.copy()
+    return assign(input, result)
 
 
 @operator("addr", inplace=True)
