@@ -8,14 +8,19 @@ from typing import Any
 import numpy as np
 
 from .dtypes import FLOATING, Array, converted
-from .graph import Derivative, Leaf, Node, node_of, record, replace_node, restride
+from .graph import (
+    MADE_WITHOUT_GRAD,
+    Derivative,
+    Leaf,
+    Node,
+    node_of,
+    record,
+    replace_node,
+    restride,
+)
 from .modes import thread
 from .strides import Geometry, repeats_elements
 from .tensor import Tensor, detached, wrap
-
-MADE_WITHOUT_GRAD = "was created in no_grad mode"
-ONE_OF_SEVERAL = "is the output of a function that returns multiple views"
-FROM_FUNCTION = "was created inside a custom Function, or is an input that it returned"
 
 
 def view_of(source: Tensor, array: Array, restriction: str | None = None) -> Tensor:

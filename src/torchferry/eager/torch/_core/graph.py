@@ -21,6 +21,10 @@ Derivative = tuple[Any, ...]
 """An input; a function from the result's gradient and the saved values to the input's; and those
 values. The input may be None or a number. Saving the result itself makes no reference cycle."""
 
+MADE_WITHOUT_GRAD = "was created in no_grad mode"
+ONE_OF_SEVERAL = "is the output of a function that returns multiple views"
+FROM_FUNCTION = "was created inside a custom Function, or is an input that it returned"
+
 _new, _next_order = object.__new__, itertools.count().__next__
 
 
@@ -117,7 +121,7 @@ def _follow_base(view: Tensor, base: Tensor, restriction: str | None) -> None:
             geometries = Geometry.of(view._array, base._array), Geometry.of(base._array)
             node.edges = [(base._node, lambda grad: scattered(grad, *geometries), ())]
             replace_node(view, node)
-        elif view._node is not None and type(view._node) is not Leaf:
+        elif restriction is not MADE_WITHOUT_GRAD:
             raise RuntimeError(
                 "A view's base, or another view of its base, has been modified inplace. "
                 f"This view {restriction}, which forbids that. Clone it first."

@@ -8,7 +8,8 @@ from operator import index as as_int
 from typing import Any
 
 from .._core import Tensor, dtypes, operator, record_jointly, wrap_dim
-from .._core.aliasing import ONE_OF_SEVERAL, view_of
+from .._core.aliasing import view_of
+from .._core.graph import ONE_OF_SEVERAL
 from .indexing import basic_view
 from .joining import cat
 

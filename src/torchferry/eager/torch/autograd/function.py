@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from .._core import Tensor, check_writable, record_jointly, wrap
-from .._core.aliasing import FROM_FUNCTION, adopt, view_of
+from .._core.aliasing import adopt, view_of
 from .._core.engine import saved_values
 from .._core.grad_fn import GradFn
-from .._core.graph import is_tracking, join, node_of
+from .._core.graph import FROM_FUNCTION, is_tracking, join, node_of
 from .._core.modes import thread
 from .._core.tensor import detached
 from .grad_mode import no_grad
