@@ -64,7 +64,7 @@ class Upstream:
 
     def files(self, patterns: tuple[str, ...]) -> dict[str, Path]:
         """By their path within the package."""
-        files = {}
+        files: dict[str, Path] = {}
         for pattern in patterns:
             found = sorted(self.folder.glob(pattern))
             if not found:

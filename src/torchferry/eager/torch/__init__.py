@@ -26,6 +26,7 @@ from ._core.placement import (
     preserve_format,
 )
 from ._core.table import NAMESPACES as _NAMESPACES
+from ._generator import Generator, default_generator
 from ._native import get_num_threads, set_num_threads
 from ._settings import (
     _assert,
@@ -49,7 +50,6 @@ from ._settings import (
     use_deterministic_algorithms,
 )
 from .amp import autocast, is_autocast_enabled
-from ._generator import Generator, default_generator  # noqa: F401
 from .autograd.grad_mode import (
     enable_grad,
     inference_mode,
@@ -59,6 +59,7 @@ from .autograd.grad_mode import (
     no_grad,
     set_grad_enabled,
 )
+from .random import get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 from .storage import TypedStorage, UntypedStorage, is_storage
 from .torch_version import __version__
 
@@ -67,7 +68,6 @@ legacy_contiguous_format = contiguous_format
 compile = _disable_dynamo = _stand_ins.unchanged
 # No size is ever symbolic. These come before the operators, which take the built-ins' names.
 sym_int, sym_float, sym_max, sym_min = int, float, max, min
-from .random import get_rng_state, initial_seed, manual_seed, seed, set_rng_state  # noqa: F401
 
 globals().update(_NAMESPACES["torch"] | _dtypes.NAMED | _placement.LAYOUTS)
 globals().update({cls.__name__: cls for cls in storage.CLASSES.values()})

@@ -97,7 +97,9 @@ def _is_shipped(module: str, name: str) -> bool:
         return False
     # A frozen app has finders of its own.
     others = (finder for finder in sys.meta_path if finder not in (_FINDER, PathFinder))
-    finders = (PathFinder, *others) if getattr(sys, "frozen", False) else (PathFinder,)
+    finders: tuple[Any, ...] = (
+        (PathFinder, *others) if getattr(sys, "frozen", False) else (PathFinder,)
+    )
     return full_name in _stand_ins() or any(each.find_spec(full_name, path) for each in finders)
 
 

@@ -109,11 +109,16 @@ def _is_zerotensor(self: Tensor) -> bool:
     return False
 
 
+def _fix_weakref(self: Tensor) -> None:
+    """PyTorch's weak dictionaries call it, for tensors that only C++ keeps alive."""
+
+
 for _method in (
     *(__repr__, __reduce_ex__, __setstate__, __deepcopy__),
-    *(untyped_storage, storage, _is_zerotensor),
+    *(untyped_storage, storage, _is_zerotensor, _fix_weakref),
 ):
     setattr(Tensor, _method.__name__, _method)
-Tensor._typed_storage = storage
+for _name, _member in ("_typed_storage", storage), ("_cdata", property(id)):
+    setattr(Tensor, _name, _member)
 
 __getattr__ = fallback(__name__)

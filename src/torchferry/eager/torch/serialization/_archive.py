@@ -73,7 +73,7 @@ class _Reader:
     ) -> None:
         self._archive, self._file, self._loading = archive, file, loading
         self._members = {info.filename.partition("/")[2]: info for info in archive.infolist()}
-        self._mapped = np.asarray(np.memmap(file, np.uint8, "c")) if mmap else None  # type: ignore[call-overload]
+        self._mapped = np.asarray(np.memmap(file, np.uint8, "c")) if mmap else None
         self._storages: dict[str, TypedStorage] = {}
         for info in self._members.values():
             if info.header_offset < 0:

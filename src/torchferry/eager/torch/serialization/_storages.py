@@ -104,7 +104,7 @@ class Loading:
 
 def read_into(memory: Array, file: IO[bytes]) -> None:
     """In pieces, so that a large storage is never in memory twice."""
-    view, done = memoryview(memory), 0
+    view, done = memory.data, 0
     while done < len(view):
         piece = file.read(min(CHUNK, len(view) - done))
         if not piece:

@@ -88,7 +88,7 @@ _PLAIN_OPCODES = """
     SHORT_BINBYTES BINBYTES8 EMPTY_TUPLE TUPLE TUPLE1 TUPLE2 TUPLE3 EMPTY_LIST EMPTY_DICT EMPTY_SET
     FROZENSET BINGET LONG_BINGET BINPUT LONG_BINPUT MEMOIZE GLOBAL STACK_GLOBAL BINPERSID
 """
-_STANDARD: dict[int, Callable[[Any], None]] = pickle._Unpickler.dispatch  # type: ignore[assignment]
+_STANDARD: dict[int, Callable[[Any], None]] = pickle._Unpickler.dispatch
 
 
 def _unsupported(code: int) -> Callable[[Unpickler], None]:
@@ -129,7 +129,7 @@ def _build(self: Unpickler) -> None:
 class Unpickler(pickle._Unpickler):
     stack: list[Any]
     metastack: list[list[Any]]
-    dispatch: ClassVar[dict[int, Callable[[Any], None]]] = {  # type: ignore[assignment]
+    dispatch: ClassVar[dict[int, Callable[[Any], None]]] = {
         **{code: _unsupported(code) for code in range(256)},
         **{code: _STANDARD[code] for name in _PLAIN_OPCODES.split() for code in vars(pickle)[name]},
         pickle.REDUCE[0]: _calling(pickle.REDUCE, 2),

@@ -94,7 +94,7 @@ class WorkersTakingTurns(_BaseDataLoaderIter):
 
     def _next_data(self) -> Any:
         while self._waiting:
-            index, worker = self._next_index(), self._waiting[0]
+            index, worker = next(self._sampler_iter), self._waiting[0]
             self._waiting.rotate(-1)
             try:
                 with worker.turn():
