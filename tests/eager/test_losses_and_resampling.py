@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support.eager import assert_same, assert_same_error, raised_on_ours, seeded
+from tests.support.eager import assert_same, assert_same_error, on_ours, raised_on_ours, seeded
 
 
 def with_gradient(function, x):
@@ -32,12 +32,24 @@ def test_bytes_are_resized_exactly(mode, antialias, size):
 
 
 @pytest.mark.parametrize(("mode", "antialias"), [*FILTERS, ("lanczos", True)])
-@pytest.mark.parametrize("factor", [0.37, (1.0, 2.6), 1.01])
+@pytest.mark.parametrize("factor", [0.37, (1.0, 2.6)])
 def test_resizing_by_a_factor(mode, antialias, factor):
     def resize(x):
         return F.interpolate(x, scale_factor=factor, mode=mode, antialias=antialias)
 
     assert_same(with_gradient, resize, seeded(1, 2, 19, 30, dtype="float64"))
+
+
+@pytest.mark.parametrize(("mode", "antialias"), FILTERS)
+def test_a_factor_that_leaves_the_size(mode, antialias):
+    """PyTorch's gradient here is not that of its own result, so ours is checked numerically."""
+
+    def resize(x):
+        return F.interpolate(x, scale_factor=1.1, mode=mode, antialias=antialias)
+
+    x = seeded(1, 1, 3, 4, dtype="float64", requires_grad=True)
+    assert_same(resize, x)
+    assert on_ours(lambda: torch.autograd.gradcheck(resize, x))
 
 
 @pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])

@@ -86,7 +86,7 @@ def _bag_bounds(offsets: Tensor, count: int, include_last_offset: bool) -> Array
         raise RuntimeError("include_last_offset: number of offset should be at least 1")
     if len(starts) and starts[0]:
         raise RuntimeError(f"offsets[0] has to be 0, but got {starts[0]}")
-    bounds = np.append(starts, count).astype(np.int64)
+    bounds = np.append(starts, count if len(starts) else 0).astype(np.int64)
     if (np.diff(bounds) < 0).any():
         raise RuntimeError(f"offsets must rise, and cannot exceed the input's length {count}")
     return bounds[:-1] if include_last_offset else bounds
@@ -136,10 +136,9 @@ def embedding_bag(
         raise RuntimeError(f"padding_idx must be within the {count} embeddings")
     bounds = _bag_bounds(offsets, len(rows), include_last_offset)
     bag_of = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
-    start = len(rows) - len(bag_of) if not len(offsets._array) else 0
-    is_kept = rows[start : bounds[-1]] != (-1 if padding_idx is None else padding_idx % count)
+    is_kept = rows[: bounds[-1]] != (-1 if padding_idx is None else padding_idx % count)
     places = np.flatnonzero(is_kept)
-    bounds = np.append(0, is_kept.cumsum())[bounds - start]
+    bounds = np.append(0, is_kept.cumsum())[bounds]
     rows, sizes = rows[places], np.diff(bounds)
     winners, ones = sizes, np.ones(len(rows))
     if per_sample_weights is not None:
