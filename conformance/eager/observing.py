@@ -117,7 +117,14 @@ def _into_out(call: Call) -> Any:
     result = _forward(call, out=out)["result"]
     if call.name in gauges.RULES:
         return {"result": result}
+    # Some of PyTorch's operators return without writing, and those calls are not recorded.
+    if any(map(_has_values, tensors_in(first))) and not any(map(_has_values, outs)):
+        raise RuntimeError("out= was not written")
     return {"out": [_values_of(x) for x in outs]}
+
+
+def _has_values(tensor: torch.Tensor) -> bool:
+    return bool(to_numpy(tensor).any())
 
 
 def _values_of(tensor: torch.Tensor) -> TensorFacts:
@@ -189,7 +196,11 @@ def observe(pickled: bytes, aspect: str, widen: bool = False) -> Any:
     """The facts of one aspect, such as "gradient" or "result of Tensor.add_", or `Raised`."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return attempt(_observe, pickled, aspect, widen)
+        torch.set_default_dtype(torch.float64 if widen else torch.float32)
+        try:
+            return attempt(_observe, pickled, aspect, widen)
+        finally:
+            torch.set_default_dtype(torch.float32)
 
 
 def run_function(pickled: bytes) -> Any:

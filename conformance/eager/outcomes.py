@@ -23,6 +23,6 @@ class Outcome:
     reasons: tuple[str, ...] = ()
     """The first of each aspect."""
     gaps: Mapping[str, str] = field(default_factory=dict)
-    """Aspects beyond result and gradient that refuse, or raise another type than PyTorch's."""
+    """Aspects beyond result and gradient that refuse, and those that differ harmlessly."""
     samples: int = 0
     trace: str = ""

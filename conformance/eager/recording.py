@@ -15,7 +15,7 @@ from torch.testing._internal.common_device_type import precisionOverride, tolera
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
 
-from conformance.eager import gauges, transport
+from conformance.eager import transport
 from conformance.eager.facts import Case, Raised, Recording
 from conformance.eager.observing import Call, observe
 from conformance.eager.transport import dtype_name
@@ -67,8 +67,8 @@ def _variants(info: Any, sample: Any, is_differentiable: bool) -> Iterator[str]:
     if info.supports_out:
         yield "out="
     for entry in (info, *(info.aliases or ())):
-        if entry is not info and _name_of(entry.op, entry.name):
-            yield f"result of {entry.name}"
+        if entry is not info and (name := _name_of(entry.op, entry.name.removeprefix("torch."))):
+            yield f"result of {name}"
         if not isinstance(sample.input, torch.Tensor):
             continue
         if name := _name_of(entry.method_variant, f"Tensor.{entry.name}"):
@@ -85,15 +85,17 @@ def _case(info: Any, sample: Any, label: str, has_variants: bool) -> Case | None
     if any(x.layout != torch.strided or x.numel() > _MOST_ELEMENTS for x in tensors):
         return None
     is_differentiable = any(x.requires_grad for x in tensors)
-    aspects = ["result"]
+    aspects: list[str] = []
     if is_differentiable:
         aspects += ["gradient", "second derivative"] if info.supports_gradgrad else ["gradient"]
     if has_variants:
         aspects += _variants(info, sample, is_differentiable)
-    pickled, state = transport.dumps(call), torch.get_rng_state()
-    expected = {aspect: observe(pickled, aspect) for aspect in aspects}
+    pickled, unused = transport.dumps(call), torch.manual_seed(42).get_state()
+    expected = {"result": observe(pickled, "result")}
+    is_random = not torch.equal(unused, torch.get_rng_state())
     if isinstance(expected["result"], Raised):
         return None
+    expected |= {aspect: observe(pickled, aspect) for aspect in aspects}
     # Where PyTorch has no derivative or no kernel, any answer will do.
     expected = {
         aspect: facts
@@ -101,9 +103,9 @@ def _case(info: Any, sample: Any, label: str, has_variants: bool) -> Case | None
         if not isinstance(facts, Raised) or (aspect.startswith("result") and not facts.is_refusal)
     }
     text = f"{label} ({_text(call)})"
-    if not torch.equal(state, torch.get_rng_state()):
-        return Case(text, pickled, gauges.without_values(expected), {}, is_random=True)
-    is_narrow = any(x.dtype.is_floating_point or x.dtype.is_complex for x in tensors)
+    if is_random:
+        return Case(text, pickled, expected, {}, is_random=True)
+    is_narrow = not any(x.dtype == torch.float64 for x in tensors[:1])
     exact = {aspect: observe(pickled, aspect, widen=True) for aspect in expected if is_narrow}
     return Case(text, pickled, expected, exact)
 
@@ -117,7 +119,8 @@ def _error_cases(info: Any) -> Iterator[Case]:
             continue
         pickled = transport.dumps(call)
         if isinstance(raised := observe(pickled, "error"), Raised):
-            yield Case(f"bad input {n} ({_text(call)})", pickled, {"error": raised}, {})
+            aspect = "bad out=" if "out" in call.kwargs else "error"
+            yield Case(f"bad input {n} ({_text(call)})", pickled, {aspect: raised}, {})
 
 
 def _tolerances(info: Any) -> dict[str, tuple[float, float]]:

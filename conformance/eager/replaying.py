@@ -4,11 +4,20 @@ import pickle
 from pathlib import Path
 
 from conformance.eager.comparing import difference
-from conformance.eager.facts import Raised, Recording
+from conformance.eager.facts import Case, Raised, Recording
+from conformance.eager.gauges import without_values
 from conformance.eager.observing import observe
 from conformance.eager.outcomes import Outcome, Verdict
 
 _ESSENTIAL = ("result", "gradient")
+
+
+def _is_harmless(case: Case, aspect: str, ours: object) -> bool:
+    """Another type of error, an `out=` that PyTorch declines to fill, or other random numbers."""
+    expected = case.expected[aspect]
+    if isinstance(expected, Raised):
+        return isinstance(ours, Raised) or aspect == "bad out="
+    return case.is_random and difference(ours, without_values(expected)) is None
 
 
 def replay(name: str, path: Path) -> Outcome:
@@ -27,7 +36,7 @@ def replay(name: str, path: Path) -> Outcome:
                 notes = refused if aspect in _ESSENTIAL else gaps
                 notes.setdefault(aspect, f"{aspect}: {ours.message.splitlines()[0]}")
             else:
-                is_gap = isinstance(ours, Raised) and isinstance(expected, Raised)
+                is_gap = _is_harmless(case, aspect, ours)
                 (gaps if is_gap else wrong).setdefault(aspect, f"{aspect}, {case.text}: {found}")
                 if isinstance(ours, Raised) and not is_gap:
                     trace = trace or ours.trace

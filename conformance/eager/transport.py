@@ -61,7 +61,8 @@ def _call(name: str, *args: object) -> Any:
     return resolve(name)(*args)
 
 
-def _unseeded(function: Any, *args: object, **kwargs: object) -> Any:
+def _seeded(function: Any, *args: object, **kwargs: object) -> Any:
+    torch.manual_seed(42)
     return function(*args, **kwargs)
 
 
@@ -127,7 +128,7 @@ class _Pickler(pickle.Pickler):
             return NotImplemented if is_foreign else (resolve, (name,))
         if isinstance(item, types.FunctionType):
             if item.__name__ == "wrapper_set_seed":
-                return functools.partial, (_unseeded,)
+                return functools.partial, (_seeded,)
             if "<" in item.__qualname__ or item.__module__.startswith(_SENT_AS_CODE):
                 return _reduce_function(item)
         return NotImplemented

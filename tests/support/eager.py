@@ -2,8 +2,8 @@
 
 A function travels as code, with the globals that it names: `torch` becomes ours, and tensors,
 dtypes and torch's functions may be arguments. It returns tensors, numbers, strings, arrays and
-containers of them, or raises. Define classes inside it. Both torches start from seed 0, but draw
-different numbers, so make inputs with `seeded`.
+containers of them, or raises. Define classes inside it. Both torches start from seed 0. Inputs
+made with `seeded` depend on neither's generator.
 """
 
 import atexit
