@@ -29,11 +29,20 @@ def test_importing_torch_leaves_the_large_modules_for_later():
 
 
 @pytest.mark.newest_torch
+@pytest.mark.slow
 def test_every_shipped_module_imports():
     files = (path.relative_to(site()) for path in sorted(site().glob("torch/**/*.py")))
     names = [".".join(file.with_suffix("").parts).removesuffix(".__init__") for file in files]
     assert len(names) > 150
     run(f"import importlib\nfor name in {names}: importlib.import_module(name)")
+
+
+def test_a_star_import_brings_functions_and_no_modules():
+    def imported():
+        exec("from torch import *", names := {})
+        return [name in names for name in ("tensor", "save", "no_grad", "random", "types")]
+
+    assert_same(imported)
 
 
 def test_pyro_imports():
@@ -155,6 +164,7 @@ def test_upstreams_autograd_tools_work():
         def function(x):
             return (x.sin() * x.sum()).sum()
 
+        importlib.import_module("torch.autograd.gradcheck")
         autograd = torch.autograd
         checks = autograd.gradcheck(function, x), autograd.gradgradcheck(function, x)
         return checks, autograd.functional.hessian(function, x)

@@ -73,12 +73,15 @@ globals().update(_NAMESPACES["torch"] | _dtypes.NAMED | _placement.LAYOUTS)
 globals().update({cls.__name__: cls for cls in storage.CLASSES.values()})
 _missing.complete_tensor(Tensor)
 
-__getattr__ = _missing.fallback(
-    __name__,
-    lazy={
-        **dict.fromkeys(("load", "save"), "torch.serialization"),
-        **dict.fromkeys(("pca_lowrank", "svd_lowrank"), "torch._lowrank"),
-        "chain_matmul": "torch.functional",
-        "set_printoptions": "torch._tensor_str",
-    },
-)
+_LAZY = {
+    **dict.fromkeys(("load", "save"), "torch.serialization"),
+    **dict.fromkeys(("pca_lowrank", "svd_lowrank"), "torch._lowrank"),
+    "chain_matmul": "torch.functional",
+    "set_printoptions": "torch._tensor_str",
+}
+__getattr__ = _missing.fallback(__name__, _LAZY)
+__all__ = [
+    name
+    for name, value in (globals() | _LAZY).items()
+    if not name.startswith("_") and not isinstance(value, type(_missing))
+]

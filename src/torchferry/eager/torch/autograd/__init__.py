@@ -1,6 +1,8 @@
 """Reverse-mode differentiation."""
 
 import importlib
+import sys
+from types import ModuleType
 from typing import Any
 
 from .._core import Tensor
@@ -42,13 +44,18 @@ class Variable(metaclass=_VariableMeta):
     """The name that tensors with gradients once had."""
 
 
-_fallback = fallback(__name__)
+class _Package(ModuleType):
+    """`gradcheck` is a function, even once the import system has set its module under that name."""
+
+    @property
+    def gradcheck(self) -> Any:
+        return importlib.import_module(_CHECKS).gradcheck
+
+    @gradcheck.setter
+    def gradcheck(self, module: ModuleType) -> None:
+        pass
 
 
-def __getattr__(name: str) -> Any:
-    if name not in ("gradcheck", "gradgradcheck"):
-        return _fallback(name)
-    checks = importlib.import_module(f"{__name__}.gradcheck")
-    # The function takes its module's name, as it does in PyTorch.
-    globals().update(gradcheck=checks.gradcheck, gradgradcheck=checks.gradgradcheck)
-    return globals()[name]
+_CHECKS = f"{__name__}.gradcheck"
+sys.modules[__name__].__class__ = _Package
+__getattr__ = fallback(__name__, lazy={"gradgradcheck": _CHECKS})
