@@ -132,7 +132,7 @@ def _bin_edges(values: Array, bins: Any, given: Any) -> Array:
         raise TypeError("a histogram takes either bin edges or a range")
     if bins._array.dtype != values.dtype or bins.ndim != 1 or len(bins) < 2:
         raise RuntimeError("bins must be a vector of two or more edges, of the input's dtype")
-    return bins._array.copy()
+    return bins._array
 
 
 @operator("torch.histogramdd")
@@ -166,7 +166,8 @@ def histogramdd(
     if density:
         counts = counts / counts.sum() / math.prod(np.ix_(*map(np.diff, edges)))
     hist = _without_derivative("histogram", counts.astype(columns.dtype), input, weight)
-    return _Histogramdd(hist, tuple(map(wrap, edges)))
+    given = zip(bins, edges, strict=True)
+    return _Histogramdd(hist, tuple(it if isinstance(it, Tensor) else wrap(e) for it, e in given))
 
 
 @operator("histogram")
@@ -180,4 +181,4 @@ def histogram(
 ) -> Any:
     weight = None if weight is None else weight.reshape(-1)
     hist, (edges,) = histogramdd(input.reshape(-1, 1), [bins], range, weight, density)
-    return _Histogram(hist, edges)
+    return _Histogram(hist, edges.clone())

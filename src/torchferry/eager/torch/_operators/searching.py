@@ -13,7 +13,7 @@ from .positions import checked_index, ranked, taken
 @operator("argwhere")
 def argwhere(input: Tensor) -> Tensor:
     found = ranked(input._array).nonzero()
-    rows = np.empty((len(found[0]), input._array.ndim), np.int64)
+    rows = np.empty((len(found[0]), input._array.ndim), np.int64, "F")  # as in PyTorch
     for axis in range(input._array.ndim):
         rows[:, axis] = found[axis]
     return wrap(rows)
