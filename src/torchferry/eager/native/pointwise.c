@@ -75,7 +75,21 @@ TF_INLINE real either(int test, real a, real b) {
     X(softshrink, 1, either(x > p, x - p, either(x < -p, x + p, x * 0)))                           \
     X(softshrink_backward, 1, either(real_abs(x) <= p, 0, y))                                      \
     X(hardshrink, 1, either(real_abs(x) <= p, 0, x))                                               \
-    X(hardshrink_backward, 1, either(real_abs(x) <= p, 0, y))
+    X(hardshrink_backward, 1, either(real_abs(x) <= p, 0, y))                                      \
+    X(add, 1, x + y)                                                                               \
+    X(sub, 1, x - y)                                                                               \
+    X(mul, 1, (x * y))                                                                             \
+    X(div, 1, x / y)                                                                               \
+    X(add_number, 1, x + p)                                                                        \
+    X(sub_number, 1, x - p)                                                                        \
+    X(mul_number, 1, (x * p))                                                                      \
+    X(div_number, 1, x / p)                                                                        \
+    X(sqrt, 1, real_sqrt(x))                                                                       \
+    X(add_scaled, 1, real_fma(y, p, x))                                                            \
+    X(sub_scaled, 1, real_fma(y, -p, x))                                                           \
+    X(addcmul, 1, real_fma((p * y), z, x))                                                         \
+    X(addcdiv, 1, x + p * y / z)                                                                   \
+    X(lerp, 1, real_abs(p) < (real)0.5 ? real_fma(p, y - x, x) : real_fma(p - 1, y - x, y))
 
 typedef struct operands {
     real *out;

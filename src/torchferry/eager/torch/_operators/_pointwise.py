@@ -19,6 +19,13 @@ def _number(name: str) -> int:
     return number
 
 
+def is_dense(array: Array) -> bool:
+    """Whether its elements fill a span of memory, in any order of axes."""
+    if array.flags.forc:
+        return True
+    return array.transpose(sorted(range(array.ndim), key=array.strides.__getitem__)).flags.forc
+
+
 def _laid_out_like(model: Array, array: Array) -> Array:
     if array.strides == model.strides or (array.flags.c_contiguous and model.flags.c_contiguous):
         return array
@@ -38,12 +45,13 @@ def pointwise(
     out: Array | None = None,
 ) -> Array:
     """The result has x's order of axes. `out` may be an operand, but overlaps none in part."""
-    is_direct = out is not None and (out.flags.forc or out.strides == np.empty_like(out).strides)
+    is_direct = out is not None and out.flags.writeable and is_dense(out)
     if out is not None and is_direct:
         result = out
     else:
         result = np.empty(x.shape, x.dtype) if 0 in x.strides else np.empty_like(x)
-    x = _laid_out_like(result, x)
+    if x is not result:
+        x = _laid_out_like(result, x)
     if y is not None:
         y = _laid_out_like(result, y)
     if z is not None:

@@ -32,6 +32,7 @@ from .._core import (
     zeroed,
 )
 from .._core.python_operators import python_operator
+from ._bulk import LARGE, combine, fused
 
 _DIRECT = (dtypes.float32, dtypes.float64)
 
@@ -60,10 +61,13 @@ def _scaled(other: Operand, alpha: Number, common: dtypes.dtype) -> Operand:
 @operator("add")
 def add(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
     if type(alpha) is not int or alpha != 1:
+        if (result := fused("add_scaled", alpha, input, other)) is not None:
+            return result
         common = result_type(input, other)
         return cast(add(input, _scaled(other, alpha, common)), common)
     a, b = promoted(input, other)
-    return record(wrap(np.add(a, b)), "Add", (input, unchanged), (other, unchanged))
+    total = combine(np.add, a, b) if type(a) is np.ndarray and a.size >= LARGE else np.add(a, b)
+    return record(wrap(total), "Add", (input, unchanged), (other, unchanged))
 
 
 @operator("sub", "subtract")
@@ -77,7 +81,9 @@ def sub(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
             "to invert a mask, use the `~` or `logical_not()` operator instead."
         )
     a, b = promoted(input, other)
-    return record(wrap(np.subtract(a, b)), "Sub", (input, unchanged), (other, _negated))
+    is_large = type(a) is np.ndarray and a.size >= LARGE
+    result = wrap(combine(np.subtract, a, b) if is_large else np.subtract(a, b))
+    return record(result, "Sub", (input, unchanged), (other, _negated))
 
 
 @operator("torch.rsub")
@@ -89,7 +95,9 @@ def rsub(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
 @operator("mul", "multiply")
 def mul(input: Operand, other: Operand) -> Tensor:
     a, b = promoted(input, other)
-    return record(wrap(np.multiply(a, b)), "Mul", (input, _times, other), (other, _times, input))
+    is_large = type(a) is np.ndarray and a.size >= LARGE
+    result = wrap(combine(np.multiply, a, b) if is_large else np.multiply(a, b))
+    return record(result, "Mul", (input, _times, other), (other, _times, input))
 
 
 def _by_divisor(grad: Tensor, dividend: Any, divisor: Tensor) -> Tensor:
@@ -101,7 +109,8 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
     if rounding_mode is not None:
         return _rounded_quotient(input, other, rounding_mode)
     a, b = promoted(input, other, True)
-    result = wrap(np.divide(a, b))
+    is_large = type(a) is np.ndarray and a.size >= LARGE
+    result = wrap(combine(np.divide, a, b) if is_large else np.divide(a, b))
     return record(result, "Div", (input, _over, other), (other, _by_divisor, input, other))
 
 
@@ -231,23 +240,29 @@ def float_power(input: Operand, exponent: Operand) -> Tensor:
     return pow(*(cast(it, wide) if isinstance(it, Tensor) else it for it in (input, exponent)))
 
 
-@operator("addcmul", inplace=True)
+@operator("addcmul")
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+    if (result := fused("addcmul", value, input, tensor1, tensor2)) is not None:
+        return result
     input, tensor1, tensor2 = as_tensors(input, tensor1, tensor2)
     value = number(value) if input._dtype._category >= dtypes.FLOATING else int(number(value))
     return input + (tensor1 if value == 1 else tensor1 * value) * tensor2
 
 
-@operator("addcdiv", inplace=True)
+@operator("addcdiv")
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+    if (result := fused("addcdiv", value, input, tensor1, tensor2)) is not None:
+        return result
     if result_type(tensor1, tensor2)._category < dtypes.FLOATING:
         raise RuntimeError("Integer division with addcdiv is no longer supported")
     input, tensor1, tensor2 = as_tensors(input, tensor1, tensor2)
     return input + (tensor1 if value == 1 else tensor1 * number(value)) / tensor2
 
 
-@operator("lerp", inplace=True)
+@operator("lerp")
 def lerp(input: Tensor, end: Tensor, weight: Any) -> Tensor:
+    if (result := fused("lerp", weight, input, end)) is not None:
+        return result
     require_floating("lerp", input, or_complex=True)
     for other in (end, weight) if getattr(weight, "ndim", 0) else (end,):
         if other._dtype is not input._dtype:
@@ -269,14 +284,37 @@ def lerp(input: Tensor, end: Tensor, weight: Any) -> Tensor:
     )
 
 
+def _accumulating(function: Callable[..., Tensor]) -> None:
+    name, general = function.__name__, in_place_form(function)
+
+    @operator(f"Tensor.{name}_", structural=True)
+    def in_place(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+        result = fused(name, value, input, tensor1, tensor2, in_place=True)
+        return general(input, tensor1, tensor2, value=value) if result is None else result
+
+
+_accumulating(addcmul)
+_accumulating(addcdiv)
+
+
+@operator("Tensor.lerp_", structural=True)
+def lerp_(input: Tensor, end: Tensor, weight: Any) -> Tensor:
+    result = fused("lerp", weight, input, end, in_place=True)
+    return in_place_form(lerp)(input, end, weight) if result is None else result
+
+
 def _in_place(
     function: Callable[..., Tensor], ufunc: np.ufunc, names: str, by_other: Any = None
 ) -> Callable[..., Tensor]:
     """With no temporary, where the operands already have the target's type. `by_other` is given
     if no derivative needs the old value."""
     general, label = in_place_form(function), function.__name__.title()
+    scaled = f"{function.__name__}_scaled"
 
     def in_place(input: Tensor, other: Any, **options: Any) -> Tensor:
+        if options and by_other is not None and options.keys() == {"alpha"}:
+            result = fused(scaled, options["alpha"], input, other, in_place=True)
+            return general(input, other, **options) if result is None else result
         is_tensor = isinstance(other, Tensor)
         is_alike = other._dtype is input._dtype if is_tensor else type(other) in (float, int)
         if options or not is_alike or input._dtype not in _DIRECT:
@@ -284,7 +322,11 @@ def _in_place(
         is_tracked = check_writable(input, other)
         if is_tracked and by_other is None:
             return general(input, other)
-        ufunc(input._array, other._array if is_tensor else other, input._array)
+        a, b = input._array, other._array if is_tensor else other
+        if a.size >= LARGE:
+            combine(ufunc, a, b, a)
+        else:
+            ufunc(a, b, a)
         if is_tracked:
             return record_write(input, label, (input, unchanged), (other, by_other))
         input._counter[0] += 1

@@ -26,6 +26,7 @@ from .._core import (
     wrap,
     zeroed,
 )
+from ._bulk import square_root
 
 Unary = Callable[[Tensor], Tensor]
 _LN2, _LN10 = math.log(2), math.log(10)
@@ -54,7 +55,7 @@ _analytic("log", np.log, lambda g, x: g / x)
 _analytic("log2", np.log2, lambda g, x: g / (x * _LN2))
 _analytic("log10", np.log10, lambda g, x: g / (x * _LN10))
 _analytic("log1p special.log1p", np.log1p, lambda g, x: g / (x + 1))
-_analytic("sqrt", np.sqrt, lambda g, y: g / (2 * y), of_result=True)
+_analytic("sqrt", square_root, lambda g, y: g / (2 * y), of_result=True)
 _analytic("rsqrt", lambda x: 1 / np.sqrt(x), lambda g, y: -0.5 * g * y**3, of_result=True)
 _analytic("sin", np.sin, lambda g, x: g * x.cos())
 _analytic("cos", np.cos, lambda g, x: g * -x.sin())

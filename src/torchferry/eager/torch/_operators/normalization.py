@@ -173,6 +173,8 @@ def _batch_norm(
     mean, rstd = np.zeros(channels, array.dtype), np.zeros(channels, array.dtype)
     if array.size:
         statistics = _flat(running[0]), _flat(running[1])
+        if training and not all(each is None or each.flags.writeable for each in statistics):
+            raise RuntimeError("batch_norm cannot update running statistics that are read-only")
         arrays = out, mean, rstd, dense(array, is_last), _flat(weight), _flat(bias), *statistics
         numbers = *_in_memory(plan), plan.is_training, momentum, plan.eps
         call(f"batch_norm_{x._dtype._name}", *arrays, *numbers)
