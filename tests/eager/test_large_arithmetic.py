@@ -64,3 +64,19 @@ def test_sums(dims):
         return x.sum(dims), x.double().sum(dims, keepdim=True)
 
     assert_same(sums)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", ["exp", "log", "expm1", "log1p", "sqrt", "tanh", "sigmoid"])
+def test_elementary_functions_are_good_to_a_few_units(name, dtype):
+    sizes = np.concatenate([np.geomspace(1e-44, 1e38, 20_000), np.linspace(0, 100, 20_000)])
+    x = np.concatenate([sizes, -sizes, [np.inf, -np.inf, np.nan]]).astype(dtype)
+    ours = on_ours(lambda: getattr(torch, name)(torch.from_numpy(x)))
+    exact = getattr(torch, name)(torch.from_numpy(x).double()).to(getattr(torch, dtype)).numpy()
+    limits = np.finfo(dtype)
+    np.testing.assert_allclose(ours, exact, rtol=3 * limits.eps, atol=limits.tiny)
+
+
+@pytest.mark.parametrize("bounds", [(None, 0.5), (-1, None), (1, -1), (float("nan"), 1)])
+def test_clamp(bounds):
+    assert_same(lambda: seeded(5000).log().clamp(*bounds))

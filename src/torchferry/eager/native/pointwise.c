@@ -50,6 +50,9 @@ TF_INLINE real either(int test, real a, real b) {
     X(hardtanh_backward, 1, either((x <= p) | (x >= q), 0, y))                                     \
     X(leaky_relu, 1, either(x > 0, x, (x * p)))                                                    \
     X(leaky_relu_backward, 1, either(x > 0, y, (y * p)))                                           \
+    X(prelu, 1, either(x > 0, x, (x * z)))                                                         \
+    X(prelu_backward, 1, either(x > 0, y, (y * z)))                                                \
+    X(prelu_slope_backward, 1, either(x > 0, 0, (x * y)))                                          \
     X(elu, 4, (q * either(x > 0, x, (p * real_expm1(x * r)))))                                     \
     X(elu_backward, 4, (y * q * either(x > 0, 1, (p * r * real_exp(x * r)))))                      \
     X(gelu, 4, (x * normal_cdf(x)))                                                                \
@@ -84,6 +87,10 @@ TF_INLINE real either(int test, real a, real b) {
     X(sub_number, 1, x - p)                                                                        \
     X(mul_number, 1, (x * p))                                                                      \
     X(div_number, 1, x / p)                                                                        \
+    X(exp, 4, real_exp(x))                                                                         \
+    X(log, 4, real_log(x))                                                                         \
+    X(expm1, 4, either(x == 0, x, real_expm1(x)))                                                  \
+    X(log1p, 4, either(x == 0, x, real_log1p(x)))                                                  \
     X(sqrt, 1, real_sqrt(x))                                                                       \
     X(add_scaled, 1, real_fma(y, p, x))                                                            \
     X(sub_scaled, 1, real_fma(y, -p, x))                                                           \

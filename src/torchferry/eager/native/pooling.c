@@ -23,6 +23,7 @@ typedef struct job {
     int64_t channels;
     real *in, *out; /* going backward, their gradients */
     int64_t *indices;
+    const tf_launch *launch;
 } job;
 
 TF_INLINE int64_t volume_of(const int64_t *sizes) {
@@ -75,125 +76,130 @@ TF_INLINE real divisor_of(const line *at, span wide) {
     return (real)(at->deep.divisor * at->high.divisor * wide.divisor);
 }
 
+/* `best` takes each element of `in` that wins, and `places`, unless null, takes `place` there. */
+TF_INLINE void contest(real *best, int64_t *places, const real *in, int64_t place, int64_t count) {
+    if (places) {
+        INDEPENDENT
+        for (int64_t one = 0; one < count; one++)
+            places[one] ^= (places[one] ^ place) & -(int64_t)wins(in[one], best[one]);
+    }
+    INDEPENDENT
+    for (int64_t one = 0; one < count; one++) {
+        const real value = in[one], before = best[one];
+        best[one] = wins(value, before) ? value : before;
+    }
+}
+
+/* So many channels stay in registers through a window. */
+#define BLOCK (4 * REAL_LANES)
+
+TF_INLINE void max_block(job all, line at, int64_t column, int64_t from, int64_t count,
+                         int has_indices) {
+    const span wide = at.wide[column];
+    const int64_t start = column * all.channels + from;
+    real best[BLOCK];
+    int64_t places[BLOCK];
+    for (int64_t one = 0; one < count; one++)
+        best[one] = -TF_INFINITY, places[one] = row_start(&all.sizes, &at, 0, 0) + wide.start;
+    FOR_PLACES {
+        const real *in = at.in + place * all.channels + from;
+        contest(best, has_indices ? places : NULL, in, place, count);
+    }
+    for (int64_t one = 0; one < count; one++) at.out[start + one] = best[one];
+    for (int64_t one = 0; has_indices && one < count; one++) at.indices[start + one] = places[one];
+}
+
 static void max_lines(const void *argument, int64_t first, int64_t end, TF_UNUSED int thread) {
     const job all = *(const job *)argument;
-    const int64_t channels = all.channels;
     for (int64_t number = first; number < end; number++) {
         const line at = line_at(&all, number);
-        for (int64_t column = 0; column < all.sizes.out[2]; column++) {
-            const span wide = at.wide[column];
-            real *best = at.out + column * channels;
-            int64_t *found = at.indices ? at.indices + column * channels : NULL;
-            for (int64_t one = 0; one < channels; one++) best[one] = -TF_INFINITY;
-            for (int64_t one = 0; found && one < channels; one++)
-                found[one] = row_start(&all.sizes, &at, 0, 0) + wide.start;
-            FOR_PLACES {
-                const real *in = at.in + place * channels;
-                if (found) {
-                    INDEPENDENT
-                    for (int64_t one = 0; one < channels; one++) {
-                        const int64_t before = found[one];
-                        found[one] =
-                            before ^ ((before ^ place) & -(int64_t)wins(in[one], best[one]));
-                    }
-                }
-                INDEPENDENT
-                for (int64_t one = 0; one < channels; one++) {
-                    const real value = in[one], before = best[one];
-                    best[one] = wins(value, before) ? value : before;
-                }
+        for (int64_t column = 0; column < all.sizes.out[2]; column++)
+            for (int64_t from = 0; from < all.channels; from += BLOCK) {
+                if (all.channels - from < BLOCK)
+                    max_block(all, at, column, from, all.channels - from, at.indices != NULL);
+                else if (at.indices)
+                    max_block(all, at, column, from, BLOCK, 1);
+                else
+                    max_block(all, at, column, from, BLOCK, 0);
             }
+    }
+}
+
+/* One window's maximum, from those of its columns and the starts of the rows that have them. */
+TF_INLINE void max_across(job all, line at, int64_t column, const real *tallest,
+                          const int64_t *rows) {
+    const span wide = at.wide[column];
+    const int64_t step = all.sizes.dilation[2], stop = wide.start + wide.count * step;
+    real best = -TF_INFINITY;
+    int has_nan = 0;
+    ONE_STEP_AT_A_TIME
+    for (int64_t one = wide.start; one < stop; one += step) {
+        best = best > tallest[one] ? best : tallest[one];
+        has_nan |= tallest[one] != tallest[one];
+    }
+    at.out[column] = has_nan ? TF_NAN : best;
+    if (!rows) return;
+    uint64_t found =
+        wide.count ? UINT64_MAX : (uint64_t)(row_start(&all.sizes, &at, 0, 0) + wide.start);
+    ONE_STEP_AT_A_TIME
+    for (int64_t one = wide.start; one < stop; one += step) {
+        const uint64_t place = (uint64_t)(rows[one] + one) | -(uint64_t)(tallest[one] != best);
+        found = place < found ? place : found;
+    }
+    if (has_nan) {
+        FOR_PLACES found = at.in[place] != at.in[place] ? (uint64_t)place : found;
+    }
+    at.indices[column] = (int64_t)found;
+}
+
+/* With one channel: first down the columns, in vectors, and then across. Where windows lie close,
+ * vectors also find the maximum of one of the usual width at every position. */
+static void max_planes(const void *argument, int64_t first, int64_t end, int thread) {
+    const job all = *(const job *)argument;
+    const int64_t width = all.sizes.in[2], columns = all.sizes.out[2], step = all.sizes.dilation[2];
+    const int slides = !all.indices && columns * REAL_LANES > width;
+    int64_t *scratch = thread_scratch(all.launch, thread), *rows = all.indices ? scratch : NULL;
+    real *tallest = (real *)(scratch + width), *slid = (real *)scratch;
+    for (int64_t number = first; number < end; number++) {
+        const line at = line_at(&all, number);
+        const int64_t usual = slides ? at.wide[columns / 2].count : 0;
+        for (int64_t one = 0; one < width; one++) tallest[one] = -TF_INFINITY;
+        for (int64_t one = 0; rows && one < width; one++)
+            rows[one] = row_start(&all.sizes, &at, 0, 0);
+        FOR_ROWS contest(tallest, rows, at.in + row, row, width);
+        if (usual) memcpy(slid, tallest, (size_t)width * sizeof *slid);
+        for (int64_t tap = 1; tap < usual; tap++)
+            contest(slid, NULL, tallest + tap * step, 0, width - tap * step);
+        for (int64_t column = 0; column < columns; column++) {
+            if (usual && at.wide[column].count == usual)
+                at.out[column] = slid[at.wide[column].start];
+            else
+                max_across(all, at, column, tallest, rows);
         }
     }
 }
 
-/* With one channel: first down the columns, in vectors, and then across what is left. */
-typedef struct columns_job {
-    job all;
-    const tf_launch *launch;
-} columns_job;
-
-static void max_planes(const void *argument, int64_t first, int64_t end, int thread) {
-    const job all = ((const columns_job *)argument)->all;
-    const int64_t width = all.sizes.in[2], step = all.sizes.dilation[2];
-    int64_t *places = thread_scratch(((const columns_job *)argument)->launch, thread);
-    real *tallest = (real *)(places + width);
-    for (int64_t number = first; number < end; number++) {
-        const line at = line_at(&all, number);
-        const int64_t top = row_start(&all.sizes, &at, 0, 0);
-        for (int64_t one = 0; one < width; one++) tallest[one] = -TF_INFINITY;
-        for (int64_t one = 0; at.indices && one < width; one++) places[one] = top;
-        FOR_ROWS {
-            const real *in = at.in + row;
-            if (at.indices) {
-                INDEPENDENT
-                for (int64_t one = 0; one < width; one++)
-                    places[one] ^= (places[one] ^ row) & -(int64_t)wins(in[one], tallest[one]);
-            }
-            INDEPENDENT
-            for (int64_t one = 0; one < width; one++) {
-                const real value = in[one], before = tallest[one];
-                tallest[one] = wins(value, before) ? value : before;
-            }
-        }
-        for (int64_t column = 0; column < all.sizes.out[2]; column++) {
-            const span wide = at.wide[column];
-            const int64_t stop = wide.start + wide.count * step;
-            real best = -TF_INFINITY;
-            int has_nan = 0;
-            ONE_STEP_AT_A_TIME
-            for (int64_t one = wide.start; one < stop; one += step) {
-                best = best > tallest[one] ? best : tallest[one];
-                has_nan |= tallest[one] != tallest[one];
-            }
-            at.out[column] = has_nan ? TF_NAN : best;
-            if (!at.indices) continue;
-            uint64_t found = wide.count ? UINT64_MAX : (uint64_t)(top + wide.start);
-            ONE_STEP_AT_A_TIME
-            for (int64_t one = wide.start; one < stop; one += step) {
-                const uint64_t place =
-                    (uint64_t)(places[one] + one) | -(uint64_t)(tallest[one] != best);
-                found = place < found ? place : found;
-            }
-            if (has_nan) {
-                FOR_PLACES found = at.in[place] != at.in[place] ? (uint64_t)place : found;
-            }
-            at.indices[column] = (int64_t)found;
-        }
+TF_INLINE void average_block(job all, line at, int64_t column, int64_t from, int64_t count) {
+    const span wide = at.wide[column];
+    double totals[BLOCK] = {0};
+    FOR_PLACES {
+        const real *in = at.in + place * all.channels + from;
+        for (int64_t one = 0; one < count; one++) totals[one] += in[one];
     }
+    for (int64_t one = 0; one < count; one++)
+        at.out[column * all.channels + from + one] = (real)totals[one] / divisor_of(&at, wide);
 }
 
 static void average_lines(const void *argument, int64_t first, int64_t end, TF_UNUSED int thread) {
     const job all = *(const job *)argument;
-    const int64_t channels = all.channels;
     for (int64_t number = first; number < end; number++) {
         const line at = line_at(&all, number);
         for (int64_t column = 0; column < all.sizes.out[2]; column++) {
-            const span wide = at.wide[column];
-            const real divisor = divisor_of(&at, wide);
-            real *out = at.out + column * channels;
-            if (channels == 1) {
-                double total = 0;
-                if (wide.count >= 2 * REAL_LANES) {
-                    FOR_ROWS {
-                        const real *in = at.in + row + wide.start;
-                        ADD_UP(wide.count, total, in[at]);
-                    }
-                } else {
-                    FOR_PLACES total += at.in[place];
-                }
-                *out = (real)total / divisor;
-                continue;
-            }
-            for (int64_t from = 0; from < channels; from += 64) {
-                const int64_t count = least(64, channels - from);
-                double totals[64] = {0};
-                FOR_PLACES
-                for (int64_t one = 0; one < count; one++)
-                    totals[one] += at.in[place * channels + from + one];
-                for (int64_t one = 0; one < count; one++)
-                    out[from + one] = (real)totals[one] / divisor;
-            }
+            int64_t from = 0;
+            if (all.channels == 1) average_block(all, at, column, from++, 1);
+            for (; from + BLOCK <= all.channels; from += BLOCK)
+                average_block(all, at, column, from, BLOCK);
+            if (from < all.channels) average_block(all, at, column, from, all.channels - from);
         }
     }
 }
@@ -245,7 +251,8 @@ enum { AVERAGE, MAXIMUM, BACKWARD };
 TF_ENTRY void pool(tf_launch *launch, int64_t kind, real *in, real *out, int64_t *indices,
                    const int64_t *table, int64_t volume_spans, int64_t volumes, int64_t channels) {
     const geometry *sizes = (const geometry *)table;
-    const job all = {*sizes, (const span *)(sizes + 1), volume_spans, channels, in, out, indices};
+    const job all = {*sizes, (const span *)(sizes + 1), volume_spans, channels, in, out, indices,
+                     launch};
     const int64_t lines = sizes->out[0] * sizes->out[1];
     const int64_t cost = 4 * channels * (volume_of(sizes->in) + volume_of(sizes->out));
     if (kind == BACKWARD) {
@@ -254,6 +261,6 @@ TF_ENTRY void pool(tf_launch *launch, int64_t kind, real *in, real *out, int64_t
         tf_share(launch, kind == AVERAGE ? average_lines : max_lines, &all, volumes * lines,
                  cost / lines);
     } else if (tf_reserve(launch, 0, sizes->in[2] * (int64_t)(sizeof(int64_t) + sizeof(real)))) {
-        tf_share(launch, max_planes, &(columns_job){all, launch}, volumes * lines, cost / lines);
+        tf_share(launch, max_planes, &all, volumes * lines, cost / lines);
     }
 }

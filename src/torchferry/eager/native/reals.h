@@ -41,13 +41,17 @@ TF_INLINE real real_sqrt(real x) {
     return TF_IS_FLOAT ? __builtin_sqrtf((float)x) : (real)__builtin_sqrt(x);
 }
 TF_INLINE real real_expm1(real x) {
-    return TF_IS_FLOAT ? tf_expm1f((float)x) : (real)expm1(x);
+    if (TF_IS_FLOAT) return tf_expm1f((float)x);
+    const double small = tf_small_expm1(x), large = tf_exp(x) - 1;
+    return (real)(real_abs(x) < 0.3466 ? small : large);
 }
 TF_INLINE real real_log1p(real x) {
     return TF_IS_FLOAT ? tf_log1pf((float)x) : (real)tf_log1p(x);
 }
 TF_INLINE real real_tanh(real x) {
-    return TF_IS_FLOAT ? tf_tanhf((float)x) : (real)tanh(x);
+    if (TF_IS_FLOAT) return tf_tanhf((float)x);
+    const real excess = real_expm1(-2 * real_abs(x));
+    return (real)__builtin_copysign(excess / (excess + 2), x);
 }
 TF_INLINE real real_erf(real x) {
     return TF_IS_FLOAT ? tf_erff((float)x) : (real)erf(x);

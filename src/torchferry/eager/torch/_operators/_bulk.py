@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from ._pointwise import is_dense, pointwise
 
 LARGE = 1 << 16
 """From about this many elements, a second thread saves more than the call costs."""
-LONG_SUM = 1 << 12
+LONG = 1 << 11
+"""From about this many, vector code does."""
 _KERNELS = {np.add: "add", np.subtract: "sub", np.multiply: "mul", np.divide: "div"}
 _FLOATS = (dtypes.float32, dtypes.float64)
 
@@ -32,9 +34,26 @@ def combine(ufunc: Any, a: Array, b: Any, out: Array | None = None) -> Any:
     return ufunc(a, b, out)
 
 
-def square_root(array: Array) -> Any:
-    is_native = array.size >= LARGE and array.dtype.char in "fd"
-    return pointwise("sqrt", array) if is_native else np.sqrt(array)
+def elementary(ufunc: np.ufunc, least: int = LONG) -> Callable[[Array], Any]:
+    """NumPy's own has no vector code on most processors."""
+
+    def function(array: Array) -> Any:
+        if array.size < least or array.dtype.char not in "fd":
+            return ufunc(array)
+        return pointwise(ufunc.__name__, array)
+
+    return function
+
+
+def clamped(array: Array, low: Any, high: Any) -> Array | None:
+    """None unless floats lie between numbers, either of which may be None."""
+    low, high = -math.inf if low is None else low, math.inf if high is None else high
+    is_plain = all(type(bound) in (float, int) and bound == bound for bound in (low, high))
+    return (
+        pointwise("hardtanh", array, p=low, q=high)
+        if is_plain and array.dtype.char in "fd"
+        else None
+    )
 
 
 def fused(kernel: str, by: Any, input: Any, *others: Any, in_place: bool = False) -> Tensor | None:

@@ -1,4 +1,4 @@
-"""Runs the native library's functions of elements, on float32 or float64 arrays of one shape."""
+"""Runs the native library's functions of elements, on float32 or float64 arrays."""
 
 from __future__ import annotations
 
@@ -27,7 +27,9 @@ def is_dense(array: Array) -> bool:
 
 
 def _laid_out_like(model: Array, array: Array) -> Array:
-    if array.strides == model.strides or (array.flags.c_contiguous and model.flags.c_contiguous):
+    if array.shape == model.shape and (
+        array.strides == model.strides or (array.flags.c_contiguous and model.flags.c_contiguous)
+    ):
         return array
     copy = np.empty_like(model)
     copy[...] = array
@@ -44,7 +46,7 @@ def pointwise(
     r: float = 0.0,
     out: Array | None = None,
 ) -> Array:
-    """The result has x's order of axes. `out` may be an operand, but overlaps none in part."""
+    """The result is laid out as x. `out` may be an operand, but overlaps none in part."""
     is_direct = out is not None and out.flags.writeable and is_dense(out)
     if out is not None and is_direct:
         result = out

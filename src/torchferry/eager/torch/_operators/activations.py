@@ -249,7 +249,23 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
             f"prelu: Expected `weight` to be a scalar or 1D tensor, but got: ndim = {weight.ndim}"
         )
     slopes = weight.reshape((-1, *[1] * (input.ndim - 2)) if input.ndim > 1 else ())
-    return input.where(input > 0, input * slopes)
+    result = wrap(pointwise("prelu", input._array, None, slopes._array))
+    saved = input, slopes
+    return record(
+        result, "PreluKernel", (input, _prelu_input, *saved), (slopes, _prelu_slopes, input)
+    )
+
+
+def _prelu_input(grad: Tensor, x: Tensor, slopes: Tensor) -> Tensor:
+    if thread.records:
+        return grad.where(x > 0, grad * slopes)
+    return wrap(pointwise("prelu_backward", x._array, grad._array, slopes._array))
+
+
+def _prelu_slopes(grad: Tensor, x: Tensor) -> Tensor:
+    if thread.records:
+        return (grad * x).masked_fill(x > 0, 0)
+    return wrap(pointwise("prelu_slope_backward", x._array, grad._array))
 
 
 @operator("torch.rrelu", inplace=True)

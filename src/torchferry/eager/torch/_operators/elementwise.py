@@ -26,7 +26,7 @@ from .._core import (
     wrap,
     zeroed,
 )
-from ._bulk import square_root
+from ._bulk import LARGE, elementary
 
 Unary = Callable[[Tensor], Tensor]
 _LN2, _LN10 = math.log(2), math.log(10)
@@ -48,14 +48,14 @@ def _analytic(
     return operator(*names.split(), inplace=True)(analytic)
 
 
-exp = _analytic("exp", np.exp, lambda g, y: g * y, of_result=True)
+exp = _analytic("exp", elementary(np.exp), lambda g, y: g * y, of_result=True)
 _analytic("exp2 special.exp2", np.exp2, lambda g, y: g * y * _LN2, of_result=True)
-_analytic("expm1 special.expm1", np.expm1, lambda g, x: g * exp(x))
-_analytic("log", np.log, lambda g, x: g / x)
+_analytic("expm1 special.expm1", elementary(np.expm1), lambda g, x: g * exp(x))
+_analytic("log", elementary(np.log), lambda g, x: g / x)
 _analytic("log2", np.log2, lambda g, x: g / (x * _LN2))
 _analytic("log10", np.log10, lambda g, x: g / (x * _LN10))
-_analytic("log1p special.log1p", np.log1p, lambda g, x: g / (x + 1))
-_analytic("sqrt", square_root, lambda g, y: g / (2 * y), of_result=True)
+_analytic("log1p special.log1p", elementary(np.log1p), lambda g, x: g / (x + 1))
+_analytic("sqrt", elementary(np.sqrt, LARGE), lambda g, y: g / (2 * y), of_result=True)
 _analytic("rsqrt", lambda x: 1 / np.sqrt(x), lambda g, y: -0.5 * g * y**3, of_result=True)
 _analytic("sin", np.sin, lambda g, x: g * x.cos())
 _analytic("cos", np.cos, lambda g, x: g * -x.sin())

@@ -195,11 +195,10 @@ def _define(rank: int) -> None:
         return _average(input, windows)
 
     def adaptive_avg_pool(input: Tensor, output_size: Ints) -> Tensor:
-        shape, sizes = input._array.shape, int_list((output_size,))
-        is_global = sizes in ((1,), (1,) * rank) and len(shape) - rank in (1, 2)
-        if is_global and input._dtype.is_floating_point and input._array.size:
-            return _global_average(input, rank)
-        return _average(input, _adaptive("adaptive_avg_pool", input, rank, output_size))
+        windows = _adaptive("adaptive_avg_pool", input, rank, output_size)
+        if prod(windows.outputs) == 1 and input._array.flags.c_contiguous:
+            return input.mean(tuple(range(-rank, 0)), True)
+        return _average(input, windows)
 
     def adaptive_max_pool(input: Tensor, output_size: Ints) -> Pair:
         return _maximum(input, _adaptive("adaptive_max_pool", input, rank, output_size))
@@ -212,13 +211,6 @@ def _define(rank: int) -> None:
 
 for _rank in 1, 2, 3:
     _define(_rank)
-
-
-def _global_average(input: Tensor, rank: int) -> Tensor:
-    """The kernel sees each volume as one long row."""
-    extent = input._array.shape[-rank:]
-    windows = _windows.adaptive((prod(extent),), (1,))
-    return _average(input, Windows(extent, (1,) * rank, windows.table))
 
 
 def _integer_average(input: Tensor, windows: Windows) -> Tensor:

@@ -23,6 +23,7 @@ from .._core import (
     result_type,
     wrap,
 )
+from ._bulk import LONG, clamped
 
 
 def masked(tensor: Tensor, keep: Array) -> Tensor:
@@ -99,7 +100,10 @@ def clamp(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
         require_real("clamp", input, *bounds)
         common = result_type(input, *bounds)
     array = array_as(input, common)
-    for bound, function in ((min, np.maximum), (max, np.minimum)):
+    bounding: Any = (min, np.maximum), (max, np.minimum)
+    if array.size >= LONG and (found := clamped(array, min, max)) is not None:
+        array, bounding = found, ()
+    for bound, function in bounding:
         if isinstance(bound, Tensor):
             array = function(array, array_as(bound, common))
         elif bound is not None:

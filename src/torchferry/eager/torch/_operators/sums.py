@@ -21,14 +21,14 @@ from .._core import (
     wrap,
     wrap_dims,
 )
-from ._bulk import LONG_SUM, summed_natively
+from ._bulk import LONG, summed_natively
 
 _MOST_NAIVE_TERMS = 256
 
 
 def summed(array: Array, axes: tuple[int, ...], keepdim: bool = False) -> Array:
     """In the array's own type, and accurate however many terms there are."""
-    if array.size >= LONG_SUM and (found := summed_natively(array, axes, keepdim)) is not None:
+    if array.size >= LONG and (found := summed_natively(array, axes, keepdim)) is not None:
         return found
     kind = array.dtype
     if array.size > _MOST_NAIVE_TERMS and kind.char in "fF":
