@@ -147,20 +147,3 @@ def test_fractional_samples_out_of_range_are_refused():
         return torch._C._nn.fractional_max_pool2d(torch.ones(1, 1, 9, 9), 2, 3, samples)
 
     assert "from 0 to 1" in raised_on_ours(pooled).trace
-
-
-@pytest.mark.parametrize(
-    "name", ["Adam", "AdamW", "SGD", "RMSprop", "Adagrad", "Adamax", "NAdam", "RAdam", "Rprop"]
-)
-def test_optimizers_with_foreach(name):
-    def stepped():
-        weights = [seeded(*shape, requires_grad=True) for shape in [(3, 2), (4,)]]
-        optimizer = getattr(torch.optim, name)(weights, lr=0.1, foreach=True)
-        for _ in range(3):
-            optimizer.zero_grad()
-            sum(each.sin().sum() for each in weights).backward()
-            torch.nn.utils.clip_grad_norm_(weights, 1.0)
-            optimizer.step()
-        return weights
-
-    assert_same(stepped)

@@ -85,8 +85,9 @@ TF_INLINE void contest(real *best, int64_t *places, const real *in, int64_t plac
     }
     INDEPENDENT
     for (int64_t one = 0; one < count; one++) {
-        const real value = in[one], before = best[one];
-        best[one] = wins(value, before) ? value : before;
+        /* A plain choice would become a masked store, which is slow. */
+        const real before = best[one];
+        best[one] = real_max(before, in[one]) + (before != before ? before : (real)-0.0);
     }
 }
 
@@ -134,7 +135,7 @@ TF_INLINE void max_across(job all, line at, int64_t column, const real *tallest,
     int has_nan = 0;
     ONE_STEP_AT_A_TIME
     for (int64_t one = wide.start; one < stop; one += step) {
-        best = best > tallest[one] ? best : tallest[one];
+        best = real_max(best, tallest[one]);
         has_nan |= tallest[one] != tallest[one];
     }
     at.out[column] = has_nan ? TF_NAN : best;

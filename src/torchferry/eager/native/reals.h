@@ -59,6 +59,10 @@ TF_INLINE real real_erf(real x) {
 TF_INLINE real real_sigmoid(real x) {
     return 1 / (1 + real_exp(-x));
 }
+/* If either is NaN, the second. */
+TF_INLINE real real_max(real a, real b) {
+    return a > b ? a : b;
+}
 /* It keeps a NaN. */
 TF_INLINE real real_clamp(real x, real low, real high) {
     x = x < low ? low : x;

@@ -22,10 +22,9 @@ TF_INLINE real largest(const real *row, int64_t count) {
     for (int lane = 0; lane < 2 * REAL_LANES; lane++) lanes[lane] = found;
     for (; at + 2 * REAL_LANES <= count; at += 2 * REAL_LANES)
         for (int lane = 0; lane < 2 * REAL_LANES; lane++)
-            lanes[lane] = row[at + lane] > lanes[lane] ? row[at + lane] : lanes[lane];
-    for (int lane = 0; at && lane < 2 * REAL_LANES; lane++)
-        found = lanes[lane] > found ? lanes[lane] : found;
-    for (; at < count; at++) found = row[at] > found ? row[at] : found;
+            lanes[lane] = real_max(lanes[lane], row[at + lane]);
+    for (int lane = 0; at && lane < 2 * REAL_LANES; lane++) found = real_max(found, lanes[lane]);
+    for (; at < count; at++) found = real_max(found, row[at]);
     return found;
 }
 
@@ -80,7 +79,7 @@ TF_INLINE void forward_lines(job all, int64_t start, int64_t count) {
     real shifts[LINES], by[LINES];
     double totals[LINES] = {0};
     for (int64_t line = 0; line < count; line++) shifts[line] = -TF_INFINITY;
-    FOR_ELEMENTS shifts[line] = all.in[at] > shifts[line] ? all.in[at] : shifts[line];
+    FOR_ELEMENTS shifts[line] = real_max(shifts[line], all.in[at]);
     for (int64_t line = 0; line < count; line++) shifts[line] = shift_for(shifts[line], all.kind);
     FOR_ELEMENTS totals[line] += all.out[at] = real_exp(all.in[at] - shifts[line]);
     for (int64_t line = 0; line < count; line++) by[line] = normalizer(totals[line], all.kind);

@@ -79,6 +79,14 @@ def _load() -> None:
         number, pack, _ = entries["set_threads"]
         _api(pack(number, 0, _threads_in_environment()))
         _entries.update(entries)
+    _keep_freed_memory()
+
+
+def _keep_freed_memory() -> None:
+    """glibc keeps twice the largest block yet freed, up to 64 MB, and gives the rest back. Without
+    this untouched block, a loop can spend most of its time faulting the same pages in again."""
+    if sys.platform == "linux":
+        np.empty(31 << 20, np.uint8)
 
 
 def _open_library() -> Any:
