@@ -236,3 +236,24 @@ def test_gradients_of_draws():
 )
 def test_refusals(draw):
     assert_same_error(draw)
+
+
+def test_upstreams_code_draws_the_same():
+    def draws():
+        d, init, data = torch.distributions, torch.nn.init, torch.utils.data
+        a, b = spread(torch.float32, -0.3, 1)[:2, :3].contiguous()
+        laws = [
+            *(law(a, b) for law in (d.Beta, d.Gumbel, d.Laplace, d.StudentT, d.VonMises)),
+            *(law(logits=a) for law in (d.Categorical, d.Geometric)),
+            d.Multinomial(7, a),
+            d.NegativeBinomial(a, 0.4),
+            d.MultivariateNormal(a, b.diag()),
+        ]
+        fills = init.trunc_normal_, init.kaiming_normal_, init.xavier_uniform_
+        return (
+            [law.sample((5,)).contiguous() for law in laws],
+            [fill(torch.empty(6, 7)) for fill in fills],
+            list(data.DataLoader(range(20), 8, shuffle=True)),
+        )
+
+    assert_same(draws)

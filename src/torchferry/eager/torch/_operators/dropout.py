@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -35,8 +36,8 @@ def _register(name: str, by_channel: bool, is_alpha: bool, in_place: bool) -> No
             raise RuntimeError(f"dropout probability has to be between 0 and 1, but got {p:g}")
         if not input._array.size or not p or not train:
             return input
-        multiply = input.mul_ if in_place else input.mul
-        result: Tensor
+        multiply: Callable[[Tensor], Tensor] = input.mul_ if in_place else input.mul
+
         if p == 1:
             result = multiply(input.new_zeros(()))
         elif not is_alpha:

@@ -54,7 +54,7 @@ def resized(input: Tensor, axis: int, length: int, before: int = 0) -> Tensor:
     shape = list(input._array.shape)
     own, shape[axis] = shape[axis], length
     if length <= own:
-        return input if length == own else input.narrow(axis, 0, length)  # type: ignore[no-any-return]
+        return input if length == own else input.narrow(axis, 0, length)
     padded = np.zeros(shape, input._array.dtype)
     padded.swapaxes(0, axis)[before : before + own] = input._array.swapaxes(0, axis)
     return record(wrap(padded), "ConstantPadNd", (input, lambda it: it.narrow(axis, before, own)))

@@ -46,7 +46,7 @@ def _inward(bound: int, step: int, kind: DType) -> int:
     rounded = float(converted(converted(np.array(float(inside)), kind), dtypes.float64))
     if math.isinf(rounded) or (rounded >= bound if step > 0 else rounded < bound):
         return bound
-    return int(rounded) + step * 2 ** (abs(inside).bit_length() - _digits(kind))
+    return int(rounded) + (step << abs(inside).bit_length() - _digits(kind))
 
 
 def _fill(tensor: Tensor, low: int, span: int, is_wide: bool, generator: Generator | None) -> None:

@@ -66,7 +66,8 @@ def stft(
     if center:
         from torch.nn.functional import pad
 
-        input = pad(input.unsqueeze(0), [n_fft // 2] * 2, pad_mode).squeeze(0)
+        padded: Any = pad(input.unsqueeze(0), [n_fft // 2] * 2, pad_mode)
+        input = padded.squeeze(0)
     samples = input.size(-1)
     _require("stft", 0 < n_fft <= samples, f"0 < n_fft < {samples}, but got n_fft={n_fft}")
     hop, length, window = _framing("stft", input, n_fft, hop_length, win_length, window)
