@@ -71,12 +71,13 @@ format: $(READY)
 	$(BIN)/ruff format .
 	@$(BIN)/clang-format -i $(C_FILES)
 
-PYTHONS := $(foreach version,3.9 3.14 3.14t,.tools/python$(version)/bin/python)
+PYTHONS := $(foreach version,3.9 3.10 3.14 3.14t,.tools/python$(version)/bin/python)
 CONDA_TOOLS := $(PYTHONS) .tools/dart/bin/dart .tools/actionlint/bin/actionlint
-tools: $(CONDA_TOOLS) .tools/dart/version .tools/armv7/usr/bin/python \
-	.tools/arm64/.ready .tools/executorch/.ready .tools/metal-bindings/.ready
+tools: $(CONDA_TOOLS) .tools/dart/version .tools/armv7/usr/bin/python .tools/aarch64/.ready \
+	.tools/arm64/.ready .tools/executorch/.ready .tools/metal-bindings/.ready .tools/pyro-wheels/.ready
 
 .tools/python3.9/bin/python: PACKAGES := python=3.9 pip
+.tools/python3.10/bin/python: PACKAGES := python=3.10 pip
 .tools/python3.14/bin/python: PACKAGES := python=3.14 python-gil pip
 .tools/python3.14t/bin/python: PACKAGES := python-freethreading=3.14 pip
 .tools/dart/bin/dart: PACKAGES := dart-sdk=$(DART)
@@ -91,7 +92,24 @@ $(CONDA_TOOLS):
 	echo $(DART) > $@
 
 .tools/armv7/usr/bin/python:
-	.ci/fetch-armv7-python "$(CURDIR)/.tools/armv7"
+	.ci/fetch-arm-python armel "$(CURDIR)/.tools/armv7"
+
+# Compiling its modules under qemu would be slow, and ours can do it if it is of the same version.
+.tools/aarch64/.ready: | $(READY)
+	.ci/fetch-arm-python arm64 "$(CURDIR)/$(@D)"
+	$(BIN)/python -m compileall -qq -x sitecustomize $(@D)/usr/lib/python3.*
+	touch $@
+
+# What pip needs beside the eager torch to install Pyro, on each Python and platform that is tested.
+DOWNLOAD = .tools/python3.14/bin/python -m pip download --quiet --no-deps --only-binary=:all: --dest $(@D)
+.tools/pyro-wheels/.ready: | .tools/python3.14/bin/python
+	$(DOWNLOAD) pyro-ppl==1.9.2 pyro-api==0.1.2 opt-einsum==3.4.0 tqdm==4.70.2 typing-extensions==4.16.0
+	$(DOWNLOAD) --python-version 3.10 numpy==2.0.0
+	$(DOWNLOAD) --python-version 3.11 --platform manylinux_2_28_aarch64 numpy==2.4.6
+	for abi in cp314 cp314t; do $(DOWNLOAD) --abi $$abi numpy==2.6.0 || exit; done
+	for platform in ios_17_0_arm64_iphoneos ios_17_0_arm64_iphonesimulator android_24_arm64_v8a android_24_x86_64; do \
+		$(DOWNLOAD) --python-version 3.13 --platform $$platform numpy==2.6.0 || exit; done
+	touch $@
 
 # For qemu: the OpenBLAS that stands in for Accelerate, and an XNNPACK.
 .tools/arm64/.ready:
