@@ -33,8 +33,12 @@ def torch_files(torch: Upstream) -> Files:
         _module(name) for name in copied if name.endswith("__init__.py")
     }
     public = sorted(name for name in modules if "._" not in name or name in _PRIVATE)
+    families = sorted(name for name in modules if name.startswith("torch._operators."))
     record = TEMPLATES.render(
-        "_upstream.py", version=version(torch), **upstream.names_in(torch, public)
+        "_upstream.py",
+        version=version(torch),
+        families=families,
+        **upstream.names_in(torch, public),
     )
     return dict(sorted({**copied, **ours, **native.python_files(), "_upstream.py": record}.items()))
 

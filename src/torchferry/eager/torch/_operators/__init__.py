@@ -1,7 +1,9 @@
 """One module for each family of operators. Importing them fills the operator table."""
 
 import importlib
-import pkgutil
 
-for _family in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_family.name}")
+from .._upstream import OPERATOR_FAMILIES
+
+# The build lists them, since an app's importer may be unable to.
+for _family in OPERATOR_FAMILIES.split():
+    importlib.import_module(_family)
