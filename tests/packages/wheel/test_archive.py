@@ -163,6 +163,9 @@ def test_mypy_accepts_right_calls_and_finds_wrong_ones(toolbox_wheel, filed_whee
     (tmp_path / "app.py").write_text(
         "import filed, toolbox\n"
         "from typing import assert_type\n"
+        "class TorchTensor:\n"
+        "    def data_ptr(self) -> int: return 0\n"
+        "toolbox.load().twice(TorchTensor()).softmax(-1)\n"
         "with toolbox.load(threads=2) as model:\n"
         "    outputs = model([[1, 2, 3, 4]], offset=toolbox.Tensor(bytes(12), [3], 'float32'))\n"
         "    assert_type(outputs.index, toolbox.Tensor)\n"
@@ -171,7 +174,7 @@ def test_mypy_accepts_right_calls_and_finds_wrong_ones(toolbox_wheel, filed_whee
         "    assert_type(filed.load(weights='w').labels, tuple[str, ...])\n"
         "    best = (outputs.scores[0] * 2 > 0.5)[int(outputs.index)]\n"
         "    assert_type([1 - row for row in best if row == 1], list[toolbox.Tensor])\n"
-        "    model([1])  # type: ignore[call-arg]\n"
+        "    model([1])  # type: ignore[call-overload]\n"
         "    model.decode([1])  # type: ignore[attr-defined]\n"
         "    outputs.logits  # type: ignore[attr-defined]\n"
     )

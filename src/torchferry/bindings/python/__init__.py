@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _CORE = """
     abi elements errors fallback handles indexing locate missing model native places procedures
-    protocols schema tensor
+    protocols schema tensor torch_tensors
 """
 BINDING = Binding(
     Path(__file__).parent, {"ctypes": mirror.source, "literal": repr}, core=_CORE.split()

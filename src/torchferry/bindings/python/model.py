@@ -4,14 +4,17 @@
 from __future__ import annotations
 
 import copy
+import functools
 import math
 import os
 import time
+from collections.abc import Mapping
 from typing import Any, NamedTuple, SupportsIndex, TypeVar, overload
 
 from .errors import ArgumentsError, InputError
 from .native import NativeSession
 from .tensor import Tensor
+from .torch_tensors import like_inputs, wrap_like
 
 _Self = TypeVar("_Self")
 
@@ -60,6 +63,13 @@ def _ones(description: dict[str, Any]) -> list[Tensor]:
     return tensors
 
 
+def _call_procedure(
+    session: NativeSession, name: str, given: Mapping[str, object]
+) -> dict[str, Any]:
+    inputs = session.schema.pack(name, **given)
+    return session.schema.unpack(name, session.run(name, inputs), wrap_like(inputs))
+
+
 class _Method:
     # It refers to the session and not to the model, so that no cycle delays freeing them.
     def __init__(self, session: NativeSession, description: dict[str, Any]) -> None:
@@ -69,7 +79,8 @@ class _Method:
         self._outputs = [entry["name"] for entry in description["outputs"]]
 
     def __call__(self, /, *args: object, **kwargs: object) -> Tensor | Outputs | None:
-        tensors = self._session.run(self._name, self._in_order(args, kwargs) if kwargs else args)
+        inputs = self._in_order(args, kwargs) if kwargs else args
+        tensors = like_inputs(self._name, self._session.run(self._name, inputs), inputs)
         if len(tensors) < 2:
             return tensors[0] if tensors else None
         outputs = Outputs(tensors)
@@ -95,6 +106,7 @@ class _Method:
 class Model:
     """A model with its own state and threads. Call it, or one of its named methods.
 
+    Given a torch tensor, a method returns torch tensors.
     Calls release the GIL. Those from several threads take turns; load again to run in parallel.
     """
 
@@ -108,7 +120,7 @@ class Model:
         self.signature = copy.deepcopy(description)
         methods = {entry["name"]: _Method(session, entry) for entry in description["methods"]}
         vars(self).update(methods)
-        self._call_procedure = session.call
+        self._call_procedure = functools.partial(_call_procedure, session)
         self._session, self._default = session, next(iter(methods.values()))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from . import model
@@ -16,6 +16,7 @@ from .pyro_convert import converted
 from .pyro_fits import ConvergenceWarning, Fit, NutsFit, Prediction, Summarizer, SviFit
 from .pyro_watcher import Watcher
 from .tensor import Tensor, view_of
+from .torch_tensors import like_inputs, wrap_like
 
 __all__ = ["ConvergenceWarning", "Fit", "NutsFit", "Prediction", "SviFit"]
 
@@ -25,11 +26,13 @@ class PyroMethods:
     done; an exception in it, Ctrl-C or `cancel` ends the call. Without a `seed`, each call
     draws a new one, and its result's `seed` repeats it."""
 
-    def __init__(self, session: NativeSession, wrap: Wrap) -> None:
+    def __init__(
+        self, session: NativeSession, wrap_for: Callable[[Iterable[object]], Wrap]
+    ) -> None:
         description = session.description
-        self._native, self._wrap, self._watcher = session, wrap, Watcher(session)
+        self._native, self._wrap_for, self._watcher = session, wrap_for, Watcher(session)
         self._schema = session.schema
-        self._summarizer = Summarizer(session.model, wrap)
+        self._weights = session.model
         self._facts = description["pyro"]
         self._entries = {x["name"]: x for x in description["methods"] + description["procedures"]}
         self._data_names = [entry["name"] for entry in self._entries["pyro.origin"]["inputs"]]
@@ -42,7 +45,7 @@ class PyroMethods:
             raise ArgumentsError(f"log_density was not given input '{inputs[0]['name']}'")
         data, _ = self._data("log_density", args[1:], kwargs, inputs[1:])
         outputs = self._native.run("log_density", [converted(z, inputs[0]), *data])
-        return tuple(map(self._wrap, outputs))
+        return self._densities(outputs, [z, *args, *kwargs.values()])
 
     def nuts(
         self,
@@ -74,10 +77,10 @@ class PyroMethods:
         tuning = {"target_accept": target_accept, "max_depth": max_depth, "dense_mass": dense_mass}
         inputs = {**run, **tuning, **_nuts_start(start)}
         own = self._run("pyro.nuts", inputs, progress, sites=self._facts["sites"])
-        sites = own.pop("sites")
-        fit = NutsFit(self._wrapped(sites), self._summarizer, seed, columns)
+        sites, wrap = own.pop("sites"), self._wrap_for([*data, *named.values(), start])
+        fit = NutsFit(_wrapped(sites, wrap), Summarizer(self._weights, wrap), seed, columns)
         fit.divergences = own["diverging"].data.tobytes().count(1)
-        fit.stats = self._wrapped(own)
+        fit.stats = _wrapped(own, wrap)
         for name in ("last_position", "last_step_size", "inverse_mass"):
             setattr(fit, name, fit.stats.pop(name))
         moves = {name: own[name] for name in self._schema.inputs["pyro.diagnose"] if name in own}
@@ -126,9 +129,10 @@ class PyroMethods:
             own = self._run("pyro.svi_traced", inputs, progress, **groups)
         else:
             own = self._run("pyro.svi", {**inputs, "guide": guide}, progress, **groups)
-        fit = SviFit(self._wrapped(own["sites"]), self._summarizer, seed, columns)
-        fit.guide, fit.params = guide, self._wrapped(_guide_params(guide, own))
-        fit.losses, fit.state = self._wrap(own["losses"]), self._wrap(own["state"])
+        wrap = self._wrap_for([*data, *named.values()])
+        fit = SviFit(_wrapped(own["sites"], wrap), Summarizer(self._weights, wrap), seed, columns)
+        fit.guide, fit.params = guide, _wrapped(_guide_params(guide, own), wrap)
+        fit.losses, fit.state = wrap(own["losses"]), wrap(own["state"])
         if is_adam:
             self._diagnose(fit, "pyro.diagnose_adam", losses=fit.losses)
         return fit
@@ -155,7 +159,8 @@ class PyroMethods:
         if fit is None:
             inputs = {"seed": seed, "data": needed, **({} if draws is None else {"draws": draws})}
             own = self._run("pyro.predict_prior", inputs, progress, sites=self._facts["prior"])
-            return Prediction(self._wrapped(own["sites"]), seed)
+            wrap = self._wrap_for([*data, *named.values()])
+            return Prediction(_wrapped(own["sites"], wrap), seed)
         if draws is not None:
             raise InputError("draws: it is for the prior; a fit gives one for each of its own")
         samples = fit.samples if isinstance(fit, Fit) else fit
@@ -171,7 +176,8 @@ class PyroMethods:
             latents.append(converted(samples[site], {**entry, "name": site}))
         inputs = {"seed": seed, "latents": latents, "data": needed}
         own = self._run("pyro.predict", inputs, progress, sites=self._facts["conditional"])
-        return Prediction(self._wrapped(own["sites"]), seed)
+        wrap = self._wrap_for([*data, *named.values(), *samples.values()])
+        return Prediction(_wrapped(own["sites"], wrap), seed)
 
     def cancel(self) -> None:
         """End a running `nuts`, `svi` or `predict`, which raises an error. Any thread may ask."""
@@ -187,8 +193,8 @@ class PyroMethods:
         outputs = self._watcher.run(name, self._schema.pack(name, **inputs), progress)
         return self._schema.unpack(name, outputs, **groups)
 
-    def _wrapped(self, tensors: Mapping[str, Tensor]) -> dict[str, Any]:
-        return {name: self._wrap(tensor) for name, tensor in tensors.items()}
+    def _densities(self, outputs: list[Tensor], given: Sequence[object]) -> Any:
+        return tuple(map(self._wrap_for(given), outputs))
 
     def _diagnose(self, fit: Fit, name: str, **inputs: object) -> None:
         fit.warnings = tuple(self._run(name, inputs)["warnings"].rstrip("\0").splitlines())
@@ -245,6 +251,10 @@ class PyroMethods:
         return {**given, **kwargs}
 
 
+def _wrapped(tensors: Mapping[str, Tensor], wrap: Wrap) -> dict[str, Any]:
+    return {name: wrap(tensor) for name, tensor in tensors.items()}
+
+
 def _or_new(seed: int | None) -> int:
     """As from pyro.new_seed, which would have to wait for the session."""
     return random.SystemRandom().getrandbits(53) if seed is None else seed
@@ -296,13 +306,13 @@ class Model(PyroMethods, model.Model):
 
     def __init__(self, session: NativeSession, description: dict[str, Any]) -> None:
         model.Model.__init__(self, session, description)
-        PyroMethods.__init__(self, session, lambda tensor: tensor)
+        PyroMethods.__init__(self, session, wrap_like)
         del vars(self)["log_density"]  # in favour of the one that converts its inputs
 
-    def log_density(self, /, *args: Any, **kwargs: Any) -> Any:
-        outputs = model.Outputs(super().log_density(*args, **kwargs))
-        vars(outputs).update(log_density=outputs[0], gradient=outputs[1])
-        return outputs
+    def _densities(self, outputs: list[Tensor], given: Sequence[object]) -> Any:
+        named = model.Outputs(like_inputs("log_density", outputs, given))
+        vars(named).update(log_density=named[0], gradient=named[1])
+        return named
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.log_density(*args, **kwargs)

@@ -3,15 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
-
 import torchferry.runtime.pyro_fits  # noqa: F401 (it gives the fits the names that pickles store)
 from torchferry.artifact.session import Session, translating
 from torchferry.bindings.python import errors
 from torchferry.bindings.python.native import NativeSession
 from torchferry.bindings.python.procedures import declare_defaults
 from torchferry.bindings.python.pyro import PyroMethods
-from torchferry.bindings.python.tensor import Tensor
+from torchferry.bindings.python.torch_tensors import as_torch
 from torchferry.capture.compat import pytree
 from torchferry.capture.structure import Slot, Structure
 from torchferry.programs.pyro.procedures import INTERFACE
@@ -20,19 +18,12 @@ for _procedure in INTERFACE.procedures:
     declare_defaults(_procedure.name, {one.name: one.default for one in _procedure.inputs})
 
 
-def _as_torch(tensor: Tensor) -> torch.Tensor:
-    dtype = getattr(torch, tensor.dtype)
-    if 0 in tensor.shape:
-        return torch.empty(tensor.shape, dtype=dtype)
-    return torch.frombuffer(tensor.data, dtype=dtype).view(tensor.shape)
-
-
 class PyroSession(PyroMethods, Session):
     """A session that also fits the model, and predicts from it. Results are torch tensors."""
 
     def __init__(self, native: NativeSession, structures: Mapping[str, Structure]) -> None:
         Session.__init__(self, native, structures)
-        PyroMethods.__init__(self, native, _as_torch)
+        PyroMethods.__init__(self, native, lambda _: as_torch)
 
     log_density = translating()(PyroMethods.log_density)
     nuts = translating()(PyroMethods.nuts)
