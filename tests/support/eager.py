@@ -17,6 +17,7 @@ from conformance.eager import caches, observing, transport
 from conformance.eager.comparing import TOLERANCES, difference
 from conformance.eager.facts import Raised, TensorFacts
 from conformance.eager.worker import Worker
+from torchferry.eager import verification
 
 
 @functools.cache
@@ -86,3 +87,8 @@ def assert_same(function, *args, rtol=0.0, atol=0.0, **kwargs):
 def assert_same_error(function, *args, **kwargs) -> Raised:
     """Both raise, and ours raises PyTorch's type."""
     return _compare(function, args, kwargs, True)
+
+
+@functools.cache
+def recorded_calls():
+    return verification.record(site())

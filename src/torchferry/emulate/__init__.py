@@ -1,7 +1,7 @@
 """Runs a library for any target on this machine: the very bytes that ship, in a subprocess."""
 
-from torchferry.emulate.protocol import Call, Result
+from torchferry.emulate.protocol import Block, BlockResult, Call, Result
 from torchferry.emulate.runners import Runner, runner
 from torchferry.emulate.stand_in import StandIn
 
-__all__ = ["Call", "Result", "Runner", "StandIn", "runner"]
+__all__ = ["Block", "BlockResult", "Call", "Result", "Runner", "StandIn", "runner"]

@@ -19,6 +19,7 @@ STARTED = struct.pack("<q", 0x74666472)
 
 _NOT_LOADED = -1
 _SESSION_ROOM = 4
+_DESCRIBE, _RUN_SESSIONS, _CALL_BLOCKS = range(3)
 _ERRORS = {1: InputError, 2: InputError, 3: UsageError, 6: BackendError}
 
 
@@ -64,8 +65,26 @@ class Result:
         return self.runners_after[-1] if self.runners_after else {}
 
 
+@dataclass(frozen=True)
+class Block:
+    """A call of a library whose one function takes the address of some 64-bit words."""
+
+    memory: bytes
+    """The words, and then all that they point to."""
+    pointers: Sequence[int]
+    """Which of the words hold an offset into `memory`, to be made an address."""
+
+
+@dataclass(frozen=True)
+class BlockResult:
+    address: int
+    """Where the memory lay."""
+    result: int
+    memory: bytes
+
+
 def description_request(library: str, name: str) -> bytes:
-    return _text(library) + _text(f"{name}_api") + _words(0)
+    return _text(library) + _text(f"{name}_api") + _words(_DESCRIBE)
 
 
 def output_counts(reply: bytes) -> dict[str, int]:
@@ -87,7 +106,7 @@ def session_request(
     weights_offset: int = 0,
     lends_weights: bool = False,
 ) -> bytes:
-    parts = [_text(library), _text(f"{name}_api"), _words(1)]
+    parts = [_text(library), _text(f"{name}_api"), _words(_RUN_SESSIONS)]
     parts += [_text(weights), _words(weights_offset, lends_weights, threads)]
     parts += [_text(backend), _text(backend_library)]
     parts += [_words(len(counts)), *map(_text, counts), _words(len(calls))]
@@ -114,6 +133,20 @@ def session_result(reply: bytes, calls: Sequence[Call], counts: Mapping[str, int
         runners.append({method: own for method, own in steps.items() if own})
     backend, notice = reader.text(), reader.text()
     return Result(outputs, isa, backend, notice or None, runners)
+
+
+def blocks_request(library: str, name: str, blocks: Sequence[Block]) -> bytes:
+    parts = [_text(library), _text(f"{name}_api"), _words(_CALL_BLOCKS, len(blocks))]
+    parts += [_blob(one.memory) + _words(len(one.pointers), *one.pointers) for one in blocks]
+    return b"".join(parts)
+
+
+def block_results(reply: bytes, count: int) -> list[BlockResult]:
+    reader, results = _Reader(reply), []
+    for _ in range(count):
+        reader.check_status()
+        results.append(BlockResult(reader.word(), reader.word(), bytes(reader.blob())))
+    return results
 
 
 def _words(*values: int) -> bytes:

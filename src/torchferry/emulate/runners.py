@@ -4,7 +4,8 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import ClassVar
 
 from torchferry.emulate import protocol, qemu, wine
 from torchferry.emulate.driver import ExtraImports, build_bionic, build_driver
-from torchferry.emulate.protocol import Call, Result
+from torchferry.emulate.protocol import Block, BlockResult, Call, Result
 from torchferry.emulate.stand_in import StandIn
 from torchferry.errors import (
     BuildError,
@@ -81,6 +82,42 @@ class Runner:
         `backend` and `backend_library` are as `session_use_backend` takes them.
         The weights start at `weights_offset` of their file; `lends_weights` passes them as memory.
         """
+        with self._driver_for(library, stand_in, extra_imports) as (folder, exchange):
+            library_path = self._reachable(library, folder / "library")
+            weights_path = self._reachable(weights, folder / "weights") if weights else ""
+            request = protocol.description_request(library_path, name)
+            counts = protocol.output_counts(exchange(request))
+            other = (
+                self._reachable(Path(backend_library), folder / "other") if backend_library else ""
+            )
+            request = protocol.session_request(
+                *(library_path, name, weights_path, threads, calls, counts, backend or "", other),
+                weights_offset=weights_offset,
+                lends_weights=lends_weights,
+            )
+            result = protocol.session_result(exchange(request), calls, counts)
+            return replace(result, usage=stand_in.usage()) if stand_in else result
+
+    def call_blocks(
+        self,
+        library: Path,
+        name: str,
+        blocks: Sequence[Block],
+        *,
+        stand_in: StandIn | None = None,
+        extra_imports: ExtraImports | None = None,
+    ) -> list[BlockResult]:
+        """Call the one function of the library called `name` with each block, in one process."""
+        with self._driver_for(library, stand_in, extra_imports) as (folder, exchange):
+            path = self._reachable(library, folder / "library")
+            reply = exchange(protocol.blocks_request(path, name, blocks))
+            return protocol.block_results(reply, len(blocks))
+
+    @contextmanager
+    def _driver_for(
+        self, library: Path, stand_in: StandIn | None, extra_imports: ExtraImports | None
+    ) -> Iterator[tuple[Path, Callable[[bytes], bytes]]]:
+        """The driver's folder, and what runs it on a request."""
         facts = read_library(library)
         if (facts.format, facts.arch) != (self.target.format, self.target.arch):
             raise UsageError(
@@ -96,20 +133,7 @@ class Runner:
                 run_driver = partial(self._exchange, driver, request)
                 return stand_in.watch(run_driver) if stand_in else run_driver()
 
-            library_path = self._reachable(library, folder / "library")
-            weights_path = self._reachable(weights, folder / "weights") if weights else ""
-            request = protocol.description_request(library_path, name)
-            counts = protocol.output_counts(exchange(request))
-            other = (
-                self._reachable(Path(backend_library), folder / "other") if backend_library else ""
-            )
-            request = protocol.session_request(
-                *(library_path, name, weights_path, threads, calls, counts, backend or "", other),
-                weights_offset=weights_offset,
-                lends_weights=lends_weights,
-            )
-            result = protocol.session_result(exchange(request), calls, counts)
-            return replace(result, usage=stand_in.usage()) if stand_in else result
+            yield folder, exchange
 
     def _reachable(self, path: Path, spare_folder: Path) -> str:
         """A path by which the driver can open the file."""

@@ -6,6 +6,7 @@
 #include "torchferry.h"
 
 enum { STARTED = 0x74666472, NOT_LOADED = -1, SESSION_ROOM = 4 };
+enum { DESCRIBE, RUN_SESSIONS, CALL_BLOCKS };
 
 static const int64_t *request;
 
@@ -179,6 +180,23 @@ static void run_sessions(const tf_api *api) {
     api->model_close(all.model);
 }
 
+/* For a library whose one function takes a block of words, which may point into the same memory. */
+static void call_blocks(int64_t (*function)(void *)) {
+    for (int64_t left = take_word(); left > 0; left--) {
+        const int64_t bytes = *request;
+        int64_t *memory = tf_os_allocate(bytes);
+        if (!report(memory ? TF_OK : TF_NO_RESOURCES, "there is not enough memory for a call"))
+            return;
+        memcpy(memory, take_blob(), bytes);
+        for (int64_t pointers = take_word(); pointers > 0; pointers--)
+            memory[take_word()] += (uintptr_t)memory;
+        put_word((uintptr_t)memory);
+        put_word(function(memory));
+        put_blob(memory, bytes);
+        tf_os_release(memory, bytes);
+    }
+}
+
 int drive(void) {
     uint64_t bytes;
     request = (const int64_t *)map_file("request", &bytes);
@@ -189,8 +207,13 @@ int drive(void) {
     void *get_api = NULL;
     const char *why = load_function(path, name, &get_api);
     if (!report(get_api ? TF_OK : NOT_LOADED, why)) return 0;
+    const int64_t job = take_word();
+    if (job == CALL_BLOCKS) {
+        call_blocks((int64_t (*)(void *))get_api);
+        return 0;
+    }
     const tf_api *api = ((const tf_api *(*)(void))get_api)();
-    if (take_word())
+    if (job == RUN_SESSIONS)
         run_sessions(api);
     else
         put_text(api->describe());
