@@ -1,0 +1,1 @@
+"""A Toga app that estimates a quantity from repeated measurements."""
