@@ -1,6 +1,7 @@
 """The models that the wheel tests compile, and ways to install and run their wheels."""
 
 import json
+import shlex
 import subprocess
 import sys
 import zipfile
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 
 from tests.support import needs
+from torchferry.targets import TARGETS
 
 AWKWARD_TEXT = 'a "b" \'c\' """ \\n ``` {{ x }} é 猫\nRequires-Dist: evil\n\n# title\r\0 \ud800\\'
 LABELS = ("plain", 'quote " and ```', "two\nlines", "猫 é 🐈", "back\\slash")
@@ -71,9 +73,21 @@ def interpreter(version: str) -> Path:
     return needs.fetched(f"python{version}/bin/python")
 
 
-def run(*command: object, **options: Any) -> str:
+def emulated_python(tool: str, android: str, folder: Path) -> Path:
+    """Debian's, beside the stand-ins for the C library of that Android target."""
+    target, root = TARGETS[android], needs.fetched(f"{tool}/usr/bin/python").parents[2]
+    runner = needs.runner_or_skip(target, target.qemu_cpu)
+    runner.build_driver(folder)
+    qemu = runner.launcher[0], "-L", root, "-E", f"LD_LIBRARY_PATH={folder}"
+    command = shlex.join(map(str, (*qemu, "-cpu", target.qemu_cpu, root / "usr/bin/python")))
+    (folder / "python").write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+    (folder / "python").chmod(0o755)
+    return folder / "python"
+
+
+def run(*command: object, timeout: float = 120, **options: Any) -> str:
     done = subprocess.run(
-        list(map(str, command)), capture_output=True, text=True, timeout=120, **options
+        list(map(str, command)), capture_output=True, text=True, timeout=timeout, **options
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout

@@ -1,23 +1,20 @@
 """Wheels, installed by pip, on the oldest, the newest, the free-threaded and a 32-bit Python."""
 
-import shlex
 import sys
 
 import pytest
 import torch
 
-from tests.support import needs
-from tests.support.needs import runner_or_skip
 from tests.support.wheels import (
     LABELS,
     Toolbox,
     assert_matches,
+    emulated_python,
     interpreter,
     perceptron,
     pip_install,
     run_script,
 )
-from torchferry.targets import TARGETS
 
 pytestmark = pytest.mark.slow
 
@@ -30,24 +27,12 @@ def version(request):
     return request.param
 
 
-def emulated_python(folder):
-    """Debian's, beside the stand-ins for Android's C library."""
-    target, root = TARGETS["android-armv7"], needs.fetched("armv7/usr/bin/python").parents[2]
-    runner = runner_or_skip(target)
-    runner.build_driver(folder)
-    qemu = runner.launcher[0], "-L", root, "-E", f"LD_LIBRARY_PATH={folder}"
-    command = shlex.join(map(str, (*qemu, "-cpu", "cortex-a9", root / "usr/bin/python")))
-    (folder / "python").write_text(f'#!/bin/sh\nexec {command} "$@"\n')
-    (folder / "python").chmod(0o755)
-    return folder / "python"
-
-
 @pytest.fixture(scope="module")
 def report(version, toolbox_library, filed_library, toolbox_wheel, filed_wheel, tmp_path_factory):
     site = tmp_path_factory.mktemp("site")
     if version == "armv7":
         folder = tmp_path_factory.mktemp("armv7")
-        python = emulated_python(folder)
+        python = emulated_python("armv7", "android-armv7", folder)
         libraries = toolbox_library, filed_library
         wheels = [lib.package("wheel", "android-armv7", folder)[0] for lib in libraries]
         platform = "--platform", "android_24_armeabi_v7a", "--no-deps"
