@@ -23,7 +23,6 @@ from .._core import (
     wrap_dim,
 )
 from .creation import linspace
-from .indexing import narrowed
 
 _Histogram = return_type("histogram", "hist", "bin_edges")
 _Histogramdd = return_type("histogramdd", "hist", "bin_edges")
@@ -91,7 +90,9 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
         raise NotImplementedError(f"bincount of {input._dtype}")
     if minlength < 0 or array.ndim != 1 or (array < 0).any():
         raise RuntimeError("bincount only supports 1-d non-negative integral inputs and minlength.")
-    indices = narrowed(array).astype(np.intp, copy=False)
+    if int(array.max(initial=0)) >= np.iinfo(np.intp).max:
+        raise RuntimeError("bincount: the maximum value of input is too large")
+    indices = array.astype(np.intp, copy=False)
     if weights is None or not array.size:
         return wrap(np.bincount(indices, None, minlength).astype(np.int64, copy=False))
     if weights._array.shape != array.shape:

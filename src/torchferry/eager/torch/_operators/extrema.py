@@ -20,7 +20,7 @@ from .._core import (
 )
 from .gathering import chosen
 from .positions import ranked
-from .reductions import unreduced
+from .reductions import is_empty_list, unreduced
 
 _Aminmax = return_type("aminmax", "min", "max")
 
@@ -47,7 +47,7 @@ def _extremes(name: str, function: np.ufunc, input: Tensor, dim: Dims, keepdim: 
     axes = wrap_dims(dim, array.ndim)
     require_real(name, input)
     if not array.size:
-        if dim is None or dim in ((), []):
+        if dim is None or is_empty_list(dim):
             raise RuntimeError(
                 f"{name}(): Expected reduction dim to be specified for input.numel() == 0."
             )

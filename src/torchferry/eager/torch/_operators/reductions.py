@@ -39,11 +39,15 @@ def unreduced(reduced: Tensor, input: Tensor, axes: tuple[int, ...]) -> Tensor:
     return reduced.reshape([1 if axis in axes else size for axis, size in enumerate(shape)])
 
 
+def is_empty_list(dim: Dims) -> bool:
+    return isinstance(dim, (tuple, list)) and not dim
+
+
 def _truth(name: str, function: np.ufunc) -> None:
     def reduction(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
         array = input._array
         # Unlike other reductions, these take an empty list for no dimensions.
-        axes = None if dim is None else () if dim in ((), []) else wrap_dims(dim, array.ndim)
+        axes = None if dim is None else () if is_empty_list(dim) else wrap_dims(dim, array.ndim)
         found = function.reduce(array, axes, bool, None, keepdim)
         kind = np.uint8 if input._dtype is dtypes.uint8 else None
         return wrap(np.asarray(found, kind, order="C"))
