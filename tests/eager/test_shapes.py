@@ -229,3 +229,34 @@ def test_derivatives_match_finite_differences(function):
         return torch.stack([slope(x, False), curvature]), torch.stack(estimates) / 2e-4
 
     np.testing.assert_allclose(*on_ours(derivatives), rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda: seeded(900, 3).amax(-1, True),
+        lambda: seeded(30, 30, 3).logsumexp(-1),
+        lambda: seeded(2, 3, 300).index_add(1, torch.tensor([2, 2]), seeded(2, 2, 300), alpha=2),
+        lambda: seeded(3, 600).index_add(0, torch.tensor([0, 2, 0]), seeded(3, 600, seed=1)),
+        lambda: seeded(2000, 3).gather(1, seeded(2000, 2).argsort()),
+        lambda: seeded(70, 70).triu(3),
+    ],
+)
+def test_the_methods_for_large_tensors(function):
+    assert_same(function)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda: seeded(3, dtype="float64").float_power_(seeded(3).round()),
+        lambda: seeded(2, 3).map_(seeded(3), max),
+        lambda: torch.empty_permuted((2, 3, 4), (2, 0, 1)).stride(),
+        lambda: torch.as_strided_(seeded(6), (2, 2), (1, 2)),
+        lambda: torch.zeros(2).module_load(seeded(2)),
+        lambda: torch.get_autocast_dtype("cpu"),
+        lambda: issubclass(torch.cuda.OutOfMemoryError, RuntimeError),
+    ],
+)
+def test_rarer_functions(function):
+    assert_same(function)

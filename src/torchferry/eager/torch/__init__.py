@@ -29,6 +29,7 @@ from ._core.table import NAMESPACES as _NAMESPACES
 from ._generator import Generator, default_generator
 from ._native import get_num_threads, set_num_threads
 from ._settings import (
+    OutOfMemoryError,
     _assert,
     _check,
     _check_index,
@@ -40,16 +41,26 @@ from ._settings import (
     _is_functional_tensor,
     are_deterministic_algorithms_enabled,
     get_default_device,
+    get_deterministic_debug_mode,
     get_float32_matmul_precision,
     get_num_interop_threads,
     is_deterministic_algorithms_warn_only_enabled,
     is_tensor,
     set_default_device,
+    set_deterministic_debug_mode,
     set_float32_matmul_precision,
+    set_flush_denormal,
+    set_num_interop_threads,
     typename,
     use_deterministic_algorithms,
 )
-from .amp import autocast, is_autocast_enabled
+from .amp import (
+    GradScaler,
+    autocast,
+    get_autocast_dtype,
+    is_autocast_cpu_enabled,
+    is_autocast_enabled,
+)
 from .autograd.grad_mode import (
     enable_grad,
     inference_mode,

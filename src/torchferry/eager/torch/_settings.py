@@ -15,6 +15,12 @@ _deterministic = _warn_only = False
 _matmul_precision = "highest"
 
 
+class OutOfMemoryError(RuntimeError):
+    """Only accelerators raise it, but programs name it in `except`."""
+
+    __module__ = "torch"
+
+
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
     global _deterministic, _warn_only
     _deterministic, _warn_only = bool(mode), warn_only
@@ -26,6 +32,22 @@ def are_deterministic_algorithms_enabled() -> bool:
 
 def is_deterministic_algorithms_warn_only_enabled() -> bool:
     return _warn_only
+
+
+def get_deterministic_debug_mode() -> int:
+    return 0 if not _deterministic else 1 if _warn_only else 2
+
+
+def set_deterministic_debug_mode(debug_mode: int | str) -> None:
+    level = {"default": 0, "warn": 1, "error": 2}.get(str(debug_mode), debug_mode)
+    if level not in (0, 1, 2):
+        raise RuntimeError(f"invalid value of debug_mode: {debug_mode!r}")
+    use_deterministic_algorithms(level != 0, warn_only=level == 1)
+
+
+def set_flush_denormal(mode: bool) -> bool:
+    """As in PyTorch, the answer is whether flushing is supported."""
+    return False
 
 
 def set_float32_matmul_precision(precision: str) -> None:
@@ -50,6 +72,13 @@ def set_default_device(device: object) -> None:
 
 def get_num_interop_threads() -> int:
     return 1
+
+
+def set_num_interop_threads(count: int, /) -> None:
+    if count < 1:
+        raise RuntimeError("set_num_interop_threads expects a positive integer")
+    if count > 1:
+        raise NotImplementedError("more than one inter-op thread")
 
 
 def is_tensor(obj: object, /) -> bool:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from . import amp
 from ._missing import refusal
+from ._settings import OutOfMemoryError
 
 
 def _always(value: object) -> Callable[..., Any]:
@@ -83,7 +84,7 @@ MODULES: dict[str, dict[str, Any]] = {
         "current_device": _always("cpu"),
         "synchronize": _nothing,
     },
-    "torch.cuda": _ABSENT_DEVICE,
+    "torch.cuda": {**_ABSENT_DEVICE, "OutOfMemoryError": OutOfMemoryError},
     "torch.cuda.amp": {
         "autocast": lambda enabled=True, dtype=None: amp.autocast("cuda", dtype, enabled),
         "GradScaler": functools.partial(amp.GradScaler, "cuda"),

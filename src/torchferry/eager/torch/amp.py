@@ -6,6 +6,7 @@ import warnings
 from contextlib import ContextDecorator
 from typing import Any, TypeVar
 
+from ._core import dtypes
 from ._missing import fallback, refusal
 
 _T = TypeVar("_T")
@@ -24,6 +25,14 @@ def is_autocast_available(device_type: str) -> bool:
 
 def is_autocast_enabled(device_type: str | None = None) -> bool:
     return False
+
+
+def is_autocast_cpu_enabled() -> bool:
+    return False
+
+
+def get_autocast_dtype(device_type: str) -> dtypes.dtype:
+    return dtypes.bfloat16 if device_type == "cpu" else dtypes.float16
 
 
 class autocast(ContextDecorator):

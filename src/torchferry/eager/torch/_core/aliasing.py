@@ -13,6 +13,7 @@ from .graph import (
     Derivative,
     Leaf,
     Node,
+    is_tracking,
     node_of,
     record,
     replace_node,
@@ -95,7 +96,7 @@ def check_writable(target: Tensor, *sources: Any, may_overlap: bool = False) -> 
 def record_write(target: Tensor, name: str, *derivatives: Derivative) -> Tensor:
     """Call after an in-place write. As `record`, where `target` is the old value as an input and
     the new one if it is saved. Returns the target."""
-    if not thread.records:
+    if not is_tracking(*[derivative[0] for derivative in derivatives]):
         target._counter[0] += 1
         return target
     new = detached(target)

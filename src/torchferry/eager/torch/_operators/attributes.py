@@ -58,6 +58,7 @@ _FACTS = {
     "is_complex": lambda input: input._dtype.is_complex,
     "is_signed": lambda input: input._dtype.is_signed,
     "is_same_size": lambda input, other: input._array.shape == other._array.shape,
+    "is_distributed": lambda input: False,
     "get_device": lambda input: -1,
     "Tensor.is_pinned": lambda input: False,
     "Tensor.is_shared": lambda input: False,

@@ -36,7 +36,7 @@ def conj(input: Tensor) -> Tensor:
     return record(wrap(np.conjugate(input._array)), "Conj", (input, conj))
 
 
-@operator("Tensor.conj_physical_", structural=True)
+@operator("conj_physical_", structural=True)
 def conj_in_place(input: Tensor) -> Tensor:
     return input.copy_(conj(input)) if input._dtype.is_complex else input
 

@@ -212,6 +212,21 @@ def apply_(input: Tensor, callable: Any) -> Tensor:
     return assign(input, wrap(np.reshape(values, input._array.shape)))
 
 
+@operator("Tensor.map_", structural=True)
+def map_(input: Tensor, tensor: Tensor, callable: Any) -> Tensor:
+    if input.requires_grad or tensor.requires_grad:
+        raise RuntimeError("Can't call map_() on Variable that requires grad.")
+    if tensor._dtype is not input._dtype:
+        raise TypeError(f"map_: expected {input._dtype} for 'other' (got {tensor._dtype})")
+    others = iter(tensor.expand(input.shape).reshape(-1).tolist())
+    return apply_(input, lambda value: callable(value, next(others)))
+
+
+@operator("Tensor.module_load", structural=True)
+def module_load(input: Tensor, other: Tensor, assign: bool = False) -> Tensor:
+    return (other if assign else copy_(input, other)).detach()
+
+
 @operator("Tensor.set_", structural=True)
 def set_(
     input: Tensor, source: Any = None, storage_offset: int = 0, size: Any = None, stride: Any = None

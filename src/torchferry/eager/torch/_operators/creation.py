@@ -222,6 +222,14 @@ def empty_strided(size: Any, stride: Any, *, dtype: Any = None, **options: Any) 
     return created(geometry.over(np.empty(geometry.end, np.uint8)), **options)
 
 
+@operator("torch.empty_permuted", structural=True)
+def empty_permuted(size: Any, physical_layout: Any, *, dtype: Any = None, **options: Any) -> Tensor:
+    shape, order = shape_of((), size), int_list((physical_layout,))
+    if sorted(order) != list(range(len(shape))):
+        raise RuntimeError(f"{list(order)} is not an ordering of {len(shape)} dimensions")
+    return created(empty_in_order(shape, order, as_dtype(dtype)._numpy), **options)
+
+
 @operator("Tensor.new_empty_strided", structural=True)
 def new_empty_strided(input: Tensor, size: Any, stride: Any, **options: Any) -> Tensor:
     return empty_strided(size, stride, **{"dtype": input._dtype, **options})

@@ -20,7 +20,7 @@ from .._core import (
 )
 from .gathering import chosen
 from .positions import ranked
-from .reductions import is_empty_list, unreduced
+from .reductions import is_empty_list, laid_out_for, unreduced
 
 _Aminmax = return_type("aminmax", "min", "max")
 
@@ -53,7 +53,8 @@ def _extremes(name: str, function: np.ufunc, input: Tensor, dim: Dims, keepdim: 
             )
         for axis in axes:
             reduced_dim(name, input, axis)
-    return np.asarray(function.reduce(array, axes, None, None, keepdim), order="C")
+    found = function.reduce(laid_out_for(axes, array), axes, keepdims=keepdim)
+    return np.asarray(found, order="C")
 
 
 def _family(name: str, function: np.ufunc, find: Any) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,7 @@ def ranked(array: Array) -> Array:
     return array if array.ndim else array.reshape(1)
 
 
-def along(dim: int, part: object) -> tuple[object, ...]:
+def along(dim: int, part: object) -> tuple[Any, ...]:
     """The subscript that takes this part of one dimension."""
     return (*(slice(None),) * dim, part, ...)
 

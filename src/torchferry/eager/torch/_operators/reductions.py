@@ -30,6 +30,8 @@ from .scans import accumulating, products_before
 from .selecting import masked
 from .sums import summed
 
+_FEW_ELEMENTS, _SHORT_RUN = 2048, 16
+
 
 def unreduced(reduced: Tensor, input: Tensor, axes: tuple[int, ...]) -> Tensor:
     """A reduction's result, or its gradient, in a shape that broadcasts against the input."""
@@ -37,6 +39,13 @@ def unreduced(reduced: Tensor, input: Tensor, axes: tuple[int, ...]) -> Tensor:
     if not 0 < reduced._array.ndim < len(shape):
         return reduced
     return reduced.reshape([1 if axis in axes else size for axis, size in enumerate(shape)])
+
+
+def laid_out_for(axes: tuple[int, ...], array: Array) -> Array:
+    """NumPy is slow to reduce many short runs, so a short last axis is made the outermost."""
+    if array.size > _FEW_ELEMENTS and axes == (array.ndim - 1,) and array.shape[-1] <= _SHORT_RUN:
+        return np.moveaxis(np.ascontiguousarray(np.moveaxis(array, -1, 0)), 0, -1)
+    return array
 
 
 def is_empty_list(dim: Dims) -> bool:
@@ -48,7 +57,7 @@ def _truth(name: str, function: np.ufunc) -> None:
         array = input._array
         # Unlike other reductions, these take an empty list for no dimensions.
         axes = None if dim is None else () if is_empty_list(dim) else wrap_dims(dim, array.ndim)
-        found = function.reduce(array, axes, bool, None, keepdim)
+        found = function.reduce(array, axes, bool, keepdims=keepdim)
         kind = np.uint8 if input._dtype is dtypes.uint8 else None
         return wrap(np.asarray(found, kind, order="C"))
 
@@ -90,11 +99,12 @@ def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: An
 @operator("logsumexp", "special.logsumexp")
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     input = floating(input)
-    array = input._array
-    axes = wrap_dims(dim, array.ndim)
-    peak = np.maximum.reduce(array.real, axes, None, None, True, -np.inf)
+    axes = wrap_dims(dim, input._array.ndim)
+    array = laid_out_for(axes, input._array)
+    peak = np.maximum.reduce(array.real, axes, keepdims=True, initial=-np.inf)
     peak = np.where(np.isinf(peak), 0, peak)
-    total = np.add(np.log(summed(np.exp(array - peak), axes, True)), peak, order="C")
+    shifted = np.asarray(array - peak)
+    total = np.add(np.log(summed(np.exp(shifted, out=shifted), axes, True)), peak, order="C")
 
     def backward(grad: Tensor, x: Tensor, result: Tensor) -> Tensor:
         return unreduced(grad, x, axes) * conjugate((x - unreduced(result, x, axes)).exp())
@@ -124,7 +134,7 @@ def prod(
             others = _products_of_others(x.reshape(-1), 0).reshape(x.shape)
         return unreduced(grad, x, axes) * conjugate(others)
 
-    product = np.multiply.reduce(array, axes, array.dtype, None, keepdim)
+    product = array.prod(axes, array.dtype, keepdims=keepdim)
     result = wrap(np.asarray(product, order="C"))
     name = "Prod" if dim is None else "ProdBackward1"
     return record(result, name, (input, backward, input, result))
@@ -137,7 +147,7 @@ def _squared_deviations(array: Array, axes: tuple[int, ...], keepdim: bool) -> A
     deviations -= np.add.reduce(deviations, axes, keepdims=True) / count
     if array.dtype.kind == "c":
         deviations = np.asarray(np.abs(deviations))
-    return np.add.reduce(np.square(deviations, out=deviations), axes, keepdims=keepdim)
+    return np.square(deviations, out=deviations).sum(axes, keepdims=keepdim)
 
 
 def _dispersion(name: str) -> None:
@@ -204,5 +214,5 @@ def hash_tensor(input: Tensor, dim: Dims = None, *, keepdim: bool = False, mode:
     if any(not input._array.shape[axis] for axis in axes):
         raise RuntimeError("hash_tensor(): Expected the reduced dims to have non-zero size.")
     wide = array_as(input, dtypes.float64 if input._dtype.is_floating_point else dtypes.int64)
-    hashed = np.bitwise_xor.reduce(wide.view(np.uint64), axes, keepdims=keepdim)
-    return wrap(np.asarray(hashed, order="C"))
+    hashed = np.bitwise_xor.reduce(wide.view(np.uint64), axes, keepdims=True)
+    return wrap(np.asarray(hashed if keepdim else hashed.squeeze(axes), order="C"))

@@ -39,8 +39,9 @@ def _scanned(function: np.ufunc, array: Array, dim: int) -> Tensor:
     """Floats accumulate in double precision, as in PyTorch."""
     kind = array.dtype
     wide = np.promote_types(kind, np.float64) if kind.char in "fF" else kind
-    running = function.accumulate(ranked(array), dim, wide)
-    return wrap(np.asarray(running, kind, order="C").reshape(array.shape))
+    running = ranked(array).astype(wide, "C")
+    function.accumulate(running, dim, wide, running)
+    return wrap(running.astype(kind, copy=False).reshape(array.shape))
 
 
 def _sums_from(x: Tensor, dim: int) -> Tensor:
@@ -97,7 +98,7 @@ def cumprod(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
 def _weighted_sums(weights: Tensor, own: Tensor, other: Tensor, dim: int, step: int) -> Tensor:
     """At i, the sum of weights[j] * exp(own[i] + other[j]) for j up to i, or down to it if
     `step` is -1. It works with logarithms, so that neither exponential can overflow."""
-    order: Any = along(dim, slice(None, None, step))
+    order = along(dim, slice(None, None, step))
     w, a, b = (ranked(it._array)[order].astype(np.float64) for it in (weights, own, other))
     plus, minus = (
         np.exp(a + np.logaddexp.accumulate(np.log(np.maximum(part, 0)) + b, dim))

@@ -26,6 +26,9 @@ from .gathering import gather, index_select, require_long, take, unravelled
 from .positions import along, check_index_shape, checked_index, located, ranked
 from .views import broadcast_tensors
 
+_LONG_SLICE = 512
+"""From this many elements, one NumPy call for each slice beats listing every place."""
+
 
 def with_copying_form(name: str, *, structural: bool = False) -> Callable[[Any], Any]:
     """Registers an in-place operator as NAME_, and as NAME on a copy."""
@@ -155,7 +158,11 @@ def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha:
     indices = slice_indices("index_add", input, dim, index, source)
     if alpha != 1:
         values = values * checked_scalar(alpha, input._dtype)
-    if values.size:
+    if values.size >= _LONG_SLICE * len(indices):
+        slices, added = array.swapaxes(0, dim), values.swapaxes(0, dim)
+        for at, index_of_slice in enumerate(indices.tolist()):
+            slices[index_of_slice] += added[at]
+    elif values.size:
         memory, places = located(array, dim, for_each_element(indices, dim, values.shape))
         np.add.at(memory, places.reshape(-1), values.reshape(-1))
     by_source = source, _from_slices(dim, source, alpha), index

@@ -17,7 +17,7 @@ _LONGEST_SORTED_WHOLE = 64
 def stable_order(array: Array, dim: int, descending: bool = False) -> Array:
     if not descending:
         return array.argsort(dim, "stable")
-    backwards: Any = along(dim, slice(None, None, -1))
+    backwards = along(dim, slice(None, None, -1))
     return array.shape[dim] - 1 - array[backwards].argsort(dim, "stable")[backwards]
 
 

@@ -330,7 +330,7 @@ def _changing_metadata(name: str, function: Callable[..., Tensor]) -> None:
         input._counter[0] += 1
         return input
 
-    operator(f"Tensor.{name}_", structural=True)(in_place)
+    operator(f"{name}_" if name == "as_strided" else f"Tensor.{name}_", structural=True)(in_place)
 
 
 for _name in ("squeeze", "unsqueeze", "transpose", "swapdims", "swapaxes", "t", "as_strided"):
