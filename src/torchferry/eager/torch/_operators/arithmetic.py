@@ -240,6 +240,14 @@ def float_power(input: Operand, exponent: Operand) -> Tensor:
     return pow(*(cast(it, wide) if isinstance(it, Tensor) else it for it in (input, exponent)))
 
 
+@operator("Tensor.float_power_", structural=True)
+def float_power_(input: Tensor, exponent: Operand) -> Tensor:
+    wide = dtypes.complex128 if result_type(input, exponent).is_complex else dtypes.float64
+    if input._dtype is not wide:
+        raise RuntimeError(f"the base given to float_power_ must be {wide}, not {input._dtype}")
+    return input.pow_(cast(exponent, wide) if isinstance(exponent, Tensor) else exponent)
+
+
 @operator("addcmul")
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     if (result := fused("addcmul", value, input, tensor1, tensor2)) is not None:
