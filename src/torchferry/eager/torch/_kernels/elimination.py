@@ -15,7 +15,7 @@ import numpy as np
 from .._native import call
 from .contraction import Array, Shape, matmul
 
-_BLOCK = 48
+_BLOCK, _BLOCK_FOR_A_VECTOR = 64, 192
 _NOISE = {"f": 2.0**-48, "d": 0.0}
 """What cancellation leaves of single precision's numbers, if below this, is the rounding of double
 precision, and counts as zero."""
@@ -26,7 +26,9 @@ def adjoint(matrices: Array) -> Array:
 
 
 def _widest_block(matrices: Array) -> int:
-    return 1 if matrices.dtype.kind == "c" else _BLOCK
+    if matrices.dtype.kind == "c":
+        return 1
+    return _BLOCK_FOR_A_VECTOR if matrices.shape[-1] == 1 else _BLOCK
 
 
 def _first_failure(first: Array, second: Array, offset: int) -> Array:

@@ -7,6 +7,7 @@ import warnings
 from .._core import Tensor, cast, dtypes, floating, operator
 from .complex_numbers import from_parts
 from .linalg.checks import type_name
+from .linalg.parts import widened
 
 
 def _check_weights(name: str, weights: Tensor, count: int, category: int) -> None:
@@ -46,6 +47,9 @@ def cov(
     if input._dtype is dtypes.bool:
         raise RuntimeError("cov(): bool dtype is not supported for input")
     x = floating(input if input.dim() == 2 else input.reshape(1, input.numel()))
+    kind = x._dtype
+    if aweights is not None:
+        x = widened(x)  # the degrees of freedom are then a difference, which may cancel
     count, real = x.shape[1], x._dtype.to_real()
     weights = x.new_ones(count, dtype=real)
     given = ("fweights", fweights, dtypes.INTEGER), ("aweights", aweights, dtypes.FLOATING)
@@ -64,7 +68,7 @@ def cov(
         warnings.warn(f"{message}the number of observations.", stacklevel=3)
         freedom = freedom.new_zeros(())
     centered = x - (x * weights).sum(1, True) / total
-    return (centered @ (centered * weights).mH / freedom).squeeze()  # type: ignore[no-any-return]
+    return cast((centered @ (centered * weights).mH / freedom).squeeze(), kind)
 
 
 @operator("corrcoef")

@@ -8,7 +8,7 @@ from operator import index as as_int
 import numpy as np
 
 from ..._core import Tensor, cast, operator, record, wrap
-from .checks import check_inexact, check_square_shape
+from .checks import check_square, check_square_shape
 from .parts import identity, widened
 from .solving import inv
 
@@ -50,10 +50,9 @@ def _taylor_exp(A: Tensor) -> Tensor:
     return result
 
 
-@operator("matrix_exp", "linalg.matrix_exp")
+@operator("matrix_exp", "linalg.matrix_exp", structural=True)
 def matrix_exp(input: Tensor) -> Tensor:
-    check_square_shape("linalg.matrix_exp", input)
-    check_inexact("linalg.matrix_exp", input)
+    check_square("linalg.matrix_exp", input)
     if input.shape[-1] <= 1:
         return input.exp()  # type: ignore[no-any-return]
     A = widened(input)
