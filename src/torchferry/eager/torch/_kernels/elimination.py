@@ -95,8 +95,9 @@ def take_rows(matrices: Array, order: Array) -> Array:
     if order.ndim == 1:
         return matrices.take(order, -2)
     batch = np.broadcast_shapes(matrices.shape[:-2], order.shape[:-1])
-    places = (each[..., None] for each in np.indices(batch, sparse=True))
-    return np.broadcast_to(matrices, batch + matrices.shape[-2:])[(*places, order)]
+    grids: tuple[Array, ...] = np.indices(batch, sparse=True)
+    places = (grid[..., None] for grid in grids)
+    return np.broadcast_to(matrices, batch + matrices.shape[-2:])[(*places, order)]  # type: ignore[no-any-return]
 
 
 class LU(NamedTuple):

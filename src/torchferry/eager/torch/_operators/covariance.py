@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 
-from .._core import Tensor, cast, dtypes, floating, operator
+from .._core import Tensor, cast, dtypes, floating, operator, result_type
 from .complex_numbers import from_parts
 from .linalg.checks import type_name
 from .linalg.parts import widened
@@ -47,7 +47,7 @@ def cov(
     if input._dtype is dtypes.bool:
         raise RuntimeError("cov(): bool dtype is not supported for input")
     x = floating(input if input.dim() == 2 else input.reshape(1, input.numel()))
-    kind = x._dtype
+    kind = x._dtype if aweights is None else result_type(x, aweights)
     if aweights is not None:
         x = widened(x)  # the degrees of freedom are then a difference, which may cancel
     count, real = x.shape[1], x._dtype.to_real()

@@ -51,7 +51,7 @@ def _directions(x: Tensor, shape: tuple[int, ...], dim: int, eps: float) -> Tens
     """The floor under the lengths is hidden from the derivative, as in PyTorch."""
     x = x.expand(shape)
     lengths = vector_norm(x, 2, dim, True)
-    return x / record(wrap(np.maximum(lengths._array, eps)), "Clone", (lengths, unchanged))
+    return x / record(wrap(np.maximum(lengths._array, eps)), "Clone", (lengths, unchanged))  # type: ignore[no-any-return]
 
 
 @operator("torch.cosine_similarity")
@@ -81,6 +81,8 @@ def _by_differences(x1: Tensor, x2: Tensor, order: float) -> Tensor:
     for rows in _row_blocks(shape, a.shape[-1]):
         differences = a[..., rows, None, :] - b[..., None, :, :]
         result._array[..., rows, :] = norms(differences, order, (len(shape),))
+        if order == 0:  # unlike the norm, it does not count NaN as a difference
+            result._array[..., rows, :][np.isnan(differences).any(-1)] = np.nan
     record_jointly(result, "Cdist", (x1, x2), _differences_backward, x1, x2, result, order)
     return result
 

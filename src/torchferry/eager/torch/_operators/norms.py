@@ -33,12 +33,12 @@ Order = float | str
 def norms(array: Array, order: float, axes: tuple[int, ...], keepdim: bool = False) -> Array:
     if order == 2:
         parts = array.real**2 + array.imag**2 if array.dtype.kind == "c" else array * array
-        return np.sqrt(summed(np.asarray(parts), axes, keepdim))  # type: ignore[no-any-return]
+        return np.sqrt(summed(np.asarray(parts), axes, keepdim))
     sizes = np.asarray(abs(array), order="C")
     if order == math.inf:
-        return np.asarray(sizes.max(axes, None, keepdim, 0))
+        return np.asarray(sizes.max(axes, keepdims=keepdim, initial=0))
     if order == -math.inf:
-        return np.asarray(sizes.min(axes, None, keepdim, math.inf))
+        return np.asarray(sizes.min(axes, keepdims=keepdim, initial=math.inf))
     if order == 0:
         return np.asarray((sizes != 0).sum(axes, keepdims=keepdim), sizes.dtype)
     if order == 1:
@@ -214,6 +214,18 @@ def _norm_function(
     dtype: Any = None,
 ) -> Tensor:
     return norm(input, p, dim, keepdim, dtype, **({} if out is None else {"out": out}))
+
+
+@operator("torch.frobenius_norm")
+def frobenius_norm(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    return norm(input, "fro", dim, keepdim)
+
+
+@operator("torch.nuclear_norm")
+def nuclear_norm(input: Tensor, dim: Dims | bool = None, keepdim: bool = False) -> Tensor:
+    if isinstance(dim, bool):
+        return norm(input, "nuc", None, dim)
+    return norm(input, "nuc", dim, keepdim)
 
 
 @operator("linalg.cond", structural=True)

@@ -40,7 +40,8 @@ def _are_significant(
     if rtol is None:
         relative = np.where(absolute > 0, 0, dtypes.finfo(A._dtype).eps * max(A.shape[-2:]))
     sizes = abs(values)
-    return np.asarray(sizes > np.maximum(absolute, relative * sizes.max(-1, None, True, 0)))
+    largest = sizes.max(-1, keepdims=True, initial=0)
+    return np.asarray(sizes > np.maximum(absolute, relative * largest))
 
 
 @operator("linalg.matrix_rank", structural=True)
@@ -72,10 +73,10 @@ def _pseudoinverse(A: Tensor, U: Tensor, values: Tensor, V: Tensor, are_kept: Ar
 def _pinv_backward(grad: Tensor, A: Tensor, X: Tensor) -> Tensor:
     """At constant rank, and with no square of the longer side."""
     if A.shape[-2] < A.shape[-1]:
-        return _pinv_backward(grad.mH, A.mH, X.mH).mH
+        return _pinv_backward(grad.mH, A.mH, X.mH).mH  # type: ignore[no-any-return]
     inner = grad @ X.mH
     columns, rows = grad.mH @ (X @ X.mH), X.mH @ inner.mH
-    return (columns - A @ (X @ columns)) + (rows - rows @ (X @ A)) - X.mH @ inner
+    return (columns - A @ (X @ columns)) + (rows - rows @ (X @ A)) - X.mH @ inner  # type: ignore[no-any-return]
 
 
 @operator("linalg.pinv", structural=True)

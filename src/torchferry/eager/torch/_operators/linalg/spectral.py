@@ -25,7 +25,7 @@ Grads = Sequence[Tensor | None]
 def _lapack(name: str, function: Callable[..., Any], matrices: Array, *options: Any) -> list[Array]:
     """A matrix that is not finite, on which LAPACK may never return, has NaN for its results."""
     is_finite = np.isfinite(matrices)
-    failed = None if is_finite.all() else ~is_finite.all((-2, -1))
+    failed = None if is_finite.all() else np.asarray(~is_finite.all((-2, -1)))
     if failed is not None:
         matrices = np.where(failed[..., None, None], 0, matrices)
     try:
