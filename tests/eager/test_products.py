@@ -12,6 +12,7 @@ import torch
 from tests.support.eager import assert_same, assert_same_error, on_ours, seeded
 
 DTYPES = ("float32", "float64")
+SEEDS = [range(16), pytest.param(range(16, 100), marks=pytest.mark.slow)]
 
 
 def whole(rng, shape, dtype, layout=None):
@@ -52,7 +53,7 @@ def on_threads(count, function, *args):
 
 def random_matmul(seed, dtype):
     rng = random.Random(seed)
-    rows, depth, columns = (rng.choice([1, 3, 4, 7, 20, 37, 100, 261, 530]) for _ in range(3))
+    rows, depth, columns = (rng.choice([1, 3, 4, 7, 20, 37, 64, 100, 288, 530]) for _ in range(3))
     batches = [((), ()), ((), ()), ((2,), ()), ((), (3,)), ((3,), (3,)), ((2, 1), (2,))]
     first, second = rng.choice(batches if rows * depth * columns < 10**6 else batches[:1])
     left = whole(rng, (*first, rows, depth), dtype)
@@ -73,7 +74,7 @@ def random_convolution(seed, dtype, is_depthwise):
         [rng.choice(choices) for _ in range(rank)]
         for choices in ([1, 2, 3, 3, 5], [1, 1, 2, 2, 3], [1, 1, 1, 2], [0, 0, 1, 2])
     )
-    longest = {1: 700, 2: 70 if is_depthwise else 20, 3: 3}[rank]
+    longest = {1: 700, 2: 45 if is_depthwise else 16, 3: 3}[rank]
     sides = [
         step * (taps - 1) + 1 + 2 * cut * transposed + rng.randrange(longest)
         for taps, step, cut in zip(kernel, dilation, padding, strict=True)
@@ -84,21 +85,26 @@ def random_convolution(seed, dtype, is_depthwise):
     channels = (groups * inputs, outputs) if transposed else (groups * outputs, inputs)
     weight = whole(rng, (*channels, *kernel), dtype)
     bias = whole(rng, (groups * outputs,), dtype)
-    options = stride, padding, dilation, transposed, extra, groups
-    result = torch.convolution(input, weight, bias, *options).contiguous()
+    options = {"dilation": dilation, "groups": groups} | (
+        {"output_padding": extra} if transposed else {}
+    )
+    convolve = getattr(torch, f"conv{'_transpose' * transposed}{rank}d")
+    result = convolve(input, weight, bias, stride, padding, **options).contiguous()
     return with_gradients(rng, dtype, result, (input, weight, bias))
 
 
+@pytest.mark.parametrize("seeds", SEEDS)
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_matmuls_cross_every_block_in_every_layout(dtype):
-    for seed in range(60):
+def test_matmuls_cross_every_block_in_every_layout(dtype, seeds):
+    for seed in seeds:
         assert_same(on_threads, 1 + seed % 3, random_matmul, seed, dtype)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("is_depthwise", [False, True])
-def test_convolutions_of_any_geometry(dtype, is_depthwise):
-    for seed in range(30):
+@pytest.mark.parametrize("seeds", SEEDS)
+def test_convolutions_of_any_geometry(dtype, is_depthwise, seeds):
+    for seed in seeds:
         assert_same(on_threads, 1 + seed % 3, random_convolution, seed, dtype, is_depthwise)
 
 
@@ -173,8 +179,9 @@ def random_attention(seed, dtype):
 
 
 @pytest.mark.parametrize(("dtype", "atol"), [("float32", 1e-4), ("float64", 0.0)])
-def test_attention_crosses_its_blocks(dtype, atol):
-    for seed in range(40):
+@pytest.mark.parametrize("seeds", SEEDS)
+def test_attention_crosses_its_blocks(dtype, atol, seeds):
+    for seed in seeds:
         assert_same(on_threads, 1 + seed % 3, random_attention, seed, dtype, atol=atol)
 
 

@@ -20,6 +20,7 @@ typedef struct product {
     real *out;
     int64_t row_count, columns, depth;
     int64_t panel_stride, initial_stride, out_stride;
+    int is_out_far; /* and not scratch, which is in cache */
 } product;
 
 TF_INLINE int64_t whole_panels(int64_t columns) {
@@ -46,7 +47,7 @@ TF_INLINE void multiply_floats(const tf_tiles *tiles, const product *block) {
             .upcoming = (uintptr_t)panel + sizeof(float) * (tiles->panels * block->panel_stride),
             .upcoming_step = parts(TF_PANEL * sizeof(float), most(heights.count, 4)),
             .last_lanes = UINT16_MAX,
-            .is_out_cached = 1,
+            .is_out_cached = !block->is_out_far,
             .initial = block->initial ? (const float *)block->initial + column : NULL,
             .initial_stride = block->initial_stride,
             .out = (float *)block->out + column,
@@ -65,8 +66,8 @@ TF_INLINE void multiply_double_tile(const product *block, int64_t top, int64_t c
     reals sums[DOUBLE_TILE_ROWS][PANEL_VECTORS] = {0};
     for (int row = 0; row < DOUBLE_TILE_ROWS; row++)
         rows[row] = block->rows[top + least(row, height - 1)];
-    _Pragma("clang loop unroll_count(2)")
-    for (int64_t at = 0; at < block->depth; at++, panel += PANEL_VECTORS) {
+    _Pragma("clang loop unroll_count(2)") for (int64_t at = 0; at < block->depth;
+                                               at++, panel += PANEL_VECTORS) {
         ALL_STEPS_AT_ONCE
         for (int row = 0; row < DOUBLE_TILE_ROWS; row++)
             for (int vector = 0; vector < PANEL_VECTORS; vector++)
@@ -78,8 +79,9 @@ TF_INLINE void multiply_double_tile(const product *block, int64_t top, int64_t c
         reals *out = (reals *)(block->out + (top + row) * block->out_stride + column);
         for (int vector = 0; vector < PANEL_VECTORS; vector++) {
             if (block->initial)
-                sums[row][vector] += *(const reals *)(block->initial + column + vector * REAL_LANES +
-                                                      (top + row) * block->initial_stride);
+                sums[row][vector] +=
+                    *(const reals *)(block->initial + column + vector * REAL_LANES +
+                                     (top + row) * block->initial_stride);
             out[vector] = sums[row][vector];
         }
     }
@@ -95,7 +97,8 @@ static void multiply_block(const tf_launch *launch, const product *block) {
 /* Points at the rows where they lie if they are dense, and else at a copy in `spare`. */
 static void point_at_rows(const real **pointers, real *spare, const real *from, const places *rows,
                           const places *depth) {
-    const int is_dense = depth->count == 1 || (depth->step == 1 && depth->first_run >= depth->count);
+    const int is_dense =
+        depth->count == 1 || (depth->step == 1 && depth->first_run >= depth->count);
     const int64_t stride = scratch_stride(depth->count);
     if (!is_dense) gather_rows(spare, stride, from, rows, depth);
     for (int64_t row = 0; row < rows->count; row++)

@@ -144,6 +144,13 @@ static void add_bias(const job *job, const scratch *own, const block *block, int
     }
 }
 
+/* Whether tiles can go straight to the output, as whole panels of evenly spaced rows. */
+static int fills_tiles(const block *block, const places *rows) {
+    const places *columns = &block->out_columns;
+    return columns->count % PANEL == 0 && columns->step == 1 &&
+           columns->first_run >= columns->count && rows->first_run >= rows->count;
+}
+
 static void multiply_rows(const job *job, const scratch *own, const block *block, int64_t top,
                           int64_t count) {
     const contraction *problem = &job->problem;
@@ -151,27 +158,33 @@ static void multiply_rows(const job *job, const scratch *own, const block *block
     const int adds_bias = block->bias && !block->first_product;
     places rows = locate(&problem->rows, problem->left, top, count, own->row_offsets);
     point_at_rows(own->pointers, own->rows, block->left, &rows, &block->left_depth);
+    rows = locate(&problem->rows, OUT, top, count, own->row_offsets);
+    product tiles = {
+        .rows = own->pointers,
+        .panels = own->panels,
+        .initial = adds_bias && varies_along(&problem->columns, BIAS) ? own->bias : NULL,
+        .out = own->sums,
+        .row_count = count,
+        .columns = packed,
+        .depth = block->depth,
+        .panel_stride = block->depth * PANEL,
+        .out_stride = stride,
+    };
     if (job->scales_rows) {
         scale_rows(block, own->pointers, count, own->sums, stride);
+    } else if (!problem->overlaps && (!adds_bias || tiles.initial) && fills_tiles(block, &rows)) {
+        tiles.out = block->out + rows.offsets[0] + block->out_columns.offsets[0];
+        tiles.out_stride = rows.step;
+        tiles.is_out_far = 1;
+        if (block->first_product) tiles.initial = tiles.out, tiles.initial_stride = rows.step;
+        return multiply_block(job->launch, &tiles);
     } else {
-        const product tiles = {
-            .rows = own->pointers,
-            .panels = own->panels,
-            .initial = adds_bias && varies_along(&problem->columns, BIAS) ? own->bias : NULL,
-            .out = own->sums,
-            .row_count = count,
-            .columns = packed,
-            .depth = block->depth,
-            .panel_stride = block->depth * PANEL,
-            .out_stride = stride,
-        };
         multiply_block(job->launch, &tiles);
         if (packed < block->columns)
             take_dots(own->pointers, count, own->last_columns, block->columns - packed,
                       block->depth, own->sums + packed, stride);
     }
     if (adds_bias) add_bias(job, own, block, top, count, stride);
-    rows = locate(&problem->rows, OUT, top, count, own->row_offsets);
     scatter(block->out, &rows, &block->out_columns, own->sums, stride,
             problem->overlaps || block->first_product);
 }
