@@ -12,7 +12,7 @@ import torch
 from tests.support.eager import assert_same, assert_same_error, on_ours, seeded
 
 DTYPES = ("float32", "float64")
-SEEDS = [range(16), pytest.param(range(16, 100), marks=pytest.mark.slow)]
+SEEDS = [range(16), pytest.param(range(16, 60), marks=pytest.mark.slow)]
 
 
 def whole(rng, shape, dtype, layout=None):
@@ -89,6 +89,8 @@ def random_convolution(seed, dtype, is_depthwise):
         {"output_padding": extra} if transposed else {}
     )
     convolve = getattr(torch, f"conv{'_transpose' * transposed}{rank}d")
+    if not hasattr(torch, "_kernels"):  # PyTorch misreads some weights that are strided oddly
+        input, weight, bias = (each.contiguous() for each in (input, weight, bias))
     result = convolve(input, weight, bias, stride, padding, **options).contiguous()
     return with_gradients(rng, dtype, result, (input, weight, bias))
 

@@ -76,7 +76,8 @@ class Family:
         units = {f"family_{self.name}.h": self.text}
         for precision in self.precisions:
             for isa in isas:
-                stem = "_".join(filter(None, ("family", self.name, precision, isa and isa.name)))
+                words = "family", self.name, precision, isa.name if isa else None
+                stem = "_".join(filter(None, words))
                 units[f"{stem}.c"] = self._unit(precision, isa)
         return units
 

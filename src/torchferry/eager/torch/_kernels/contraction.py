@@ -141,7 +141,9 @@ def _plan_matmul(
         return strides[at] if -at <= len(shape) and shape[at] != 1 else 0
 
     # A batch that shares one operand is more rows, or more columns, of a single product.
-    batch, rows, columns = [], [], []
+    batch: list[Dimension] = []
+    rows: list[Dimension] = []
+    columns: list[Dimension] = []
     for at in range(-len(shape), -2):
         left, right = stride(left_shape, left_strides, at), stride(right_shape, right_strides, at)
         axis = rows if not right else columns if not left else batch

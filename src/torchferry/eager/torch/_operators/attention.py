@@ -20,6 +20,9 @@ from .._core import (
 )
 from .._core.table import NAMESPACES
 from .._kernels.attention import Attention
+from .selecting import masked_fill
+from .softmax import softmax
+from .views import expand, reshape
 
 # Fewer queries do not pay for packing the keys and values.
 _LEAST_FUSED_QUERIES = 4
@@ -63,7 +66,7 @@ def _with_heads(tensor: Tensor, heads: int) -> Tensor:
     if own == heads:
         return tensor
     repeated = tensor.unsqueeze(-3).expand(*batch, own, heads // own, positions, features)
-    return repeated.reshape(*batch, heads, positions, features)
+    return reshape(repeated, *batch, heads, positions, features)
 
 
 def _weights(
@@ -77,8 +80,9 @@ def _weights(
         scores = scores + mask
     is_blind = scores._array.max(-1, keepdims=True, initial=-np.inf) == -np.inf
     if not is_blind.any():
-        return scores.softmax(-1)
-    return scores.masked_fill(wrap(is_blind), 0).softmax(-1).masked_fill(wrap(is_blind), 0)
+        return softmax(scores, -1)
+    blind = wrap(is_blind)
+    return masked_fill(softmax(masked_fill(scores, blind, 0), -1), blind, 0)
 
 
 def _fused(
@@ -112,7 +116,7 @@ def _as_heads(tensor: Tensor, batch: tuple[int, ...]) -> Tensor:
     matrix = tensor.shape[-2:]
     if len(batch) == 2 and tensor.shape[:-2] == batch:
         return tensor
-    return tensor.expand(*batch, *matrix).reshape(math.prod(batch[:-1]), -1, *matrix)
+    return reshape(expand(tensor, *batch, *matrix), math.prod(batch[:-1]), -1, *matrix)
 
 
 def _shares_heads(query: Tensor, key: Tensor, value: Tensor) -> bool:
@@ -121,7 +125,7 @@ def _shares_heads(query: Tensor, key: Tensor, value: Tensor) -> bool:
     if any(own != heads and (not own or heads % own) for own in shared):
         raise RuntimeError("Number of heads in key and value must divide the number in query")
     is_regular = query.ndim == key.ndim == value.ndim == 4 and key.shape[:2] == value.shape[:2]
-    return is_regular and query.shape[0] == key.shape[0]
+    return bool(is_regular and query.shape[0] == key.shape[0])
 
 
 @operator("nn.scaled_dot_product_attention")

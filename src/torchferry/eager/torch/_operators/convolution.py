@@ -13,6 +13,7 @@ from .._core import Tensor, conjugate, dtypes, operator, record, wrap
 from .._kernels.contraction import Shape
 from .._kernels.convolution import Convolution
 from ._layouts import is_channels_last
+from .conversion import contiguous
 
 Sizes = int | Sequence[int]
 
@@ -49,7 +50,8 @@ def _weight(shapes: Convolution, input: Tensor, output: Tensor) -> Tensor:
 
 
 def _sum_by_channel(grad: Tensor) -> Tensor:
-    return grad.sum((0, *range(2, grad._array.ndim)))
+    total: Tensor = grad.sum((0, *range(2, grad._array.ndim)))
+    return total
 
 
 def _sizes(name: str, given: Sizes, rank: int) -> Shape:
@@ -293,4 +295,4 @@ def convolution(
 def conv_tbc(input: Tensor, weight: Tensor, bias: Tensor, pad: int = 0) -> Tensor:
     """Of [time, batch, channel] by [tap, channel, feature]."""
     result = _convolve(input.permute(1, 2, 0), weight.permute(2, 1, 0), bias, 1, pad, 1, None, 1)
-    return result.permute(2, 0, 1).contiguous()
+    return contiguous(result.permute(2, 0, 1))

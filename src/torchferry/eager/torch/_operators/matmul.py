@@ -24,6 +24,8 @@ from .._core import (
 )
 from .._core.python_operators import python_operator
 from .._kernels import contraction
+from .conversion import contiguous
+from .views import reshape, squeeze, transpose, unsqueeze
 
 
 def _check_types(name: str, first: Tensor, second: Tensor) -> None:
@@ -88,11 +90,12 @@ def _product(name: str, left: Tensor, right: Tensor, bias: Tensor | None = None)
 
 def _as_rows(tensor: Tensor) -> Tensor:
     shape = tensor._array.shape
-    return tensor if len(shape) == 2 else tensor.reshape(math.prod(shape[:-1]), shape[-1])
+    return tensor if len(shape) == 2 else reshape(tensor, math.prod(shape[:-1]), shape[-1])
 
 
 def _scaled_vector(grad: Tensor, vector: Tensor) -> Tensor:
-    return grad.unsqueeze(-1) * conjugate(vector)
+    scaled: Tensor = unsqueeze(grad, -1) * conjugate(vector)
+    return scaled
 
 
 def _weighted_rows(grad: Tensor, rows: Tensor) -> Tensor:
@@ -104,7 +107,7 @@ def _weighted_rows(grad: Tensor, rows: Tensor) -> Tensor:
 
 def _left_gradient(grad: Tensor, right: Tensor, rank: int) -> Tensor:
     if rank == 2 and grad._array.ndim > 2:
-        return _right_gradient(grad.mT, right.mT, rank, True).mT
+        return transpose(_right_gradient(grad.mT, right.mT, rank, True), -1, -2)
     return _product("mm", grad, conjugate(right).mT)
 
 
@@ -113,7 +116,7 @@ def _right_gradient(grad: Tensor, left: Tensor, rank: int, is_transposed: bool) 
     if rank == 2:  # the batch joins the depth, and is never a stack of matrices to sum
         grad, left = _as_rows(grad), _as_rows(left)
     if is_transposed:
-        return _product("mm", grad.mT, conjugate(left)).mT
+        return transpose(_product("mm", grad.mT, conjugate(left)), -1, -2)
     return _product("mm", conjugate(left).mT, grad)
 
 
@@ -200,7 +203,7 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
             raise RuntimeError(
                 f"outer: Expected 1-D argument {name}, but got {vector._array.ndim}-D"
             )
-    return input.unsqueeze(1) * vec2
+    return unsqueeze(input, 1) * vec2
 
 
 def _scaled(tensor: Tensor, factor: Number) -> Tensor:
@@ -217,7 +220,7 @@ def _added(input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tenso
         found = " and ".join(dtypes.SCALAR_NAMES[each._dtype] for each in (input, product))
         raise RuntimeError(f"self and mat2 must have the same dtype, but got {found}")
     broadcast(input._array, product._array.shape)
-    return (_scaled(product, alpha) + _scaled(input, beta)).contiguous()
+    return contiguous(_scaled(product, alpha) + _scaled(input, beta))
 
 
 def _is_bias(input: Tensor, right: Tensor) -> bool:
@@ -338,5 +341,5 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
             f"got {list(bias.shape)} but expected {features}"
         )
     halfway = linear(input2, _as_rows(weight)).reshape(*first[:-1], features, sizes[0])
-    result = _product("bilinear", halfway, input1.unsqueeze(-1)).squeeze(-1)
+    result = squeeze(_product("bilinear", halfway, unsqueeze(input1, -1)), -1)
     return result if bias is None else result + bias
