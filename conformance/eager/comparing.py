@@ -44,6 +44,8 @@ def _values(ours: Any, expected: Any, exact: Any, tolerance: tuple[float, float]
             if not is_close.all() and exact is not None and exact.shape == expected.shape:
                 slack = ROUNDING_FACTOR * _rounding(expected, exact)
                 is_close |= np.isclose(ours, exact, rtol, atol + slack)
+                # Where PyTorch overflows on the way, infinity is as good as NaN.
+                is_close |= np.isfinite(exact) & ~np.isfinite(expected) & ~np.isfinite(ours)
     else:
         is_close = ours == expected
     if is_close.all():

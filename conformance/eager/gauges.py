@@ -97,6 +97,22 @@ def _selection(dim_at: int, sorts: bool = False) -> Rule:
     return rule
 
 
+def _sorting(result: Any, input: NDArray[Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    if kwargs.get("stable") or not input.ndim:
+        return result
+    if isinstance(result, dict):
+        return _selection(0)(result, input, args, kwargs)
+    values = np.take_along_axis(input, result.values, kwargs.get("dim", args[0] if args else -1))
+    pair = {"values": _like(result, values), "indices": result}
+    return _selection(0)(pair, input, args, kwargs)
+
+
+def has_open_gradient(name: str, input: NDArray[Any]) -> bool:
+    """Whether it goes to whichever of several equal elements is picked."""
+    picks = name in ("sort", "msort", "topk", "kthvalue", "mode", "median", "nanmedian")
+    return picks and len(np.unique(input)) < input.size
+
+
 _UNSET = "empty empty_like empty_strided empty_permuted new_empty new_empty_strided"
 RULES: dict[str, Rule] = {
     "linalg.eigh": _eigh,
@@ -104,6 +120,8 @@ RULES: dict[str, Rule] = {
     "linalg.eigvals": _eigvals,
     "linalg.svd": _svd,
     "svd": _svd,
+    "sort": _sorting,
+    "argsort": _sorting,
     "topk": _selection(1, sorts=True),
     "kthvalue": _selection(1),
     "mode": _selection(0),

@@ -132,8 +132,8 @@ def _values_of(tensor: torch.Tensor) -> TensorFacts:
 
 
 def _cotangent(output: torch.Tensor, generator: np.random.Generator) -> torch.Tensor:
-    """Multiples of 1/64, which every floating-point dtype holds exactly."""
-    real, imaginary = generator.integers(-128, 129, (2, *output.shape)) / 64
+    """Odd multiples of 1/128, which every floating-point dtype holds exactly."""
+    real, imaginary = (generator.integers(-128, 128, (2, *output.shape)) + 0.5) / 64
     values = real + 1j * imaginary if output.dtype.is_complex else real
     dtype = dtype_name(output.dtype)
     return from_numpy(np.asarray(values, to_numpy(output).dtype), dtype)

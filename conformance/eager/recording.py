@@ -1,6 +1,7 @@
 """Runs op_db's samples on real PyTorch, and stores the calls with their answers."""
 
 import contextlib
+import dataclasses
 import os
 import pickle
 import random
@@ -15,7 +16,7 @@ from torch.testing._internal.common_device_type import precisionOverride, tolera
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
 
-from conformance.eager import transport
+from conformance.eager import gauges, transport
 from conformance.eager.facts import Case, Raised, Recording
 from conformance.eager.observing import Call, observe
 from conformance.eager.transport import dtype_name
@@ -24,6 +25,7 @@ OPINFOS: dict[str, Any] = {info.full_name: info for info in op_db}
 _MOST_ELEMENTS = 300_000
 _MOST_DIMENSIONS = 64
 """NumPy has no more."""
+_DERIVATIVES = ("gradient", "second derivative")
 _VARIANT_SAMPLES = 8
 """Other spellings share the operator's code, so a few samples of each are enough."""
 
@@ -79,15 +81,24 @@ def _variants(info: Any, sample: Any, is_differentiable: bool) -> Iterator[str]:
                 yield f"gradient of {name}"
 
 
+def _scatter_by_copy(input: torch.Tensor, source: torch.Tensor, *view: Any, **more: Any) -> Any:
+    """`as_strided_scatter` fails PyTorch's own gradcheck, so this gives the derivatives."""
+    result = input.clone()
+    result.as_strided(*view, **more).copy_(source)
+    return result
+
+
 def _case(info: Any, sample: Any, label: str, has_variants: bool) -> Case | None:
     call = _call(info, sample)
     tensors = call.tensors
     if any(x.layout != torch.strided or x.numel() > _MOST_ELEMENTS for x in tensors):
         return None
-    is_differentiable = any(x.requires_grad for x in tensors)
+    is_differentiable = any(x.requires_grad for x in tensors) and not gauges.has_open_gradient(
+        info.name, transport.to_numpy(tensors[0])
+    )
     aspects: list[str] = []
     if is_differentiable:
-        aspects += ["gradient", "second derivative"] if info.supports_gradgrad else ["gradient"]
+        aspects += _DERIVATIVES if info.supports_gradgrad else _DERIVATIVES[:1]
     if has_variants:
         aspects += _variants(info, sample, is_differentiable)
     pickled, unused = transport.dumps(call), torch.manual_seed(42).get_state()
@@ -95,7 +106,14 @@ def _case(info: Any, sample: Any, label: str, has_variants: bool) -> Case | None
     is_random = not torch.equal(unused, torch.get_rng_state())
     if isinstance(expected["result"], Raised):
         return None
-    expected |= {aspect: observe(pickled, aspect) for aspect in aspects}
+    reference = pickled
+    if info.name == "as_strided_scatter":
+        reference = transport.dumps(dataclasses.replace(call, function=_scatter_by_copy))
+    for aspect in aspects:
+        expected[aspect] = observe(reference if aspect in _DERIVATIVES else pickled, aspect)
+    if "second derivative" in expected and tensors[0].element_size() == 2:
+        # Each step rounds to a few digits, so another formula gives other values.
+        expected["second derivative"] = gauges.without_values(expected["second derivative"])
     # Where PyTorch has no derivative or no kernel, any answer will do.
     expected = {
         aspect: facts

@@ -42,7 +42,7 @@ def from_numpy(array: NDArray[Any], dtype: str) -> torch.Tensor:
 
 
 def _tensor(memory: NDArray[Any], dtype: str, view: Any, requires_grad: bool) -> torch.Tensor:
-    tensor = from_numpy(memory, dtype)
+    tensor = from_numpy(memory, dtype).clone()  # so that it can be resized
     if view is not None:
         tensor = tensor.as_strided(*view).detach()
     return tensor.requires_grad_() if requires_grad else tensor

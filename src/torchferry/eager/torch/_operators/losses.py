@@ -17,7 +17,9 @@ from .._core import (
     require_real,
     wrap,
 )
-from .._core.table import NAMESPACES
+from ._pointwise import pointwise
+from .activations import log_sigmoid
+from .distances import pairwise_distance
 
 NONE, MEAN, SUM = range(3)
 _LEAST_VARIANCE = float(np.float32(1e-12))
@@ -114,12 +116,6 @@ def _by_label(grad: Tensor, input: Tensor) -> Tensor:
     return -(grad * input)
 
 
-def _softplus(input: Tensor) -> Tensor:
-    x = input._array
-    result = wrap(np.maximum(x, 0) + np.log1p(np.exp(-abs(x))))
-    return record(result, "Softplus", (input, lambda grad, input: grad * input.sigmoid(), input))
-
-
 @operator("torch.binary_cross_entropy_with_logits")
 def binary_cross_entropy_with_logits(
     input: Tensor,
@@ -135,13 +131,13 @@ def binary_cross_entropy_with_logits(
             raise RuntimeError(f"result type Float can't be cast to the output type {kind}")
     x, y = promoted(input, target)
     result = record(
-        wrap((1 - y) * x - (np.minimum(x, 0) - np.log1p(np.exp(-abs(x))))),
+        wrap((1 - y) * x - pointwise("log_sigmoid", x)),
         "BinaryCrossEntropyWithLogits",
         (input, _by_logit, input, target),
         (target, _by_label, input),
     )
     if pos_weight is not None:
-        result = (1 - target) * input + ((pos_weight - 1) * target + 1) * _softplus(-input)
+        result = (1 - target) * input - ((pos_weight - 1) * target + 1) * log_sigmoid(input)
     return reduced(_weighted(cast(result, kind), weight), reduction)
 
 
@@ -149,7 +145,7 @@ def binary_cross_entropy_with_logits(
 def soft_margin_loss(input: Tensor, target: Tensor, reduction: int = MEAN) -> Tensor:
     require_floating("soft_margin_loss", input)
     margins = cast(input * target.expand(input._array.shape), input._dtype)
-    return reduced(_softplus(-margins), reduction)
+    return reduced(-log_sigmoid(margins), reduction)
 
 
 @operator("torch.kl_div")
@@ -225,7 +221,7 @@ def triplet_margin_loss(
         )
 
     def distance(a: Tensor, b: Tensor) -> Any:
-        return NAMESPACES["torch"]["pairwise_distance"](a, b, p, eps)
+        return pairwise_distance(a, b, p, eps)
 
     apart = distance(anchor, negative)
     if swap:
