@@ -104,7 +104,7 @@ def _is_shipped(module: str, name: str) -> bool:
 
 
 def _stand_ins() -> Mapping[str, Mapping[str, object]]:
-    return importlib.import_module("torch._stand_ins").MODULES  # type: ignore[no-any-return]
+    return importlib.import_module("torch._stand_ins").MODULES
 
 
 class _Finder:

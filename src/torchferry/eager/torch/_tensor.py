@@ -20,11 +20,11 @@ from .storage import CLASSES, TypedStorage, UntypedStorage, array_over
 def __repr__(self: Tensor, *, tensor_contents: str | None = None) -> str:
     printing = importlib.import_module("torch._tensor_str")
     with DisableTorchFunction():
-        return printing._str(self, tensor_contents=tensor_contents)  # type: ignore[no-any-return]
+        return printing._str(self, tensor_contents=tensor_contents)
 
 
 def untyped_storage(self: Tensor) -> UntypedStorage:
-    return UntypedStorage._over(strides.memory(self._array)[0])  # type: ignore[no-any-return]
+    return UntypedStorage._over(strides.memory(self._array)[0])
 
 
 def storage(self: Tensor) -> TypedStorage:
@@ -86,7 +86,7 @@ def _leaf_of(source: Tensor, cls: type[Tensor]) -> Tensor:
 
 def __deepcopy__(self: Tensor, memo: dict[Any, Any]) -> Tensor:
     if id(self) in memo:
-        return memo[id(self)]  # type: ignore[no-any-return]
+        return memo[id(self)]
     with DisableTorchFunction():
         if not self.is_leaf:
             raise RuntimeError(

@@ -56,10 +56,10 @@ class _Storage:
     __len__ = size
 
     def untyped(self) -> UntypedStorage:
-        return UntypedStorage._over(self._bytes)  # type: ignore[no-any-return]
+        return UntypedStorage._over(self._bytes)
 
     def tolist(self) -> list[Any]:
-        return self._elements().tolist()  # type: ignore[no-any-return]
+        return self._elements().tolist()
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.tolist())
@@ -129,7 +129,7 @@ class UntypedStorage(_Storage):
         if not nbytes:
             return UntypedStorage()
         mapped = np.memmap(filename, np.uint8, "r+" if shared else "c", shape=(nbytes,))
-        return UntypedStorage._over(np.asarray(mapped))  # type: ignore[no-any-return]
+        return UntypedStorage._over(np.asarray(mapped))
 
 
 class TypedStorage(_Storage):

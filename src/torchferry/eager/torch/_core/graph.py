@@ -10,7 +10,7 @@ import itertools
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from .dtypes import FLOATING, dtype
 from .modes import thread
@@ -25,6 +25,7 @@ MADE_WITHOUT_GRAD = "was created in no_grad mode"
 ONE_OF_SEVERAL = "is the output of a function that returns multiple views"
 FROM_FUNCTION = "was created inside a custom Function, or is an input that it returned"
 
+_Results = TypeVar("_Results", bound="Tensor | Sequence[Any]")
 _new, _next_order = object.__new__, itertools.count().__next__
 
 
@@ -46,8 +47,17 @@ def add_hook(hooks: OrderedDict[int, Callable[..., Any]], hook: Callable[..., An
 
 
 class Node:
-    __slots__ = ("__weakref__", "dtype", "edges", "hooks", "label", "order", "output", "shape")
-    __slots__ += ("watched",)  # type: ignore[assignment]
+    __slots__ = (
+        "__weakref__",
+        "dtype",
+        "edges",
+        "hooks",
+        "label",
+        "order",
+        "output",
+        "shape",
+        "watched",
+    )
     label: str
     order: int
     """Rises with time, so a node's is above those of all the nodes that it leads to."""
@@ -206,12 +216,12 @@ def _with_stand_in(node: Node, result: Tensor, saved: tuple[Any, ...]) -> tuple[
 
 
 def record_jointly(
-    results: Any,
+    results: _Results,
     name: str,
     inputs: Sequence[Any],
     backward: Callable[..., Sequence[Tensor | None]],
     *saved: Any,
-) -> Any:
+) -> _Results:
     """As `record`, with one function for all the inputs. Returns `results`.
 
     That is a tensor or a sequence of them, and backward(grad, needs, *saved) gets a gradient or a

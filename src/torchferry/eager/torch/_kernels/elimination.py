@@ -97,7 +97,7 @@ def take_rows(matrices: Array, order: Array) -> Array:
     batch = np.broadcast_shapes(matrices.shape[:-2], order.shape[:-1])
     grids: tuple[Array, ...] = np.indices(batch, sparse=True)
     places = (grid[..., None] for grid in grids)
-    return np.broadcast_to(matrices, batch + matrices.shape[-2:])[(*places, order)]  # type: ignore[no-any-return]
+    return np.broadcast_to(matrices, batch + matrices.shape[-2:])[(*places, order)]
 
 
 class LU(NamedTuple):

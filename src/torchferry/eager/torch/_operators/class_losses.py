@@ -96,7 +96,7 @@ def _negative_likelihood(
         scores = (1 - smoothing) * scores + _picked(spread, kept) * (smoothing / classes)
     if reduction == NONE:
         return _placed(-scores, kept, labels.shape)
-    return scores.sum() / -total if reduction == MEAN else 0 - scores.sum()  # type: ignore[no-any-return]
+    return scores.sum() / -total if reduction == MEAN else 0 - scores.sum()
 
 
 def _along_classes(weight: Tensor, input: Tensor) -> Any:
@@ -143,7 +143,7 @@ def cross_entropy_loss(
         _check_weight(weight, weight, classes)
         scores = scores * _along_classes(weight, input)
     if reduction == MEAN:
-        return -scores.sum() / (input.numel() // (classes or 1))  # type: ignore[no-any-return]
+        return -scores.sum() / (input.numel() // (classes or 1))
     return reduced(-scores.sum(dim), reduction)
 
 

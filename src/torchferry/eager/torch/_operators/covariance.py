@@ -80,4 +80,4 @@ def corrcoef(input: Tensor) -> Tensor:
     result = covariances / deviations.unsqueeze(-1) / deviations
     if result._dtype.is_complex:
         return from_parts(result.real.clamp(-1, 1), result.imag.clamp(-1, 1))
-    return result.clamp(-1, 1)  # type: ignore[no-any-return]
+    return result.clamp(-1, 1)

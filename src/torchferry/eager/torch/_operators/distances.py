@@ -51,7 +51,7 @@ def _directions(x: Tensor, shape: tuple[int, ...], dim: int, eps: float) -> Tens
     """The floor under the lengths is hidden from the derivative, as in PyTorch."""
     x = x.expand(shape)
     lengths = vector_norm(x, 2, dim, True)
-    return x / record(wrap(np.maximum(lengths._array, eps)), "Clone", (lengths, unchanged))  # type: ignore[no-any-return]
+    return x / record(wrap(np.maximum(lengths._array, eps)), "Clone", (lengths, unchanged))
 
 
 @operator("torch.cosine_similarity")
@@ -65,7 +65,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
         raise RuntimeError(f"eps must be non-negative, got: {eps}")
     shape = broadcast_shapes(x1.shape, x2.shape)
     products = _directions(x1, shape, dim, float(eps)) * _directions(x2, shape, dim, float(eps))
-    return products.sum(dim)  # type: ignore[no-any-return]
+    return products.sum(dim)
 
 
 def _row_blocks(shape: tuple[int, ...], features: int) -> Iterator[slice]:

@@ -28,7 +28,7 @@ _LEAST_VARIANCE = float(np.float32(1e-12))
 def reduced(losses: Tensor, reduction: int) -> Tensor:
     if reduction == NONE:
         return losses
-    return losses.mean() if reduction == MEAN else losses.sum()  # type: ignore[no-any-return]
+    return losses.mean() if reduction == MEAN else losses.sum()
 
 
 def _difference(name: str, input: Tensor, target: Tensor) -> Tensor:

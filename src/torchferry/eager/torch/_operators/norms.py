@@ -128,8 +128,8 @@ def vector_norm(
 def _extreme(values: Tensor, order: float) -> Tensor:
     """The largest along the last dimension, or the least for a negative order."""
     if order > 0 and not values.shape[-1]:
-        return values.sum(-1)  # type: ignore[no-any-return]
-    return values.amax(-1) if order > 0 else values.amin(-1)  # type: ignore[no-any-return]
+        return values.sum(-1)
+    return values.amax(-1) if order > 0 else values.amin(-1)
 
 
 @operator("linalg.matrix_norm")
@@ -243,11 +243,11 @@ def cond(input: Tensor, p: Order | None = None) -> Tensor:
     check_square(name, input)
     if order == "nuc":
         values = svdvals(input)
-        return values.sum(-1) * values.reciprocal().sum(-1)  # type: ignore[no-any-return]
+        return values.sum(-1) * values.reciprocal().sum(-1)
     inverse, infos = inv_ex(input)
     inverse = inverse.masked_fill(infos[..., None, None] > 0, math.inf)
     result = matrix_norm(input, order) * matrix_norm(inverse, order)
-    return result.nan_to_num(math.inf, math.inf, -math.inf)  # type: ignore[no-any-return]
+    return result.nan_to_num(math.inf, math.inf, -math.inf)
 
 
 @operator("renorm", inplace=True)
@@ -263,4 +263,4 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     lengths = vector_norm(input, order, [at for at in range(rank) if at != dim], True)
     is_long = wrap(lengths._array > limit)
     factors = min(limit, dtypes.finfo(input._dtype).max) / (lengths.where(is_long, 1) + 1e-7)
-    return (input * factors.where(is_long, 1)).contiguous()  # type: ignore[no-any-return]
+    return (input * factors.where(is_long, 1)).contiguous()

@@ -18,7 +18,7 @@ def trace(input: Tensor) -> Tensor:
         raise RuntimeError(f"trace: expected a matrix, but got tensor with dim {input.dim()}")
     if input._dtype is dtypes.bool:
         raise NotImplementedError("\"trace\" not implemented for 'Bool'")
-    return input.diagonal().sum()  # type: ignore[no-any-return]
+    return input.diagonal().sum()
 
 
 @operator("kron")
@@ -28,14 +28,14 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
     outer = input.reshape([extent for size in first for extent in (size, 1)])
     inner = other.reshape([extent for size in second for extent in (1, size)])
     shape = [a * b for a, b in zip(first, second, strict=True)]
-    return (outer * inner).contiguous().view(shape)  # type: ignore[no-any-return]
+    return (outer * inner).contiguous().view(shape)
 
 
 @operator("linalg.vecdot")
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     check_inexact("linalg.vecdot", x)
     check_same_type("linalg.vecdot", x, y)
-    return (conjugate(x) * y).sum(dim)  # type: ignore[no-any-return]
+    return (conjugate(x) * y).sum(dim)
 
 
 @operator("linalg.cross")
@@ -52,7 +52,7 @@ def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
         raise NotImplementedError("\"cross\" not implemented for 'Bool'")
     a, b = input.unbind(dim), other.unbind(dim)
     parts = [a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1))]
-    return stack(parts, wrap_dim(dim, input.dim())).contiguous()  # type: ignore[no-any-return]
+    return stack(parts, wrap_dim(dim, input.dim())).contiguous()
 
 
 @operator("cross")
@@ -115,7 +115,7 @@ def _rising_powers(x: Tensor, count: int) -> Tensor:
         x = cast(x, dtypes.int64)
     ones = wrap(np.ones((*x.shape, min(count, 1)), x._array.dtype))
     powers = x.unsqueeze(-1).expand(*x.shape, max(count - 1, 0)).cumprod(-1)
-    return cat([ones, powers], -1).contiguous()  # type: ignore[no-any-return]
+    return cat([ones, powers], -1).contiguous()
 
 
 @operator("linalg.vander")

@@ -62,7 +62,7 @@ def _solved(factor: Array, targets: Array, upper: bool) -> Array:
 def _through_product(grad: Tensor, factor: Tensor, upper: bool) -> Tensor:
     """The factor's gradient from that of the matrix which it factors."""
     grad = grad + grad.mH
-    return factor @ grad if upper else grad @ factor  # type: ignore[no-any-return]
+    return factor @ grad if upper else grad @ factor
 
 
 @operator("cholesky_solve", structural=True)

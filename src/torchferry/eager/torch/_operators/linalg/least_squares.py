@@ -73,10 +73,10 @@ def _pseudoinverse(A: Tensor, U: Tensor, values: Tensor, V: Tensor, are_kept: Ar
 def _pinv_backward(grad: Tensor, A: Tensor, X: Tensor) -> Tensor:
     """At constant rank, and with no square of the longer side."""
     if A.shape[-2] < A.shape[-1]:
-        return _pinv_backward(grad.mH, A.mH, X.mH).mH  # type: ignore[no-any-return]
+        return _pinv_backward(grad.mH, A.mH, X.mH).mH
     inner = grad @ X.mH
     columns, rows = grad.mH @ (X @ X.mH), X.mH @ inner.mH
-    return (columns - A @ (X @ columns)) + (rows - rows @ (X @ A)) - X.mH @ inner  # type: ignore[no-any-return]
+    return (columns - A @ (X @ columns)) + (rows - rows @ (X @ A)) - X.mH @ inner
 
 
 @operator("linalg.pinv", structural=True)

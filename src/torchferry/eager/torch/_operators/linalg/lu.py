@@ -132,7 +132,7 @@ def lu_solve(
 ) -> Tensor:
     check_system("linalg.lu_solve", LU, B, left)
     if not left:
-        return lu_solve(LU, pivots, B.mH, adjoint=not adjoint).mH.contiguous()  # type: ignore[no-any-return]
+        return lu_solve(LU, pivots, B.mH, adjoint=not adjoint).mH.contiguous()
     sources, places = _row_order("linalg.lu_solve", LU, pivots)
     if adjoint:
         halfway = divided_left(LU.mH, B, upper=False)

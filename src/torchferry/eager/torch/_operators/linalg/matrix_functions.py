@@ -24,7 +24,7 @@ def matrix_power(input: Tensor, n: int) -> Tensor:
         ones = identity(input, input.shape[-1]).expand(input.shape).contiguous()
         return record(ones, "Copy", (input, lambda grad: grad.new_zeros(grad.shape)))
     if n == 1:
-        return input.clone().contiguous()  # type: ignore[no-any-return]
+        return input.clone().contiguous()
     result = base = inv(input) if n < 0 else input
     for digit in f"{abs(n):b}"[1:]:
         result = result @ result
@@ -54,7 +54,7 @@ def _taylor_exp(A: Tensor) -> Tensor:
 def matrix_exp(input: Tensor) -> Tensor:
     check_square("linalg.matrix_exp", input)
     if input.shape[-1] <= 1:
-        return input.exp()  # type: ignore[no-any-return]
+        return input.exp()
     A = widened(input)
     norms = abs(A._array).sum(-2, keepdims=True).max(-1, keepdims=True)
     is_finite = np.isfinite(norms)
@@ -66,4 +66,4 @@ def matrix_exp(input: Tensor) -> Tensor:
             result = result @ result
         else:
             result = result @ result.where(wrap(is_due), identity(A, A.shape[-1]))
-    return cast(result, input._dtype).contiguous()  # type: ignore[no-any-return]
+    return cast(result, input._dtype).contiguous()

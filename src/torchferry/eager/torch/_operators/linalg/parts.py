@@ -15,13 +15,13 @@ def identity(like: Tensor, rows: int, columns: int | None = None) -> Tensor:
 
 
 def diagonal_of(matrices: Tensor) -> Tensor:
-    return matrices.diagonal(0, -2, -1)  # type: ignore[no-any-return]
+    return matrices.diagonal(0, -2, -1)
 
 
 def with_diagonal(matrices: Tensor, diagonal: Tensor | None) -> Tensor:
     """None stands for zeros."""
     is_off = wrap(~np.eye(matrices._array.shape[-1], dtype=bool))
-    return matrices.where(is_off, 0 if diagonal is None else diagonal.unsqueeze(-1))  # type: ignore[no-any-return]
+    return matrices.where(is_off, 0 if diagonal is None else diagonal.unsqueeze(-1))
 
 
 def times_adjoint(left: Tensor, right: Tensor, rank: int) -> Tensor:
@@ -29,9 +29,9 @@ def times_adjoint(left: Tensor, right: Tensor, rank: int) -> Tensor:
     over the batch by the product itself."""
     *batch, rows, columns = left._array.shape
     if rank > 2 or not batch:
-        return left @ right.mH  # type: ignore[no-any-return]
+        return left @ right.mH
     depth = math.prod(batch) * columns
-    return left.mT.reshape(depth, rows).mT @ right.mH.reshape(depth, rows)  # type: ignore[no-any-return]
+    return left.mT.reshape(depth, rows).mT @ right.mH.reshape(depth, rows)
 
 
 def widened(tensor: Tensor) -> Tensor:

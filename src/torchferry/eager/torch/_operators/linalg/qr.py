@@ -100,7 +100,7 @@ def _reflected(packed: Tensor, tau: Tensor, matrices: Tensor, is_adjoint: bool) 
     weights = widened(tau.conj() if is_adjoint else tau).unsqueeze(-1)
     wide = widened(matrices)
     amounts = divided_left(weights * (V.mH @ V), weights * (V.mH @ wide), not is_adjoint, unit=True)
-    return cast(wide - V @ amounts, packed._dtype).contiguous()  # type: ignore[no-any-return]
+    return cast(wide - V @ amounts, packed._dtype).contiguous()
 
 
 @operator("linalg.householder_product", structural=True)
@@ -137,4 +137,4 @@ def ormqr(
         )
     if left:
         return _reflected(input, input2, input3, transpose)
-    return _reflected(input, input2, input3.mH, not transpose).mH.contiguous()  # type: ignore[no-any-return]
+    return _reflected(input, input2, input3.mH, not transpose).mH.contiguous()

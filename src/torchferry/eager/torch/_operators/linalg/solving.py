@@ -109,7 +109,7 @@ def tensorinv(input: Tensor, ind: int = 2) -> Tensor:
             "Expected self to satisfy the requirement prod(self.shape[ind:]) == "
             f"prod(self.shape[:ind]), but got {math.prod(second)} != {size}"
         )
-    return inv(input.reshape(size, size)).reshape(second + first)  # type: ignore[no-any-return]
+    return inv(input.reshape(size, size)).reshape(second + first)
 
 
 @operator("linalg.tensorsolve", structural=True)
@@ -124,4 +124,4 @@ def tensorsolve(input: Tensor, other: Tensor, dims: Sequence[int] | None = None)
             "Expected self to satisfy the requirement prod(self.shape[other.ndim:]) == "
             f"prod(self.shape[:other.ndim]), but got {size} != {math.prod(first)}"
         )
-    return solve(input.reshape(size, size), other.flatten()).reshape(second)  # type: ignore[no-any-return]
+    return solve(input.reshape(size, size), other.flatten()).reshape(second)

@@ -86,7 +86,7 @@ def _eigh_backward(grads: Grads, needs: Sequence[bool], L: Tensor, V: Tensor) ->
 @operator("linalg.eigvalsh", structural=True)
 def eigvalsh(input: Tensor, UPLO: str = "L") -> Tensor:
     if is_tracking(input):
-        return eigh(input, UPLO)[0]  # type: ignore[no-any-return]
+        return eigh(input, UPLO)[0]
     return wrap(_lapack("linalg.eigh", np.linalg.eigvalsh, _lower_triangles(input, UPLO))[0])
 
 
@@ -117,7 +117,7 @@ def _eig_backward(grads: Grads, needs: Sequence[bool], L: Tensor, V: Tensor) -> 
 @operator("linalg.eigvals", structural=True)
 def eigvals(input: Tensor) -> Tensor:
     if is_tracking(input):
-        return eig(input)[0]  # type: ignore[no-any-return]
+        return eig(input)[0]
     return _general("linalg.eigvals", np.linalg.eigvals, input)[0]
 
 
@@ -167,7 +167,7 @@ def _svd_backward(grads: Grads, needs: Sequence[bool], U: Tensor, S: Tensor, Vh:
 @operator("linalg.svdvals", structural=True)
 def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
     if is_tracking(A):
-        return svd(A, False, driver=driver)[1]  # type: ignore[no-any-return]
+        return svd(A, False, driver=driver)[1]
     return _singular(A, False, False, driver)[0]
 
 

@@ -22,7 +22,7 @@ def divided_left(A: Tensor, B: Tensor, upper: bool, unit: bool = False) -> Tenso
 
 def divided_right(B: Tensor, A: Tensor, upper: bool, unit: bool = False) -> Tensor:
     """B @ inv(A), for one triangle of A."""
-    return divided_left(A.mT, B.mT, not upper, unit).mT  # type: ignore[no-any-return]
+    return divided_left(A.mT, B.mT, not upper, unit).mT
 
 
 def _backward(
@@ -44,7 +44,7 @@ def solve_triangular(
     check_system("linalg.solve_triangular", input, B, left)
     if left:
         return divided_left(input, B, bool(upper), bool(unitriangular))
-    return divided_right(B, input, bool(upper), bool(unitriangular)).contiguous()  # type: ignore[no-any-return]
+    return divided_right(B, input, bool(upper), bool(unitriangular)).contiguous()
 
 
 @operator("triangular_solve", structural=True)
