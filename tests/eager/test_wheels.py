@@ -55,6 +55,9 @@ def test_upstreams_files_are_unchanged(wheel):
 def test_a_wheel_is_reproducible_and_an_edited_one_is_kept(wheel, tmp_path):
     (again,) = eager.write_wheels("host", tmp_path)
     assert again.read_bytes() == wheel.read_bytes()
+    with zipfile.ZipFile(again) as archive:
+        assert again.stat().st_size < sum(each.file_size for each in archive.infolist()) / 2
+    eager.write_wheels("host", tmp_path)
     with zipfile.ZipFile(again, "a") as archive:
         archive.writestr("torch/mine.py", "")
     with pytest.raises(UsageError, match="would lose"):

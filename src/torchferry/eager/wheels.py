@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -49,7 +50,7 @@ def write_wheels(
 
 
 def _wheel(folder: Path, source: Upstream, target: Target | None = None) -> Wheel:
-    return Wheel(folder, f"{source.name}-{package.version(source)}", target)
+    return Wheel(folder, f"{source.name}-{package.version(source)}", target, zipfile.ZIP_DEFLATED)
 
 
 def _write(

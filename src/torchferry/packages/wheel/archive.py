@@ -13,6 +13,7 @@ from pathlib import Path
 from torchferry import doctor
 from torchferry.errors import BuildError
 from torchferry.files import atomic_path
+from torchferry.formats.archives import ZIP_ERRORS
 from torchferry.packages.folder import refuse_to_replace
 from torchferry.packages.render import Templates
 from torchferry.targets import Target
@@ -31,6 +32,8 @@ class Wheel:
     """The name and the version, as a file's name spells them."""
     target: Target | None
     """None if it is pure Python."""
+    compression: int = zipfile.ZIP_STORED
+    """Weights must be stored, to be mapped. Deflate's output varies with the host's zlib."""
 
     @property
     def tag(self) -> str:
@@ -50,7 +53,7 @@ class Wheel:
         members = {**files, **{f"{folder}/{name}": each for name, each in dist_info.items()}}
         try:
             with atomic_path(self.path) as partial:
-                _write_archive(partial, members, record=f"{folder}/RECORD")
+                _write_archive(partial, members, f"{folder}/RECORD", self.compression)
                 if self.target:
                     doctor.check_wheel(partial, self.path.name, self.target)
         except OSError as error:
@@ -60,34 +63,34 @@ class Wheel:
 
 def refuse_to_replace_edited(wheels: Iterable[Wheel]) -> None:
     present = (wheel for wheel in wheels if os.path.lexists(wheel.path))
-    refuse_to_replace([each.path for each in present if not _is_as_written(each.path, each.stem)])
+    refuse_to_replace([each.path for each in present if not _is_as_written(each)])
 
 
-def _is_as_written(path: Path, stem: str) -> bool:
+def _is_as_written(wheel: Wheel) -> bool:
     """An edit breaks RECORD, and a tool that mends RECORD writes its own dates or compression."""
+    path = wheel.path
     if path.is_symlink() or not path.is_file():
         return False
     try:
         with zipfile.ZipFile(path) as archive:
             *members, record = entries = archive.infolist()
-            if {(e.date_time, e.compress_type) for e in entries} != {(_DATE, zipfile.ZIP_STORED)}:
+            if {(e.date_time, e.compress_type) for e in entries} != {(_DATE, wheel.compression)}:
                 return False
             rows = []
             for member in members:
                 with archive.open(member) as file:
                     digest = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
                 rows.append(_record_row(member, digest.digest()))
-            is_ours = b"Generator: torchferry" in archive.read(f"{stem}.dist-info/WHEEL")
+            is_ours = b"Generator: torchferry" in archive.read(f"{wheel.stem}.dist-info/WHEEL")
             return is_ours and archive.read(record) == _record(rows, record.filename).encode()
-    except (ValueError, KeyError, zipfile.BadZipFile):
+    except (ValueError, KeyError, *ZIP_ERRORS):
         return False
     except OSError as error:
         raise BuildError(f"cannot read {path}: {error}") from error
 
 
-def _write_archive(path: Path, members: Members, record: str) -> None:
-    # Nothing is compressed: weights barely shrink, and deflate's output varies with the zlib.
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_STORED) as archive:
+def _write_archive(path: Path, members: Members, record: str, compression: int) -> None:
+    with zipfile.ZipFile(path, "w", compression) as archive:
         rows = [_add_member(archive, name, content) for name, content in members.items()]
         _add_member(archive, record, _record(rows, record))
 
@@ -99,6 +102,7 @@ def _record(rows: Sequence[str], own_name: str) -> str:
 def _add_member(archive: zipfile.ZipFile, name: str, content: str | Path) -> str:
     """Stream text or a file into the archive, and return its row of RECORD."""
     info = zipfile.ZipInfo(name, date_time=_DATE)
+    info.compress_type = archive.compression
     info.create_system = 3  # Unix, whatever the host
     mode = 0o755 if name.endswith(".so") else 0o644
     info.external_attr = (stat.S_IFREG | mode) << 16
