@@ -53,8 +53,10 @@ def test_pyro_imports():
 @pytest.mark.parametrize(
     ("name", "use"),
     [
-        ("torch.vmap", lambda: torch.vmap(abs)),
-        ("torch.func.grad", lambda: torch.func.grad(abs)),
+        ("torch.vmap", lambda: torch.vmap(abs, randomness="same")),
+        ("unmapped", lambda: torch.vmap(torch.Tensor.add_, (None, 0))(*torch.ones(2, 2))),
+        ("torch.func.jacfwd", lambda: torch.func.jacfwd(abs)),
+        ("SobolEngine", lambda: torch.quasirandom.SobolEngine(1112)),
         ("torch.jit.save", lambda: torch.jit.save(torch.nn.ReLU(), "never")),
         ("torch.onnx.export", lambda: torch.onnx.export()),
         ("torch.ops.aten.add", lambda: torch.ops.aten.add(1, 2)),

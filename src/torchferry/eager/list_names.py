@@ -1,4 +1,5 @@
-"""A script: `list_names.py FILE MODULE...` writes, as JSON, the names that real PyTorch has."""
+"""A script: `list_names.py FILE MODULE...` writes, as JSON, the names that real PyTorch has,
+and the one table of its C++ that the package needs."""
 
 import importlib
 import inspect
@@ -11,6 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+
+_SOBOL_DIMENSIONS = 1111
+"""Of PyTorch's 21201, which would take 3 MB."""
 
 
 def _names(owner: object) -> list[str]:
@@ -50,6 +54,12 @@ def _list(wanted: list[str]) -> dict[str, dict[str, list[str]]]:
     }
 
 
+def _sobol_directions() -> list[str]:
+    state = torch.quasirandom.SobolEngine(_SOBOL_DIMENSIONS).sobolstate
+    return ["".join(f"{number:08x}" for number in row) for row in state.tolist()]
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    Path(sys.argv[1]).write_text(json.dumps(_list(sys.argv[2:])), "utf-8")
+    facts = {**_list(sys.argv[2:]), "sobol_directions": _sobol_directions()}
+    Path(sys.argv[1]).write_text(json.dumps(facts), "utf-8")

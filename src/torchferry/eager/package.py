@@ -15,6 +15,7 @@ from torchferry.targets import Target
 TEMPLATES = Templates(__package__)
 _PRIVATE = ("torch._C", "torch._utils")
 """Of the private modules, those whose names are recorded."""
+_RECORDS = ("_upstream.py", "_sobol_directions.py")
 
 Files = dict[str, str | Path]
 """Text, or a file to copy, by its path within a package."""
@@ -34,13 +35,9 @@ def torch_files(torch: Upstream) -> Files:
     }
     public = sorted(name for name in modules if "._" not in name or name in _PRIVATE)
     families = sorted(name for name in modules if name.startswith("torch._operators."))
-    record = TEMPLATES.render(
-        "_upstream.py",
-        version=version(torch),
-        families=families,
-        **upstream.names_in(torch, public),
-    )
-    return dict(sorted({**copied, **ours, **native.python_files(), "_upstream.py": record}.items()))
+    facts = {"version": version(torch), "families": families, **upstream.names_in(torch, public)}
+    records = {name: TEMPLATES.render(name, **facts) for name in _RECORDS}
+    return dict(sorted({**copied, **ours, **native.python_files(), **records}.items()))
 
 
 def torchvision_files(torchvision: Upstream) -> Files:

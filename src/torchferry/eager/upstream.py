@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from packaging.version import Version
 
@@ -29,6 +30,7 @@ COPIED_FROM_TORCH = (
     "nn/modules/*.py",
     "nn/utils/*.py",
     "optim/*.py",
+    "quasirandom.py",
     "signal/*.py",
     "signal/windows/*.py",
     "testing/_comparison.py",
@@ -47,7 +49,11 @@ COPIED_FROM_TORCH = (
     "utils/model_zoo.py",
     "utils/weak.py",
 )
-_NEEDS_THE_DISPATCHER = ("nn/modules/linear_cross_entropy.py", "nn/utils/_per_sample_grad.py")
+_NEEDS_THE_DISPATCHER = (
+    "nn/modules/linear_cross_entropy.py",
+    "nn/utils/_per_sample_grad.py",
+    "nn/utils/init.py",
+)
 _LIST_NAMES = Path(__file__).with_name("list_names.py")
 
 
@@ -95,7 +101,7 @@ def find(name: str) -> Upstream:
     )
 
 
-def names_in(torch: Upstream, modules: Sequence[str]) -> dict[str, dict[str, list[str]]]:
+def names_in(torch: Upstream, modules: Sequence[str]) -> dict[str, Any]:
     """What `list_names.py` says. It has its own process, where nothing has patched PyTorch."""
 
     def list_names() -> None:
@@ -108,5 +114,5 @@ def names_in(torch: Upstream, modules: Sequence[str]) -> dict[str, dict[str, lis
         answer = Path(scratch, "names.json")
         sources = [path.read_text("utf-8") for path in (_LIST_NAMES, torch.folder / "version.py")]
         cache.provide(answer, [sources, sys.platform, modules], list_names)
-        names: dict[str, dict[str, list[str]]] = json.loads(answer.read_text("utf-8"))
+        names: dict[str, Any] = json.loads(answer.read_text("utf-8"))
     return names

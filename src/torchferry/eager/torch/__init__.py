@@ -76,7 +76,7 @@ from .torch_version import __version__
 
 newaxis = None
 legacy_contiguous_format = contiguous_format
-compile = _disable_dynamo = _stand_ins.unchanged
+compile, _disable_dynamo = _stand_ins.compile, _stand_ins.unchanged
 # No size is ever symbolic. These come before the operators, which take the built-ins' names.
 sym_int, sym_float, sym_max, sym_min = int, float, max, min
 
@@ -87,6 +87,20 @@ _missing.complete_tensor(Tensor)
 _LAZY = {
     **dict.fromkeys(("load", "save"), "torch.serialization"),
     **dict.fromkeys(("pca_lowrank", "svd_lowrank"), "torch._lowrank"),
+    **dict.fromkeys(
+        (
+            "_native_multi_head_attention",
+            "_nested_tensor_from_mask",
+            "_nested_tensor_from_mask_left_aligned",
+            "_transformer_encoder_layer_fwd",
+        ),
+        "torch._fast_path",
+    ),
+    **{
+        f"_sobol_engine_{name}": "torch._sobol"
+        for name in ("draw", "ff_", "initialize_state_", "scramble_")
+    },
+    "vmap": "torch.func",
     "chain_matmul": "torch.functional",
     "set_printoptions": "torch._tensor_str",
 }

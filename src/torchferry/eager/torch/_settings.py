@@ -13,6 +13,7 @@ from ._core.placement import CPU, device
 # Every operator is deterministic and of full precision, whatever these say.
 _deterministic = _warn_only = False
 _matmul_precision = "highest"
+_has_fast_path = True
 
 
 class OutOfMemoryError(RuntimeError):
@@ -60,6 +61,15 @@ def set_float32_matmul_precision(precision: str) -> None:
 
 def get_float32_matmul_precision() -> str:
     return _matmul_precision
+
+
+def set_fastpath_enabled(value: bool) -> None:
+    global _has_fast_path
+    _has_fast_path = value
+
+
+def get_fastpath_enabled() -> bool:
+    return _has_fast_path
 
 
 def get_default_device() -> device:

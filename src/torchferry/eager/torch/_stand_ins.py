@@ -5,14 +5,15 @@ Any other name in one of them refuses.
 
 from __future__ import annotations
 
+import enum
 import functools
-from collections.abc import Callable
-from contextlib import ContextDecorator, nullcontext
+import importlib
+from collections.abc import Callable, Iterator
+from contextlib import ContextDecorator, contextmanager, nullcontext
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from . import amp
-from ._missing import refusal
+from . import _settings, amp
 from ._settings import OutOfMemoryError
 
 
@@ -28,6 +29,14 @@ def unchanged(function: Any = None, *args: object, **options: object) -> Any:
     return unchanged if function is None else function
 
 
+def compile(model: Any = None, **options: object) -> Any:
+    if model is None:
+        return compile
+    if isinstance(model, importlib.import_module("torch.nn").Module):
+        return importlib.import_module("torch._compiled").OptimizedModule(model)
+    return model
+
+
 class record_function(ContextDecorator):
     """A label for the profiler. None is ever running."""
 
@@ -41,6 +50,23 @@ class record_function(ContextDecorator):
         pass
 
 
+class SDPBackend(enum.Enum):
+    ERROR = -1
+    MATH = 0
+    FLASH_ATTENTION = 1
+    EFFICIENT_ATTENTION = 2
+    CUDNN_ATTENTION = 3
+    OVERRIDEABLE = 4
+
+
+@contextmanager
+def sdpa_kernel(backends: object, set_priority: bool = False) -> Iterator[dict[str, object]]:
+    """All attention kernels compute the same function, and ours stands for each."""
+    if not isinstance(backends, (list, SDPBackend)):
+        raise AssertionError("Backend must be an instance of SDPBackend or a list of them")
+    yield {}
+
+
 class _UnpackedDualTensor(NamedTuple):
     primal: Any
     tangent: None
@@ -48,11 +74,6 @@ class _UnpackedDualTensor(NamedTuple):
 
 def _unpack_dual(tensor: Any, *, level: int | None = None) -> _UnpackedDualTensor:
     return _UnpackedDualTensor(tensor, None)
-
-
-def _set_fastpath_enabled(value: bool) -> None:
-    if value:
-        raise NotImplementedError(refusal("torch.backends.mha.set_fastpath_enabled(True)"))
 
 
 def _absent_type(name: str) -> dict[str, type]:
@@ -87,6 +108,8 @@ MODULES: dict[str, dict[str, Any]] = {
     "torch.cuda": {**_ABSENT_DEVICE, "OutOfMemoryError": OutOfMemoryError},
     "torch.cuda.amp": {
         "autocast": lambda enabled=True, dtype=None: amp.autocast("cuda", dtype, enabled),
+        "custom_fwd": functools.partial(amp.custom_fwd, device_type="cuda"),
+        "custom_bwd": functools.partial(amp.custom_bwd, device_type="cuda"),
         "GradScaler": functools.partial(amp.GradScaler, "cuda"),
     },
     "torch.mps": _ABSENT_DEVICE,
@@ -107,8 +130,8 @@ MODULES: dict[str, dict[str, Any]] = {
         **dict.fromkeys(("benchmark", "deterministic"), False),
     },
     "torch.backends.mha": {
-        "get_fastpath_enabled": _no,
-        "set_fastpath_enabled": _set_fastpath_enabled,
+        "get_fastpath_enabled": _settings.get_fastpath_enabled,
+        "set_fastpath_enabled": _settings.set_fastpath_enabled,
     },
     "torch.backends.mkl": _UNAVAILABLE,
     "torch.backends.mkldnn": {**_UNAVAILABLE, "enabled": False},
@@ -116,10 +139,11 @@ MODULES: dict[str, dict[str, Any]] = {
     "torch.backends.nnpack": _UNAVAILABLE,
     "torch.backends.openmp": _UNAVAILABLE,
     "torch.backends.opt_einsum": {**_UNAVAILABLE, "enabled": False, "strategy": None},
-    "torch.compiler": {**_COMPILER, "compile": unchanged},
+    "torch.compiler": {**_COMPILER, "compile": compile},
     "torch._dynamo": _COMPILER,
     "torch._dynamo.utils": {"is_compile_supported": _no},
     "torch.fx": {"wrap": unchanged},
+    "torch.onnx": {"is_in_onnx_export": _no},
     "torch.profiler": {"record_function": record_function},
     "torch.autograd.profiler": {"record_function": record_function},
     "torch.autograd.forward_ad": {"unpack_dual": _unpack_dual},
@@ -128,7 +152,8 @@ MODULES: dict[str, dict[str, Any]] = {
     "torch.masked.maskedtensor": {},
     "torch.masked.maskedtensor.core": {"is_masked_tensor": _no},
     "torch.masked.maskedtensor.creation": {},
-    "torch.nn.attention": {},
+    "torch.nn.attention": {"SDPBackend": SDPBackend, "sdpa_kernel": sdpa_kernel},
+    "torch.utils.backend_registration": {"_privateuse1_backend_name": "privateuseone"},
     "torch.utils.data.graph_settings": {},
     "torch.utils.data.datapipes": {},
     "torch.utils.data.datapipes.datapipe": {},

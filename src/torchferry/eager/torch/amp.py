@@ -35,6 +35,15 @@ def get_autocast_dtype(device_type: str) -> dtypes.dtype:
     return dtypes.bfloat16 if device_type == "cpu" else dtypes.float16
 
 
+def custom_fwd(fwd: Any = None, *, device_type: str, cast_inputs: object = None) -> Any:
+    """It casts only where autocast is on."""
+    return (lambda function: function) if fwd is None else fwd
+
+
+def custom_bwd(bwd: Any = None, *, device_type: str) -> Any:
+    return custom_fwd(bwd, device_type=device_type)
+
+
 class autocast(ContextDecorator):
     def __init__(
         self,

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sys
+import threading
 import weakref
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -20,6 +21,8 @@ from .tensor import Tensor, detached, wrap
 _ORDER = attrgetter("order")
 _LEAST_STOLEN = 16384
 """A gradient of fewer elements is quicker to copy than to prove unshared."""
+_ACCUMULATING = threading.RLock()
+"""Threads may add to the same `.grad`."""
 
 
 def run_backward(
@@ -41,9 +44,9 @@ def run_backward(
         thread.records, thread.overrides = before
 
 
-def _reachable(roots: Sequence[tuple[Node, Tensor]]) -> list[Node]:
+def reachable(roots: Iterable[Node]) -> list[Node]:
     """Each after all that it leads to."""
-    seen = {node for node, _ in roots}
+    seen = set(roots)
     found = list(seen)
     for node in found:
         for edge in node.edges:
@@ -65,7 +68,7 @@ class _Pass:
         self.needed: set[Node] | None = None
 
     def run(self, roots: Sequence[tuple[Node, Tensor]]) -> dict[Node, Tensor]:
-        nodes, wanted, pending = _reachable(roots), self.wanted, self.pending
+        nodes, wanted, pending = reachable(node for node, _ in roots), self.wanted, self.pending
         if wanted is not None:
             self.needed = needed = set(wanted)
             for node in nodes:
@@ -184,14 +187,15 @@ class _Pass:
             return
         if hooks is not None:
             held = list(_through(hooks.before, tuple(held)))
-        old = tensor._gradient
-        if old is None:
-            is_free = held[0]._array.size >= _LEAST_STOLEN and _references(held) in _UNSHARED
-            tensor._gradient = _laid_out_like(tensor, held[0], is_free)
-        elif self.creates:
-            tensor._gradient = old + held[0]
-        else:
-            old.add_(held[0])
+        with _ACCUMULATING:
+            old = tensor._gradient
+            if old is None:
+                is_free = held[0]._array.size >= _LEAST_STOLEN and _references(held) in _UNSHARED
+                tensor._gradient = _laid_out_like(tensor, held[0], is_free)
+            elif self.creates:
+                tensor._gradient = old + held[0]
+            else:
+                old.add_(held[0])
         if hooks is not None:
             for hook in list(hooks.on_accumulated.values()):
                 if hook(tensor) is not None:

@@ -11,6 +11,11 @@ from .size import Size
 from .tensor import Tensor, disabled_torch_function
 
 _PLAIN = frozenset((Tensor, int, float, bool, str, type(None), slice, Size))
+_DIRECT_MEMBERS = (
+    *("shape", "dtype", "ndim", "requires_grad", "grad", "grad_fn", "is_leaf"),
+    *("size", "dim", "numel", "backward", "register_hook"),
+    *("__len__", "__int__", "__float__", "__repr__"),
+)
 
 
 def overriders(arguments: Iterable[Any]) -> list[Any]:
@@ -35,11 +40,16 @@ def overriders(arguments: Iterable[Any]) -> list[Any]:
     return found
 
 
+def _is_nested(argument: Any) -> bool:
+    return getattr(type(argument), "is_nested", False) is True
+
+
 def has_torch_function(arguments: Iterable[Any]) -> bool:
     for argument in arguments:
         if type(argument) not in _PLAIN:
             method = getattr(type(argument), "__torch_function__", disabled_torch_function)
-            if method is not disabled_torch_function:
+            # PyTorch's nested tensors are no overriders, and its fast path would shun one.
+            if method is not disabled_torch_function and not _is_nested(argument):
                 return modes.thread.overrides
     return False
 
@@ -52,13 +62,19 @@ def has_torch_function_variadic(*arguments: Any) -> bool:
     return has_torch_function(arguments)
 
 
-def call_overriders(function: Callable[..., Any], found: list[Any], args: Any, kwargs: Any) -> Any:
+def call_overriders(
+    function: Callable[..., Any],
+    found: list[Any],
+    args: Any,
+    kwargs: Any,
+    may_decline: bool = False,
+) -> Any:
     types = tuple(map(type, found))
     for argument in found:
         result = argument.__torch_function__(function, types, args, kwargs)
         if result is not NotImplemented:
             return result
-    if function.__name__.startswith("__"):
+    if may_decline:
         return NotImplemented
     raise TypeError(
         f"Multiple dispatch failed for 'torch.{function.__name__}'; "
@@ -95,7 +111,34 @@ def _keep_subclass(
     if not all(issubclass(cls, each) for each in types):
         return NotImplemented
     with DisableTorchFunction():
-        return _as_class(func(*args, **(kwargs or {})), cls)
+        result = func(*args, **(kwargs or {}))
+        return result if func == Tensor.grad.__get__ else _as_class(result, cls)  # type: ignore[attr-defined]
+
+
+def _overridable(function: Callable[..., Any]) -> Callable[..., Any]:
+    def member(self: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if has_torch_function((self,)):
+            return call_overriders(function, [self], (self, *args), kwargs)
+        return function(self, *args, **kwargs)
+
+    return member
+
+
+def _init_subclass(cls: Any, /, **options: Any) -> None:
+    """For speed, some of Tensor's members skip the table. An overrider gets ones that ask it."""
+    super(Tensor, cls).__init_subclass__(**options)
+    method = cls.__torch_function__
+    if getattr(method, "__func__", method) in (_keep_subclass, disabled_torch_function):
+        return
+    for name in _DIRECT_MEMBERS:
+        member = vars(Tensor)[name]
+        if getattr(cls, name) is not member:
+            continue
+        if isinstance(member, property):
+            setattr(cls, name, property(_overridable(member.__get__), member.fset, member.fdel))
+        else:
+            setattr(cls, name, _overridable(member))
 
 
 Tensor.__torch_function__ = classmethod(_keep_subclass)
+Tensor.__init_subclass__ = classmethod(_init_subclass)  # type: ignore[method-assign, assignment]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .table import DEFINITIONS, operator
-from .tensor import Tensor
+from .tensor import Tensor, wrap
 
 _OPERANDS = (Tensor, float, int, complex, np.number, np.bool_)
 
@@ -29,10 +29,18 @@ def python_operator(
         return NotImplemented
 
     def forward(self: Tensor, other: Any) -> Any:
-        return plain(self, other) if isinstance(other, _OPERANDS) else declined(other)
+        if isinstance(other, _OPERANDS):
+            return plain(self, other)
+        if names == "eq" and isinstance(other, np.ndarray):  # or Python would answer False
+            return plain(self, wrap(other))
+        return declined(other)
 
     def reflected(self: Tensor, other: Any) -> Any:
-        return plain(other, self) if isinstance(other, _OPERANDS) else declined(other)
+        if isinstance(other, _OPERANDS):
+            return plain(other, self)
+        if "truediv" in names and isinstance(other, np.ndarray):
+            return self.reciprocal() * other
+        return declined(other)
 
     def augmented(self: Tensor, other: Any) -> Any:
         assert in_place is not None

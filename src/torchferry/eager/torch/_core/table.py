@@ -18,6 +18,7 @@ from .arguments import broadcast_shapes, cast, result_type
 from .dtypes import HALVES, SCALAR_NAMES, can_cast, converted, float32
 from .graph import is_tracking
 from .modes import quiet, thread
+from .old_signatures import from_old_order
 from .overriding import call_overriders, overriders
 from .tensor import Tensor
 
@@ -29,8 +30,26 @@ NAMESPACES: dict[str, dict[str, Any]] = {
 }
 DEFINITIONS: dict[Function, tuple[Function, bool]] = {}
 """For each public function, the one behind it and whether that is structural."""
-_RENAMED = {"axis": "dim", "keepdims": "keepdim", "x": "input", "x1": "input", "x2": "other"}
+_GETTERS: dict[Function, str] = {}
+_RENAMED = {"axis": "dim", "keepdims": "keepdim", "x2": "other"}
+_RENAMED |= dict.fromkeys(("a", "x", "x1"), "input")
 _UNUSUAL = frozenset(("out", *_RENAMED))
+_TYPED_BY_OUT = frozenset(
+    (
+        *("arange", "empty", "eye", "full", "linspace", "logspace", "ones", "zeros"),
+        *("rand", "randint", "randn", "randperm"),
+        *("cumprod", "cumsum", "mean", "nansum", "prod", "sum"),
+    )
+)
+_METHODS = {
+    **{name: name for name in ("add", "sub", "mul", "pow", "matmul", "neg", "abs")},
+    **{name: name for name in ("ne", "lt", "le", "gt", "ge")},
+    **{f"i{name}": f"{name}_" for name in ("add", "sub", "mul", "pow")},
+    **{f"r{name}": f"bitwise_{name}" for name in ("and", "or", "xor")},
+    "truediv": "div", "mod": "remainder", "pos": "positive", "radd": "add", "rmul": "mul",
+    "itruediv": "div_", "imod": "remainder_", "ifloordiv": "floor_divide_",
+}
+"""The Python operators that PyTorch dispatches as the methods which they stand for."""
 
 
 def operator(*names: str, inplace: bool = False, structural: bool = False) -> Callable[[_F], _F]:
@@ -61,6 +80,7 @@ def tensor_property(name: str, *, structural: bool = True) -> Callable[[_F], _F]
     def register(function: _F) -> _F:
         public = _public("Tensor", name, function, structural)
         setattr(Tensor, name, property(public))
+        _GETTERS[public] = name
         return public  # type: ignore[return-value]
 
     return register
@@ -84,11 +104,13 @@ def _public(where: str, name: str, function: Function, structural: bool) -> Func
                 return quiet().run(function, *args, **kwargs)
             return _dispatch(public, function, structural, args, kwargs)
         except (AttributeError, TypeError, ValueError) as error:
+            if reordered := not kwargs and from_old_order(where, name, args):
+                return public(*reordered[0], **reordered[1])
             # Only now is it worth looking for an overrider that is no tensor.
             found = overriders((*args, *kwargs.values()))
             if found and not modes.careful and thread.overrides:
                 modes.careful = True
-                return call_overriders(public, found, args, kwargs)
+                return _override(public, found, args, kwargs)
             raise _as_pytorch_would(name, error) from None
 
     DEFINITIONS[public] = function, structural
@@ -118,18 +140,30 @@ def _as_pytorch_would(name: str, error: Exception) -> BaseException:
     return changed.with_traceback(error.__traceback__)
 
 
+def _override(public: Function, found: list[Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Overriders are shown the function that PyTorch would show them."""
+    if public in _GETTERS:
+        return call_overriders(vars(Tensor)[_GETTERS[public]].__get__, found, args, kwargs)
+    is_symbol = public.__name__.startswith("__")
+    method = _METHODS.get(public.__name__.strip("_")) if is_symbol else None
+    shown = NAMESPACES["Tensor"][method] if method else public
+    return call_overriders(shown, found, args, kwargs, may_decline=is_symbol)
+
+
 def _dispatch(
     public: Function, function: Function, structural: bool, args: Any, kwargs: dict[str, Any]
 ) -> Any:
     found = overriders((*args, *kwargs.values()) if kwargs else args)
     if found and thread.overrides:
-        return call_overriders(public, found, args, kwargs)
+        return _override(public, found, args, kwargs)
     out = None
     if kwargs and not _UNUSUAL.isdisjoint(kwargs):
         code = function.__code__
         own = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
         kwargs = {key if key in own else _RENAMED.get(key, key): v for key, v in kwargs.items()}
         out = None if "out" in own else kwargs.pop("out", None)
+        if isinstance(out, Tensor) and public.__name__ in _TYPED_BY_OUT:
+            kwargs["dtype"] = kwargs.get("dtype") or out._dtype
     if out is not None and is_tracking(*_tensors_in((out, *args, *kwargs.values()))):
         raise RuntimeError(
             f"{public.__name__}(): functions with out=... arguments don't support automatic "

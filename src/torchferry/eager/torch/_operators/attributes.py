@@ -8,7 +8,7 @@ from .._core import Size, Tensor, operator, wrap_dim
 from .._core.strides import address, memory
 
 
-def _size(self: Tensor, dim: int | None = None) -> Any:
+def size(self: Tensor, dim: int | None = None) -> Any:
     shape = self._array.shape
     if dim is None:
         return tuple.__new__(Size, shape)
@@ -17,7 +17,7 @@ def _size(self: Tensor, dim: int | None = None) -> Any:
     return shape[wrap_dim(dim, len(shape))]
 
 
-Tensor.size = _size
+Tensor.size = size
 
 
 @operator("Tensor.stride", structural=True)

@@ -56,7 +56,8 @@ def _to_number(kind: type) -> None:
             raise BadValue("only one element tensors can be converted to Python scalars")
         return kind(_readable(self).item())
 
-    setattr(Tensor, f"__{kind.__name__}__", convert)
+    convert.__name__ = f"__{kind.__name__}__"
+    setattr(Tensor, convert.__name__, convert)
 
 
 for _kind in (int, float, complex):

@@ -17,7 +17,7 @@ from .._core import (
     require_floating,
     wrap,
 )
-from .losses import MEAN, NONE, reduced
+from .losses import MEAN, NONE, named, reduced
 from .weighted_sums import is_within
 
 
@@ -96,7 +96,7 @@ def _negative_likelihood(
         scores = (1 - smoothing) * scores + _picked(spread, kept) * (smoothing / classes)
     if reduction == NONE:
         return _placed(-scores, kept, labels.shape)
-    return scores.sum() / -total if reduction == MEAN else 0 - scores.sum()
+    return named(scores.sum() / -total if reduction == MEAN else 0 - scores.sum(), "NllLoss")
 
 
 def _along_classes(weight: Tensor, input: Tensor) -> Any:

@@ -166,4 +166,6 @@ for _name, _member in {
     "register_post_accumulate_grad_hook": _register_post_accumulate_grad_hook,
     "backward": _backward,
 }.items():
+    if callable(_member):
+        _member.__name__ = _name  # type: ignore[attr-defined]
     setattr(Tensor, _name, _member)

@@ -31,6 +31,13 @@ def reduced(losses: Tensor, reduction: int) -> Tensor:
     return losses.mean() if reduction == MEAN else losses.sum()
 
 
+def named(loss: Tensor, name: str) -> Tensor:
+    """A loss is the tensor most often printed, so a new one gets PyTorch's `grad_fn` name."""
+    if loss._node is not None:
+        loss._node.label = name
+    return loss
+
+
 def _difference(name: str, input: Tensor, target: Tensor) -> Tensor:
     difference = input - target
     require_floating(name, difference)
@@ -42,7 +49,7 @@ def mse_loss(input: Tensor, target: Tensor, reduction: int = MEAN) -> Tensor:
     error = _difference("mse_loss", input, target)
     squares = wrap(np.square(error._array))
     record(squares, "MseLoss", (error, lambda grad, error: error * (grad * 2), error))
-    return reduced(squares, reduction)
+    return named(reduced(squares, reduction), "MseLoss")
 
 
 @operator("nn.l1_loss")
@@ -105,7 +112,7 @@ def binary_cross_entropy(
         (input, _by_probability, input, target),
         (target, lambda grad, input: grad * ((-input).log1p() - input.log()), input),
     )
-    return reduced(_weighted(result, weight), reduction)
+    return named(reduced(_weighted(result, weight), reduction), "BinaryCrossEntropy")
 
 
 def _by_logit(grad: Tensor, input: Tensor, target: Tensor) -> Any:
@@ -138,7 +145,8 @@ def binary_cross_entropy_with_logits(
     )
     if pos_weight is not None:
         result = (1 - target) * input - ((pos_weight - 1) * target + 1) * log_sigmoid(input)
-    return reduced(_weighted(cast(result, kind), weight), reduction)
+    result = _weighted(cast(result, kind), weight)
+    return named(reduced(result, reduction), "BinaryCrossEntropyWithLogits")
 
 
 @operator("nn.soft_margin_loss")

@@ -138,6 +138,8 @@ def _check_batches(batch1: Tensor, batch2: Tensor) -> None:
 
 
 def _refuse_out_dtype(name: str, out_dtype: DType | None) -> None:
+    if isinstance(out_dtype, Tensor):
+        raise TypeError(f"{name}() received a Tensor for out_dtype")
     if out_dtype is not None:
         raise NotImplementedError(f"torch.{name} with out_dtype")
 

@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+import warnings
 from types import ModuleType
 from typing import Any
 
@@ -36,7 +37,9 @@ class _VariableMeta(type):
     def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, Tensor)
 
-    def __call__(cls, data: Tensor, requires_grad: bool = False) -> Any:
+    def __call__(cls, data: Tensor, requires_grad: bool = False, volatile: bool = False) -> Any:
+        if volatile:
+            warnings.warn("volatile was removed and has no effect. Use no_grad.", stacklevel=2)
         return data.detach().requires_grad_(requires_grad)
 
 

@@ -1,0 +1,1 @@
+HEXADECIMAL: tuple[str, ...]
