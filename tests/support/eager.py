@@ -17,7 +17,6 @@ from conformance.eager import caches, observing, transport
 from conformance.eager.comparing import TOLERANCES, difference
 from conformance.eager.facts import Raised, TensorFacts
 from conformance.eager.worker import Worker
-from torchferry.eager import verification
 
 
 @functools.cache
@@ -91,4 +90,7 @@ def assert_same_error(function, *args, **kwargs) -> Raised:
 
 @functools.cache
 def recorded_calls():
+    # Our torch imports this module too, and cannot import the compiler.
+    from torchferry.eager import verification
+
     return verification.record(site())
