@@ -81,7 +81,7 @@ def _images(channels: int) -> tuple[Tensor, Tensor]:
 
 def attention() -> list[Any]:
     inputs = _normal(2, 3, 21, 20), _normal(2, 3, 35, 20), _normal(2, 3, 35, 20, seed=1)
-    options = {}, {"is_causal": True}, {"attn_mask": _normal(21, 35) > -1}
+    options: list[dict[str, Any]] = [{}, {"is_causal": True}, {"attn_mask": _normal(21, 35) > -1}]
     attend = functional.scaled_dot_product_attention
     return [_both_ways(functools.partial(attend, **one), *inputs) for one in options]
 
@@ -91,7 +91,7 @@ def layers() -> list[Any]:
         nn.BatchNorm2d(18),
         nn.BatchNorm2d(18).eval(),
         nn.GroupNorm(3, 18),
-        nn.LayerNorm((9, 11)),
+        nn.LayerNorm([9, 11]),
         nn.RMSNorm(11),
         nn.MaxPool2d(3, 2, 1),
         nn.AvgPool2d(3, 2, 1),
