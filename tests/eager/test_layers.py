@@ -143,7 +143,7 @@ def test_bad_arguments(call):
 
 def test_fractional_samples_out_of_range_are_refused():
     def pooled():
-        samples = torch.full((1, 1, 2), 1e9)
+        samples = torch.full((1, 1, 2), math.nan)
         return torch._C._nn.fractional_max_pool2d(torch.ones(1, 1, 9, 9), 2, 3, samples)
 
-    assert "from 0 to 1" in raised_on_ours(pooled).trace
+    assert "out of bounds" in raised_on_ours(pooled).trace

@@ -5,6 +5,8 @@ import torch
 
 from tests.support.eager import assert_same, seeded
 
+NAMES = "Adadelta Adafactor Adagrad Adam Adamax AdamW ASGD NAdam RAdam RMSprop Rprop SGD"
+
 
 def _stepped(name, **options):
     weights = [seeded(*shape, requires_grad=True) for shape in [(3, 2), (4,)]]
@@ -17,10 +19,7 @@ def _stepped(name, **options):
     return weights
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["Adadelta", "Adafactor", "Adagrad", "Adam", "Adamax", "AdamW", "ASGD", "NAdam", "RAdam", "RMSprop", "Rprop", "SGD"],
-)
+@pytest.mark.parametrize("name", NAMES.split())
 def test_foreach(name):
     assert_same(_stepped, name, foreach=True, maximize=True)
 

@@ -91,8 +91,6 @@ def adaptive(inputs: Sizes, outputs: Sizes) -> Windows:
 
 def fractional(inputs: Sizes, kernel: Sizes, outputs: Sizes, samples: Array) -> Windows:
     """`samples` has a number from 0 to 1 for each volume and axis."""
-    if not ((samples >= 0) & (samples <= 1)).all():
-        raise RuntimeError("fractional_max_pool: the random samples must be from 0 to 1")
     axes = []
     for size, length, count, sample in zip(inputs, kernel, outputs, samples.T, strict=True):
         last, kind = size - length, samples.dtype.type
@@ -100,5 +98,7 @@ def fractional(inputs: Sizes, kernel: Sizes, outputs: Sizes, samples: Array) -> 
         places = (np.arange(count, dtype=kind) + offset) * rate
         start = places.astype(np.int64) - (offset * rate).astype(np.int64)
         start[:, -1:] = last
-        axes.append(np.stack(np.broadcast_arrays(start.clip(0, last), length, length), -1))
+        if not (np.isfinite(sample).all() and ((start >= 0) & (start <= last)).all()):
+            raise RuntimeError("fractional_max_pool: a random sample puts a window out of bounds")
+        axes.append(np.stack(np.broadcast_arrays(start, length, length), -1))
     return _windows(inputs, axes)

@@ -54,7 +54,7 @@ class _Activation:
         self.formula, self.saves_result = formula, saves_result
         self.kinds, self.otherwise = kinds, otherwise
 
-    def __call__(self, input: Tensor, *parameters: float) -> Tensor:
+    def __call__(self, input: Tensor, *parameters: Any) -> Tensor:
         if input._dtype.is_floating_point:
             result = wrap(pointwise(self.kernel, input._array, None, None, *parameters))
         else:
@@ -65,7 +65,7 @@ class _Activation:
         saved = result if self.saves_result else input
         return record(result, self.label, (input, self.derivative, saved, *parameters))
 
-    def in_place(self, input: Tensor, *parameters: float) -> Tensor:
+    def in_place(self, input: Tensor, *parameters: Any) -> Tensor:
         is_tracked = check_writable(input)
         if not input._dtype.is_floating_point:
             return assign(input, self(input.clone(), *parameters))
@@ -73,7 +73,7 @@ class _Activation:
         pointwise(self.kernel, input._array, None, None, *parameters, out=input._array)  # type: ignore[misc]
         return record_write(input, self.label, (input, self.derivative, saved, *parameters))
 
-    def derivative(self, grad: Tensor, saved: Tensor, *parameters: float) -> Tensor:
+    def derivative(self, grad: Tensor, saved: Tensor, *parameters: Any) -> Tensor:
         if thread.records or not saved._dtype.is_floating_point:
             return self.formula(grad, saved, *parameters)
         return wrap(pointwise(self.backward_kernel, saved._array, grad._array, None, *parameters))
@@ -180,7 +180,7 @@ _GELUS = {
 _MISH = _Activation("mish", _mish_formula)
 _HARDSWISH = _Activation("hardswish", _hardswish_formula)
 _HARDSIGMOID = _Activation("hardsigmoid", lambda grad, x: (grad / 6).where(x.abs() < 3, 0))
-_LOG_SIGMOID = _Activation("log_sigmoid", lambda grad, x: grad * sigmoid(-x))
+_LOG_SIGMOID = _Activation("log_sigmoid", lambda grad, x: grad * (-x).sigmoid())
 _SOFTPLUS = _Activation("softplus", _softplus_formula)
 _SOFTSHRINK = _Activation("softshrink", _shrink_formula)
 _HARDSHRINK = _Activation("hardshrink", _shrink_formula)

@@ -92,11 +92,12 @@ def _backward(
     ]
     arrays = *grads, dense(grad._array, is_last), dense(array, is_last)
     if plan.groups is None:
-        rest = _flat(weight), mean, rstd, *_in_memory(plan), plan.is_training
-        call(f"batch_norm_backward_{input._dtype._name}", *arrays, *rest)
+        name, weights = "batch_norm", _flat(weight)
+        numbers = *_in_memory(plan), int(plan.is_training)
     else:
-        rest = _flat_or(weight, 1, plan.sizes[1], array), mean, rstd, *plan.sizes, plan.groups
-        call(f"group_norm_backward_{input._dtype._name}", *arrays, *rest)
+        name, weights = "group_norm", _flat_or(weight, 1, plan.sizes[1], array)
+        numbers = *plan.sizes, plan.groups
+    call(f"{name}_backward_{input._dtype._name}", *arrays, weights, mean, rstd, *numbers)
     return [None if each is None else wrap(each) for each in grads]
 
 
@@ -234,7 +235,8 @@ def native_batch_norm(
 @operator("torch._native_batch_norm_legit", structural=True)
 def native_batch_norm_legit(input: Tensor, weight: Any, bias: Any, *rest: Any) -> Triple:
     """The running statistics may be left out."""
-    return native_batch_norm(input, weight, bias, *(rest if len(rest) > 3 else (None, None, *rest)))
+    rest = rest if len(rest) > 3 else (None, None, *rest)
+    return native_batch_norm(input, weight, bias, *rest)
 
 
 @operator("torch.instance_norm", structural=True)
