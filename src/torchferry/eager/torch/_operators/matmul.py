@@ -24,6 +24,7 @@ from .._core import (
 )
 from .._core.python_operators import python_operator
 from .._kernels import contraction
+from .arithmetic import mul
 from .conversion import contiguous
 from .views import reshape, squeeze, transpose, unsqueeze
 
@@ -94,13 +95,12 @@ def _as_rows(tensor: Tensor) -> Tensor:
 
 
 def _scaled_vector(grad: Tensor, vector: Tensor) -> Tensor:
-    scaled: Tensor = unsqueeze(grad, -1) * conjugate(vector)
-    return scaled
+    return mul(unsqueeze(grad, -1), conjugate(vector))
 
 
 def _weighted_rows(grad: Tensor, rows: Tensor) -> Tensor:
     if rows._array.ndim == 1:
-        return grad * conjugate(rows)
+        return mul(grad, conjugate(rows))
     weights = grad if grad._array.ndim == 1 else grad.reshape(grad._array.size)
     return _product("mv", weights, conjugate(_as_rows(rows)))
 
