@@ -6,6 +6,7 @@ The two take turns in processes of their own, with the same weights, and every a
 import argparse
 import compileall
 import subprocess
+import sys
 import sysconfig
 import tempfile
 import venv
@@ -51,6 +52,7 @@ def speed_rows(
     name: str, both: Sequence[Runtime], folder: Path, options: argparse.Namespace
 ) -> Iterator[list[str]]:
     case, path = CASES[name], folder / f"{name}.pt"
+    print(f"Measuring {name}", file=sys.stderr)
     torch.manual_seed(0)
     torch.save(case.tensors(), path)
     outputs = eager_cases.load(path, 1)([])
