@@ -55,6 +55,7 @@ def test_pyro_imports():
     [
         ("torch.vmap", lambda: torch.vmap(abs, randomness="same")),
         ("unmapped", lambda: torch.vmap(torch.Tensor.add_, (None, 0))(*torch.ones(2, 2))),
+        ("unmapped", lambda: torch.vmap(torch.zeros(()).add_)(torch.ones(2))),
         ("torch.func.jacfwd", lambda: torch.func.jacfwd(abs)),
         ("SobolEngine", lambda: torch.quasirandom.SobolEngine(1112)),
         ("torch.jit.save", lambda: torch.jit.save(torch.nn.ReLU(), "never")),

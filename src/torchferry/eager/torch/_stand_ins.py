@@ -117,7 +117,11 @@ MODULES: dict[str, dict[str, Any]] = {
     "torch.xpu": _ABSENT_DEVICE,
     "torch.distributed": {"is_available": _no, "is_initialized": _no},
     # Pyro runs its chains in turn when no second process can be had.
-    "torch.multiprocessing": {"cpu_count": _always(1), "get_all_start_methods": list},
+    "torch.multiprocessing": {
+        "cpu_count": _always(1),
+        "get_all_start_methods": list,
+        "set_sharing_strategy": _nothing,  # no tensor is ever sent to another process
+    },
     "torch.backends": {},
     "torch.backends.cpu": {"get_cpu_capability": _always("DEFAULT")},
     "torch.backends.cuda": {"is_built": _no, "matmul": SimpleNamespace(allow_tf32=False)},

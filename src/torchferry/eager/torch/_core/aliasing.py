@@ -67,6 +67,8 @@ def check_writable(target: Tensor, *sources: Any, may_overlap: bool = False) -> 
             "unsupported operation: more than one element of the written-to tensor refers to a "
             "single memory location. Please clone() the tensor before performing the operation."
         )
+    if thread.written is not None:
+        thread.written.append(target._counter)
     if not thread.records or target._dtype._category < FLOATING:
         return False
     node, view = node_of(target), target._view

@@ -13,6 +13,8 @@ class _Thread(threading.local):
     detects_anomalies = False
     overrides = True
     """Whether `__torch_function__` is heeded."""
+    written: list[list[int]] | None = None
+    """Under `vmap`, the version counter of each tensor that is written."""
 
 
 thread = _Thread()

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from torch.utils import _pytree as pytree
 
 from .._core import Tensor
+from .._core.modes import thread
 from .._generator import default_generator
 from .._missing import refusal
 from .._operators.joining import stack
@@ -38,6 +40,18 @@ def _joined(results: Sequence[Any], dim: int | None) -> Any:
     return stack(results).movedim(0, dim)
 
 
+@contextmanager
+def _noting_writes() -> Iterator[list[list[int]]]:
+    counters: list[list[int]] = []
+    outer, thread.written = thread.written, counters
+    try:
+        yield counters
+    finally:
+        thread.written = outer
+        if outer is not None:
+            outer += counters
+
+
 def vmap(
     func: Callable[..., Any],
     in_dims: Any = 0,
@@ -64,15 +78,20 @@ def vmap(
         if 0 in sizes:
             raise NotImplementedError(refusal("torch.vmap over an empty dimension"))
         state = default_generator.get_state() if randomness == "error" else None
-        shared = [x for at, x in enumerate(leaves) if at not in slices]
-        shared = [x for x in (*shared, *pytree.tree_leaves(kwargs)) if isinstance(x, Tensor)]
-        versions, rows = [each._version for each in shared], []
+        mapped_memory = {id(leaves[at]._counter) for at in slices}
+        written: dict[int, list[int]] = {}
+        rows = []
         for index in range(*sizes):
             own = [slices[at][index] if at in slices else it for at, it in enumerate(leaves)]
-            row, layout = pytree.tree_flatten(func(*pytree.tree_unflatten(own, spec), **kwargs))
+            with _noting_writes() as counters:
+                result = func(*pytree.tree_unflatten(own, spec), **kwargs)
+            row, layout = pytree.tree_flatten(result)
             rows.append(row)
-            if versions != [each._version for each in shared]:
-                raise NotImplementedError(refusal("torch.vmap's writing to an unmapped argument"))
+            # PyTorch would write once what the loop writes for every slice.
+            new = {id(each): each for each in counters if id(each) not in mapped_memory}
+            if new.keys() & written.keys():
+                raise NotImplementedError(refusal("torch.vmap's writing to an unmapped tensor"))
+            written |= new
         if state is not None and not state.equal(default_generator.get_state()):
             raise RuntimeError(
                 "vmap: called random operation while in randomness error mode. Please either use "
