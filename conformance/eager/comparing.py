@@ -43,7 +43,7 @@ def _values(ours: Any, expected: Any, exact: Any, tolerance: tuple[float, float]
             is_close = np.isclose(ours, expected, rtol, atol, equal_nan=True)
             if not is_close.all() and exact is not None and exact.shape == expected.shape:
                 slack = ROUNDING_FACTOR * _rounding(expected, exact)
-                is_close |= np.isclose(ours, exact, rtol, atol + slack)
+                is_close |= np.isclose(ours, exact, rtol, atol + slack, equal_nan=True)
                 # Where PyTorch overflows on the way, infinity is as good as NaN.
                 is_close |= np.isfinite(exact) & ~np.isfinite(expected) & ~np.isfinite(ours)
     else:
@@ -107,6 +107,5 @@ def difference(
         # A Python number mostly comes from a tensor of single precision.
         dtype = str(getattr(expected, "dtype", "float32"))
         a, b = np.asarray(ours), np.asarray(expected)
-        facts = (TensorFacts(x, x.shape, dtype) for x in (a, b))
-        return difference(*facts, more=more)
+        return _tensor(TensorFacts(a, a.shape, dtype), TensorFacts(b, b.shape, dtype), None, more)
     return None if ours == expected else f"{_brief(ours)} for {_brief(expected)}"

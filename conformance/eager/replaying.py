@@ -35,7 +35,10 @@ def replay(name: str, path: Path) -> Outcome:
             ours, tolerances = observe(case.call, aspect), recording.tolerances
             if case.is_random or aspect == "second derivative":
                 tolerances = {**_LONG_CHAIN, **tolerances}
-            found = difference(ours, expected, case.exact.get(aspect), tolerances)
+            exact = case.exact.get(aspect)
+            if isinstance(exact, Raised) and aspect.startswith("result"):
+                exact = case.exact["result"]
+            found = difference(ours, expected, exact, tolerances)
             if found is None:
                 continue
             if isinstance(ours, Raised) and ours.is_refusal:

@@ -62,8 +62,9 @@ def _serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever is printed stays out of the answers
     faulthandler.enable()
-    while sys.stdin.buffer.peek(1):
-        function, args = pickle.load(sys.stdin.buffer)
+    requests = os.fdopen(0, "rb")
+    while requests.peek(1):
+        function, args = pickle.load(requests)
         faulthandler.dump_traceback_later(MOST_SECONDS, exit=True)
         try:
             answer = pickle.dumps((pkgutil.resolve_name(function)(*args), None))

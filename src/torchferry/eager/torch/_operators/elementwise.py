@@ -16,6 +16,7 @@ from .._core import (
     cast,
     dtypes,
     floating,
+    in_place_form,
     operator,
     record,
     require_floating,
@@ -121,11 +122,18 @@ def frac(input: Tensor) -> Tensor:
     return input - trunc(input)
 
 
-@operator("abs", "absolute", "Tensor.__abs__", inplace=True)
+@operator("abs", "absolute", "Tensor.__abs__")
 def absolute(input: Tensor) -> Tensor:
     if input._dtype is dtypes.bool:
         require_floating("abs", input)
     return record(wrap(np.abs(input._array)), "Abs", (input, lambda g, x: g * sgn(x), input))
+
+
+@operator("abs_", "absolute_", structural=True)
+def absolute_(input: Tensor) -> Tensor:
+    if input._dtype.is_complex:
+        raise RuntimeError("In-place abs is not supported for complex tensors.")
+    return in_place_form(absolute)(input)
 
 
 @operator("sign", inplace=True)

@@ -50,7 +50,7 @@ def _step(axis: _Axis, align_corners: bool, real: Any) -> Any:
     return real(axis.size) / real(axis.new_size)
 
 
-def _interpolating(axis: _Axis, kind: _Filter, align_corners: bool, real: Any) -> Any:
+def _interpolating(axis: _Axis, kind: _Filter, align_corners: bool, real: Any) -> SparseMatrix:
     step, places = float(_step(axis, align_corners, real)), np.arange(axis.new_size)
     sources = (step * places if align_corners else step * (places + 0.5) - 0.5).astype(real)
     if kind.radius == 1:
@@ -59,7 +59,8 @@ def _interpolating(axis: _Axis, kind: _Filter, align_corners: bool, real: Any) -
     fractions = (sources[:, None] - floors).clip(0, 1)
     around = np.arange(1 - kind.radius, 1 + kind.radius)
     weights = kind.weight(abs(around.astype(real) - fractions))
-    return (floors.astype(np.int64) + around).clip(0, axis.size - 1), weights
+    columns = (floors.astype(np.int64) + around).clip(0, axis.size - 1)
+    return SparseMatrix.of_rows(columns, weights, axis.size)
 
 
 def _averaging(axis: _Axis, kind: _Filter, align_corners: bool, real: Any) -> SparseMatrix:
@@ -82,7 +83,7 @@ def _averaging(axis: _Axis, kind: _Filter, align_corners: bool, real: Any) -> Sp
 def _matrix(axis: _Axis, kind: _Filter, align_corners: bool, real: Any) -> SparseMatrix:
     if kind.is_antialiased:
         return _averaging(axis, kind, align_corners, real)
-    return SparseMatrix.of_rows(*_interpolating(axis, kind, align_corners, real), axis.size)
+    return _interpolating(axis, kind, align_corners, real)
 
 
 def _in_fixed_point(image: Array, matrix: SparseMatrix, axis: int) -> Array:

@@ -45,10 +45,10 @@ class SparseMatrix(NamedTuple):
         if result.size:
             call(
                 f"weighted_sums_{array.dtype}",
-                np.require(array, requirements="CA"),
-                np.require(self.offsets, np.int64, "CA"),
-                np.require(self.columns, np.int64, "CA"),
-                np.require(self.weights, array.dtype, "CA"),
+                np.require(array, requirements=("C", "A")),
+                np.require(self.offsets, np.int64, ("C", "A")),
+                np.require(self.columns, np.int64, ("C", "A")),
+                np.require(self.weights, array.dtype, ("C", "A")),
                 result,
                 math.prod(shape[:axis]),
                 self.width,
