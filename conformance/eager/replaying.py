@@ -22,6 +22,14 @@ def _is_harmless(case: Case, aspect: str, ours: object) -> bool:
     return case.is_random and difference(ours, without_values(expected)) is None
 
 
+def _exact(case: Case, aspect: str) -> object:
+    """An in-place form that fails in double precision takes the plain form's answer."""
+    exact, plain = case.exact.get(aspect), case.exact.get("result")
+    if isinstance(exact, Raised) and aspect.endswith("_") and isinstance(plain, dict):
+        return {"result": plain["result"], "inputs afterwards": [plain["result"]]}
+    return exact
+
+
 def replay(name: str, path: Path) -> Outcome:
     recording: Recording = pickle.loads(path.read_bytes())
     wrong: dict[str, str] = {}
@@ -35,10 +43,7 @@ def replay(name: str, path: Path) -> Outcome:
             ours, tolerances = observe(case.call, aspect), recording.tolerances
             if case.is_random or aspect == "second derivative":
                 tolerances = {**_LONG_CHAIN, **tolerances}
-            exact = case.exact.get(aspect)
-            if isinstance(exact, Raised) and aspect.startswith("result"):
-                exact = case.exact["result"]
-            found = difference(ours, expected, exact, tolerances)
+            found = difference(ours, expected, _exact(case, aspect), tolerances)
             if found is None:
                 continue
             if isinstance(ours, Raised) and ours.is_refusal:
