@@ -1,11 +1,11 @@
-"""A compiled package that is given tensors returns them, on PyTorch and on our torch alike."""
+"""A compiled package that is given our tensors returns them."""
 
 import numpy as np
 import pytest
 import torch
 
 import torchferry
-from tests.support.eager import assert_same, assert_same_error, seeded
+from tests.support.eager import on_ours, raised_on_ours, seeded
 from tests.support.pyro import linear
 from tests.support.training import compile_tiny, tiny_batch
 from tests.support.wheel_fixtures import toolbox_library, toolbox_wheel  # noqa: F401
@@ -42,7 +42,7 @@ def test_tensor_methods_follow_a_compiled_one(site):
         return outputs.scores.softmax(-1).mul_(2), outputs["index"]
 
     rows, offset = seeded(6, 4), seeded(3)
-    found, _ = assert_same(program, site, rows, offset)
+    found, _ = on_ours(program, site, rows, offset)
     expected = 2 * Toolbox()(rows[::2], offset)["scores"].softmax(-1).detach()
     np.testing.assert_allclose(found, expected, rtol=1e-5)
 
@@ -54,9 +54,13 @@ def test_every_dtype_and_shape(site):
         typed = model.every_type(*(torch.ones(2, dtype=getattr(torch, name)) for name in names))
         results = [*typed, *model.extremes(torch.tensor(2.0), torch.zeros(0, 3))]
         assert all(isinstance(result, torch.Tensor) for result in results)
+        assert [result.dtype for result in typed] == [getattr(torch, name) for name in names]
         return results
 
-    assert_same(program, site)
+    model, found = Toolbox(), on_ours(program, site)
+    expected = model.every_type(*(torch.from_numpy(np.ones_like(each)) for each in found[:8]))
+    expected = [*expected, *model.extremes(torch.tensor(2.0), torch.zeros(0, 3))]
+    assert [each.tolist() for each in found] == [each.tolist() for each in expected]
 
 
 @pytest.mark.filterwarnings("ignore:the model does arithmetic in half")
@@ -65,9 +69,11 @@ def test_half_precision(tmp_path_factory):
     library = torchferry.compile(lambda x, y: (x * 2, y * 2), examples, name="doubled_halves")
 
     def program(site, x):
-        return tuple(load(site, "doubled_halves")(x.half(), x.bfloat16()))
+        given = x.half(), x.bfloat16()
+        for result, each in zip(load(site, "doubled_halves")(*given), given, strict=True):
+            assert result.dtype == each.dtype and result.equal(each * 2)
 
-    assert_same(program, site_of(library, tmp_path_factory), seeded(3))
+    on_ours(program, site_of(library, tmp_path_factory), seeded(3))
 
 
 def test_nothing_is_copied(site):
@@ -88,14 +94,14 @@ def test_nothing_is_copied(site):
         gc.collect()
         return shared
 
-    assert assert_same(program, site).tolist() == [5, 2, 3]
+    assert on_ours(program, site).tolist() == [5, 2, 3]
 
 
 def test_other_inputs_give_the_packages_own_tensor(site):
     def program(site):
         return type(load(site, "toolbox").lookup([[1, 2, 3], [4, 5, 6]])).__module__
 
-    assert assert_same(program, site) == "toolbox._runtime.tensor"
+    assert on_ours(program, site) == "toolbox._runtime.tensor"
 
 
 def test_a_gradient_is_not_lost_in_silence(site):
@@ -104,7 +110,7 @@ def test_a_gradient_is_not_lost_in_silence(site):
         assert scores.requires_grad and not index.requires_grad
         (scores.relu_().sum() + rows.sum()).backward()
 
-    raised = assert_same_error(program, site, seeded(2, 4, requires_grad=True), seeded(3))
+    raised = raised_on_ours(program, site, seeded(2, 4, requires_grad=True), seeded(3))
     assert "the compiled method 'forward' has no derivative" in raised.trace
 
 
@@ -117,7 +123,8 @@ def test_a_head_is_trained_on_compiled_features(site):
         return weight.grad
 
     rows, weight = seeded(2, 4, requires_grad=True), seeded(3, requires_grad=True)
-    assert_same(program, site, rows, seeded(3), weight)
+    expected = Toolbox()(rows, seeded(3))["scores"].sum(0).detach()
+    np.testing.assert_allclose(on_ours(program, site, rows, seeded(3), weight), expected, rtol=1e-5)
 
 
 def test_training(tmp_path_factory):
@@ -127,7 +134,11 @@ def test_training(tmp_path_factory):
         losses = torch.stack([model.step(inputs, targets) for _ in range(3)])
         return losses, model(inputs).softmax(-1)
 
-    assert_same(program, site_of(compile_tiny(), tmp_path_factory), *tiny_batch(0))
+    library, batch = compile_tiny(), tiny_batch(0)
+    losses, _ = on_ours(program, site_of(library, tmp_path_factory), *batch)
+    session = library.session()
+    session.seed(1)
+    np.testing.assert_allclose(losses, [float(session.step(*batch)) for _ in range(3)], rtol=1e-5)
 
 
 def test_pyro(tmp_path_factory):
@@ -151,8 +162,8 @@ def test_pyro(tmp_path_factory):
         ]
         assert all(isinstance(result, torch.Tensor) for result in results)
         assert not isinstance(model.predict(None, *lists, draws=3)["y"], torch.Tensor)
-        return results, repr(fit.summary())
+        assert "weights" in repr(fit.summary())
 
     data = tuple(linear.data())
     library = torchferry.compile_pyro(linear.model, data, name="eager_linear")
-    assert_same(program, site_of(library, tmp_path_factory), *data)
+    on_ours(program, site_of(library, tmp_path_factory), *data)

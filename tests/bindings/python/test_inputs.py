@@ -136,7 +136,7 @@ def test_lists_keep_each_types_full_range(model):
     for inputs in (lists, tensors, [memoryview(tensor.numpy()) for tensor in tensors]):
         outputs = model.every_type(*inputs)
         assert [output.tolist() for output in outputs] == eager
-        assert [str(output.dtype).removeprefix("torch.") for output in outputs] == dtypes
+        assert [output.dtype for output in outputs] == dtypes
         assert [np.asarray(output).dtype.name for output in outputs] == dtypes
 
 

@@ -106,7 +106,7 @@ class _Method:
 class Model:
     """A model with its own state and threads. Call it, or one of its named methods.
 
-    Given a torch tensor, a method returns torch tensors.
+    Given a tensor of torchferry's eager torch, a method returns such tensors.
     Calls release the GIL. Those from several threads take turns; load again to run in parallel.
     """
 

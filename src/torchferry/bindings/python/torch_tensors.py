@@ -1,4 +1,4 @@
-"""A call that is given torch's tensors returns them, be that PyTorch or torchferry's eager torch.
+"""A call that is given tensors of torchferry's eager torch returns them.
 
 Nothing here imports torch: a caller who holds a tensor has done so already.
 """
@@ -44,8 +44,10 @@ def like_inputs(method: str, outputs: list[Tensor], inputs: Iterable[object]) ->
 
 
 def _torch_tensors(values: Iterable[object]) -> list[Any]:
-    kind = getattr(sys.modules.get("torch"), "Tensor", None)
-    return [value for value in values if isinstance(value, kind)] if kind else []
+    torch: Any = sys.modules.get("torch")
+    if "+torchferry" not in getattr(torch, "__version__", ""):
+        return []
+    return [value for value in values if isinstance(value, torch.Tensor)]
 
 
 @functools.cache
