@@ -59,6 +59,7 @@ def _eig(result: Any, input: NDArray[Any], *_: object) -> Any:
 
 
 def _svd(result: Any, *_: object) -> Any:
+    result = result if isinstance(result, dict) else dict(zip("USV", result, strict=True))
     last = list(result)[-1]
     left, values, right = map(_wide, result.values())
     right = right if last == "Vh" else _adjoint(right)
@@ -119,7 +120,7 @@ RULES: dict[str, Rule] = {
     "linalg.eig": _eig,
     "linalg.eigvals": _eigvals,
     "linalg.svd": _svd,
-    "svd": _svd,
+    **dict.fromkeys(("svd", "svd_lowrank", "pca_lowrank"), _svd),
     "sort": _sorting,
     "argsort": _sorting,
     "topk": _selection(1, sorts=True),
