@@ -130,7 +130,10 @@ def _singular(A: Tensor, full_matrices: bool, compute_uv: bool, driver: str | No
         )
     infos = np.asarray(np.isnan(A._array).any((-2, -1)))
     check_infos("linalg.svd", infos, f"{_NO_CONVERGENCE}contained non-finite values.")
-    return [*map(wrap, _lapack("linalg.svd", np.linalg.svd, A._array, full_matrices, compute_uv))]
+    found = _lapack("linalg.svd", np.linalg.svd, A._array, full_matrices, compute_uv)
+    if compute_uv:  # as in PyTorch, it is V that is contiguous
+        found[-1] = np.ascontiguousarray(found[-1].mT).mT
+    return [*map(wrap, found)]
 
 
 @operator("linalg.svd", structural=True)
