@@ -10,15 +10,17 @@ from conformance.eager.observing import observe
 from conformance.eager.outcomes import Outcome, Verdict
 
 _ESSENTIAL = ("result", "gradient")
-_LONG_CHAIN = dict.fromkeys(("float32", "complex64"), (1e-4, 1e-4))
-"""Second derivatives round at many steps, and random samples have no answer in double precision."""
+_ROUNDING = dict.fromkeys(("float32", "complex64"), (1e-4, 1e-4))
+"""A second derivative that misses by less is listed as a gap. float64 checks its formula."""
 
 
 def _is_harmless(case: Case, aspect: str, ours: object) -> bool:
-    """Another type of error, an `out=` that PyTorch declines to fill, or other random numbers."""
+    """Another type of error, an `out=` that PyTorch declines, rounding, or other random numbers."""
     expected = case.expected[aspect]
     if isinstance(expected, Raised):
         return isinstance(ours, Raised) or aspect == "bad out="
+    if aspect == "second derivative" and difference(ours, expected, more=_ROUNDING) is None:
+        return True
     return case.is_random and difference(ours, without_values(expected)) is None
 
 
@@ -40,10 +42,8 @@ def replay(name: str, path: Path) -> Outcome:
         for aspect, expected in case.expected.items():
             if isinstance(expected, Raised) and "not resizable" in expected.message:
                 continue  # reading a tensor through NumPy did that
-            ours, tolerances = observe(case.call, aspect), recording.tolerances
-            if case.is_random or aspect == "second derivative":
-                tolerances = {**_LONG_CHAIN, **tolerances}
-            found = difference(ours, expected, _exact(case, aspect), tolerances)
+            ours = observe(case.call, aspect)
+            found = difference(ours, expected, _exact(case, aspect), recording.tolerances)
             if found is None:
                 continue
             if isinstance(ours, Raised) and ours.is_refusal:

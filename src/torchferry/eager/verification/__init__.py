@@ -74,7 +74,8 @@ def verify(
         blocks = [call.block for call in calls]
         results = runner.call_blocks(library, native.NAME, blocks, stand_in=stand_in)
 
-    errors, faults = [0.0], {}
+    errors = [0.0]
+    faults: dict[str, str] = {}
     for call, result in zip(calls, results, strict=True):
         try:
             errors.append(call.error(result))

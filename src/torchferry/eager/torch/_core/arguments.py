@@ -36,7 +36,7 @@ def return_type(name: str, *fields: str) -> Any:
 
     if name not in RETURN_TYPES:
         made: Any = collections.namedtuple(name, fields, module="torch.return_types")  # type: ignore[misc]
-        made.__repr__ = show
+        made.__repr__ = show  # type: ignore[method-assign]
         RETURN_TYPES[name] = made
     return RETURN_TYPES[name]
 
@@ -49,7 +49,7 @@ def number(value: Any) -> Any:
         return value.item()
     for kind in (int, float, complex):
         if isinstance(value, kind):
-            return kind(value)
+            return kind(value)  # type: ignore[arg-type]
     raise TypeError(f"expected a Tensor or a number, not {type(value).__name__}")
 
 
@@ -177,7 +177,8 @@ def as_tensors(*operands: Any, as_float: bool = False) -> list[Tensor]:
 
 
 def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
-    result = list(max(shapes, key=len, default=()))
+    longest: Sequence[int] = max(shapes, key=len, default=())
+    result = list(longest)
     for shape in shapes:
         for at, size in enumerate(shape, len(result) - len(shape)):
             if size != result[at] and size != 1:

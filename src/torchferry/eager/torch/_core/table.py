@@ -46,8 +46,14 @@ _METHODS = {
     **{name: name for name in ("ne", "lt", "le", "gt", "ge")},
     **{f"i{name}": f"{name}_" for name in ("add", "sub", "mul", "pow")},
     **{f"r{name}": f"bitwise_{name}" for name in ("and", "or", "xor")},
-    "truediv": "div", "mod": "remainder", "pos": "positive", "radd": "add", "rmul": "mul",
-    "itruediv": "div_", "imod": "remainder_", "ifloordiv": "floor_divide_",
+    "truediv": "div",
+    "mod": "remainder",
+    "pos": "positive",
+    "radd": "add",
+    "rmul": "mul",
+    "itruediv": "div_",
+    "imod": "remainder_",
+    "ifloordiv": "floor_divide_",
 }
 """The Python operators that PyTorch dispatches as the methods which they stand for."""
 

@@ -17,7 +17,7 @@ def size(self: Tensor, dim: int | None = None) -> Any:
     return shape[wrap_dim(dim, len(shape))]
 
 
-Tensor.size = size
+Tensor.size = size  # type: ignore[attr-defined]
 
 
 @operator("Tensor.stride", structural=True)
@@ -51,7 +51,7 @@ def is_set_to(input: Tensor, tensor: Tensor) -> bool:
     return ours == theirs
 
 
-_FACTS = {
+_FACTS: dict[str, Any] = {
     "torch.numel": lambda input: input._array.size,
     "Tensor.element_size": lambda input: input._array.itemsize,
     "is_floating_point": lambda input: input._dtype.is_floating_point,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from .._core import Tensor, dtypes, operator, record, tensor_property, view, wrap
@@ -21,12 +23,12 @@ def imag(input: Tensor) -> Tensor:
     return view(input, input._array.imag, "Select", lambda g: from_parts(g.new_zeros(()), g))
 
 
-for _name, _part in (("real", real), ("imag", imag)):
-    setattr(
-        Tensor,
-        _name,
-        property(tensor_property(_name)(_part), lambda it, new, part=_part: part(it).copy_(new)),
-    )
+def _assignable(name: str, part: Callable[[Tensor], Tensor]) -> None:
+    setattr(Tensor, name, property(tensor_property(name)(part), lambda it, x: part(it).copy_(x)))
+
+
+_assignable("real", real)
+_assignable("imag", imag)
 
 
 @operator("conj", "conj_physical", structural=True)

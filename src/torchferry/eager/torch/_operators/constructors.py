@@ -54,8 +54,8 @@ def _make_subclass(cls: type[Tensor], data: Tensor, require_grad: bool = False) 
 
 
 Tensor.__new__ = staticmethod(_new)  # type: ignore[method-assign, assignment]
-Tensor._make_subclass = staticmethod(_make_subclass)
-Tensor.as_subclass = as_subclass
+Tensor._make_subclass = staticmethod(_make_subclass)  # type: ignore[attr-defined]
+Tensor.as_subclass = as_subclass  # type: ignore[attr-defined]
 
 
 @operator("Tensor.new", structural=True)

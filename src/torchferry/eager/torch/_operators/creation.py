@@ -62,7 +62,8 @@ def _is_sequence(data: Any) -> bool:
 
 
 def _flattened(data: Any) -> tuple[list[Any], list[int]]:
-    items, shape = [data], []
+    items = [data]
+    shape: list[int] = []
     while items and _is_sequence(items[0]):
         length = len(items[0])
         for item in items:

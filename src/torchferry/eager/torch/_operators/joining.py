@@ -84,7 +84,7 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     shape = arrays[0].shape
     dim = wrap_dim(dim, len(shape) + 1)
     out = np.empty((*shape[:dim], len(arrays), *shape[dim:]), arrays[0].dtype)
-    before = (slice(None),) * dim
+    before: tuple[Any, ...] = (slice(None),) * dim
     for at, array in enumerate(arrays):
         if array.shape != shape:
             raise RuntimeError(

@@ -131,7 +131,8 @@ def _recorded(ctx: Any, inputs: tuple[Any, ...], returned: tuple[Any, ...]) -> l
         if not _among(each, returned):
             raise RuntimeError("Some elements marked as dirty were not returned as output.")
         check_writable(each, *inputs)
-    outputs, recorded = list(returned), []
+    outputs = list(returned)
+    recorded: list[Tensor | None] = []
     for at, output in enumerate(returned):
         if not isinstance(output, Tensor):
             recorded.append(None)
