@@ -7,7 +7,7 @@ import weakref
 import pytest
 import torch
 
-from tests.support.eager import assert_same, assert_same_error, on_ours, seeded
+from tests.support.eager import assert_same, assert_same_error, on_ours, raised_on_ours, seeded
 
 
 def leaf(*shape, seed=0):
@@ -293,3 +293,25 @@ def test_a_graph_is_freed_without_the_cycle_collector():
             gc.enable()
 
     assert on_ours(program) == [True, False, False, False]
+
+
+@pytest.mark.parametrize("replaced", [0, 1])
+def test_saved_data_replaced_by_another_size_never_reaches_a_kernel(replaced):
+    def backward():
+        operands = seeded(90, 300, requires_grad=True), seeded(300, requires_grad=True)
+        y = torch.layer_norm(operands[0], (300,), operands[1])
+        operands[replaced].data = operands[replaced].data[:2].clone()
+        y.sum().backward()
+
+    assert "whose data has since been replaced" in raised_on_ours(backward).trace
+
+
+def test_saved_data_may_be_put_away_until_backward():
+    def gradient():
+        x, weight = seeded(4, 3, requires_grad=True), seeded(3, requires_grad=True)
+        y, kept = torch.layer_norm(x, (3,), weight), weight.data
+        weight.data = torch.empty(0)
+        weight.data = kept.clone()
+        return torch.autograd.grad(y, x, seeded(4, 3, seed=1))
+
+    assert_same(gradient)

@@ -147,3 +147,17 @@ def test_fractional_samples_out_of_range_are_refused():
         return torch._C._nn.fractional_max_pool2d(torch.ones(1, 1, 9, 9), 2, 3, samples)
 
     assert "out of bounds" in raised_on_ours(pooled).trace
+
+
+@pytest.mark.parametrize("shape", [(5, 3), (2, 3, 19)])
+@pytest.mark.parametrize("training", [False, True])
+def test_batch_norm_of_an_infinite_input(shape, training):
+    def results():
+        x, mean = seeded(*shape), torch.zeros(3)
+        x[1, 1] = math.inf
+        y = torch.nn.functional.batch_norm(
+            x.requires_grad_(), mean, torch.ones(3), training=training
+        )
+        return mean, torch.autograd.grad(y, x, seeded(*shape, seed=1))
+
+    assert_same(results)

@@ -257,3 +257,18 @@ def test_upstreams_code_draws_the_same():
         )
 
     assert_same(draws)
+
+
+@pytest.mark.parametrize("method", ["normal_", "uniform_", "exponential_", "bernoulli_", "random_"])
+def test_read_only_memory_is_not_drawn_over(method):
+    def attempt():
+        getattr(torch.empty(40).expand(1, 40), method)()
+        memory = bytes(160)
+        try:
+            getattr(torch.from_numpy(np.frombuffer(memory, np.float32)), method)()
+        except RuntimeError as error:
+            return str(error), any(memory)
+
+    message, is_written = on_ours(attempt)
+    assert "read-only" in message
+    assert not is_written

@@ -34,7 +34,8 @@ typedef struct moments {
 TF_INLINE moments refined(real rough, double distances, double squares, int64_t count) {
     const double error = distances / (double)count;
     const double variance = squares / (double)count - error * error;
-    return (moments){rough + error, variance < 0 ? 0 : variance};
+    /* An infinite mean has no error to correct. */
+    return (moments){error == error ? rough + error : rough, variance < 0 ? 0 : variance};
 }
 
 TF_INLINE moments moments_of(const real *in, int64_t rows, int64_t stride, int64_t length) {
@@ -60,6 +61,11 @@ TF_INLINE void normalize(const job *all, int64_t start, real mean, real scale, r
     for (int64_t at = 0; at < count; at++) out[at] = real_fma(in[at] - mean, scale, bias);
 }
 
+/* With running statistics the slope is zero, and then even an infinite input has no part. */
+TF_INLINE real through_statistics(real distance, real slope, real offset) {
+    return real_fma(slope == 0 ? 0 : distance, slope, offset);
+}
+
 /* The input's gradient is grad * scale + (in - mean) * slope + offset. */
 TF_INLINE void propagate(const job *all, int64_t start, real scale, real mean, real slope,
                          real offset) {
@@ -68,7 +74,7 @@ TF_INLINE void propagate(const job *all, int64_t start, real scale, real mean, r
     const int64_t count = all->inner;
     INDEPENDENT
     for (int64_t at = 0; at < count; at++)
-        out[at] = real_fma(grad[at], scale, real_fma(in[at] - mean, slope, offset));
+        out[at] = real_fma(grad[at], scale, through_statistics(in[at] - mean, slope, offset));
 }
 
 /* Adds up the gradient, and its product with the distance from the mean, along the inner axis. */
@@ -192,7 +198,7 @@ static void batch_columns_backward(const void *argument, int64_t first, int64_t 
         if (!all.out) continue;
         FOR_COLUMNS all.out[at] =
             real_fma(all.grad[at], scales[one],
-                     real_fma(all.in[at] - means[one], slopes[one], offsets[one]));
+                     through_statistics(all.in[at] - means[one], slopes[one], offsets[one]));
     }
 }
 

@@ -144,6 +144,8 @@ def draw(entry: str, generator: Generator | None, out: Array, *parameters: Any) 
         generator = default_generator
     elif not isinstance(generator, Generator):
         raise TypeError(f"generator must be a torch.Generator, not {type(generator).__name__}")
+    if not out.flags.writeable:
+        raise RuntimeError("cannot draw random numbers into memory that is read-only")
     with generator._lock:
         if generator._pending_seed is not None:
             generator._apply_seed()

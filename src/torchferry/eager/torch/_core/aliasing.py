@@ -18,6 +18,7 @@ from .graph import (
     record,
     replace_node,
     restride,
+    watch,
 )
 from .modes import thread
 from .strides import Geometry, repeats_elements
@@ -114,8 +115,7 @@ def adopt(target: Tensor, node: Node | None) -> Tensor:
     output = node.output
     if output is not None and node.watched:
         output._array, output._counter = target._array, target._counter
-        version = target._counter[0]
-        node.watched = [(item, version if item is output else v) for item, v in node.watched]
+        node.watched = [watch(output) if each[0] is output else each for each in node.watched]
     if target._view is None:
         replace_node(target, node)
         return target

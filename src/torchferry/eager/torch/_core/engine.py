@@ -13,7 +13,7 @@ import numpy as np
 
 from .dtypes import SCALAR_NAMES
 from .grad_fn import name_of
-from .graph import FREED, Hooks, Joint, Leaf, Node, Port, record
+from .graph import FREED, Hooks, Joint, Leaf, Node, Port, Watch, record
 from .modes import thread
 from .strides import kept_order
 from .tensor import Tensor, detached, wrap
@@ -238,19 +238,25 @@ def _fitted(grad: Tensor, node: Node, sender: Node) -> Tensor:
     return (grad if node.dtype.is_complex else grad.real).to(node.dtype)
 
 
-def _check_saved(node: Node, watched: list[tuple[Tensor, int]]) -> None:
+def _check_saved(node: Node, watched: list[Watch]) -> None:
     if watched is FREED:
         raise RuntimeError(
             "Trying to backward through the graph a second time (or directly access saved tensors "
             "after they have already been freed). Specify retain_graph=True the first time."
         )
-    for tensor, version in watched:
+    for tensor, version, shape in watched:
         if tensor._counter[0] != version:
             raise RuntimeError(
                 "one of the variables needed for gradient computation has been modified by an "
                 f"inplace operation: [torch.{SCALAR_NAMES[tensor._dtype]}Tensor "
                 f"{list(tensor.shape)}], which {name_of(node)} saved, is at version "
                 f"{tensor._counter[0]}; expected version {version} instead."
+            )
+        # Native derivatives trust the sizes. A custom Function goes through checked operators.
+        if tensor._array.shape != shape and getattr(node, "context", None) is None:
+            raise RuntimeError(
+                f"{name_of(node)} saved a tensor of size {list(shape)}, whose data has since been "
+                f"replaced by data of size {list(tensor.shape)}"
             )
 
 

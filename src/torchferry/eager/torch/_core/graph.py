@@ -25,6 +25,9 @@ MADE_WITHOUT_GRAD = "was created in no_grad mode"
 ONE_OF_SEVERAL = "is the output of a function that returns multiple views"
 FROM_FUNCTION = "was created inside a custom Function, or is an input that it returned"
 
+Watch = tuple[Tensor, int, tuple[int, ...]]
+"""A saved tensor, its version, and its shape, which setting `data` changes with no new version."""
+
 _Results = TypeVar("_Results", bound="Tensor | Sequence[Any]")
 _new, _next_order = object.__new__, itertools.count().__next__
 
@@ -65,8 +68,8 @@ class Node:
     dtype: dtype
     edges: list[tuple[Node, Any, tuple[Any, ...]]]
     """Each has the input's node, the derivative, and what that needs."""
-    watched: list[tuple[Tensor, int]] | None
-    """Saved tensors with their versions. None if nothing is saved, and FREED after backward."""
+    watched: list[Watch] | None
+    """None if nothing is saved, and FREED after backward."""
     output: Tensor | None
     """Stands for the result among what is saved."""
     hooks: Hooks | None
@@ -85,7 +88,7 @@ class Node:
         return self.hooks
 
 
-FREED: list[tuple[Tensor, int]] = []
+FREED: list[Watch] = []
 
 
 class Leaf(Node):
@@ -114,6 +117,10 @@ class Joint(Node):
     input_count: int
     context: Any
     """What an autograd.Function shows as its `grad_fn`."""
+
+
+def watch(tensor: Tensor) -> Watch:
+    return tensor, tensor._counter[0], tensor._array.shape
 
 
 def node_of(tensor: Tensor) -> Node | None:
@@ -200,7 +207,7 @@ def record(result: Tensor, name: str, *derivatives: Derivative) -> Tensor:
                 if item is result:
                     saved = _with_stand_in(node, result, saved)
                 elif isinstance(item, Tensor):
-                    watched.append((item, item._counter[0]))
+                    watched.append((item, item._counter[0], item._array.shape))
         node.edges.append((parent, derivative[1], saved))
     if node is not None:
         node.order = _next_order()  # last, since a view's node may have been made meanwhile
@@ -211,7 +218,7 @@ def _with_stand_in(node: Node, result: Tensor, saved: tuple[Any, ...]) -> tuple[
     output = node.output
     if output is None:
         node.output = output = detached(result)
-        node.watched.append((output, output._counter[0]))  # type: ignore[union-attr]
+        node.watched.append(watch(output))  # type: ignore[union-attr]
     return (output,) if len(saved) == 1 else tuple([output if x is result else x for x in saved])
 
 
@@ -260,5 +267,5 @@ def join(
             joint.ports.append((None, None))
     joint.saved = saved
     if saved:
-        joint.watched = [(item, item._counter[0]) for item in saved if isinstance(item, Tensor)]
+        joint.watched = [watch(item) for item in saved if isinstance(item, Tensor)]
     return joint
