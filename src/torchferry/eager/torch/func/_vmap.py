@@ -79,6 +79,8 @@ def vmap(
             raise NotImplementedError(refusal("torch.vmap over an empty dimension"))
         state = default_generator.get_state() if randomness == "error" else None
         mapped_memory = {id(leaves[at]._counter) for at in slices}
+        unmapped = (each for at, each in enumerate(leaves) if at not in slices)
+        mapped_memory -= {id(each._counter) for each in unmapped if isinstance(each, Tensor)}
         written: dict[int, list[int]] = {}
         rows = []
         for index in range(*sizes):
