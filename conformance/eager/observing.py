@@ -128,7 +128,8 @@ def _has_values(tensor: torch.Tensor) -> bool:
 
 
 def _values_of(tensor: torch.Tensor) -> TensorFacts:
-    return dataclasses.replace(describe(tensor), is_contiguous=False, requires_grad=False)
+    facts: TensorFacts = describe(tensor)
+    return dataclasses.replace(facts, is_contiguous=False, requires_grad=False)
 
 
 def _cotangent(output: torch.Tensor, generator: np.random.Generator) -> torch.Tensor:
