@@ -5,23 +5,22 @@ from pathlib import Path
 
 from conformance.eager.comparing import difference
 from conformance.eager.facts import Case, Raised, Recording
-from conformance.eager.gauges import without_values
 from conformance.eager.observing import observe
 from conformance.eager.outcomes import Outcome, Verdict
 
 _ESSENTIAL = ("result", "gradient")
 _ROUNDING = dict.fromkeys(("float32", "complex64"), (1e-4, 1e-4))
-"""A second derivative that misses by less is listed as a gap. float64 checks its formula."""
+"""A second derivative or a random sample that misses by less is listed as a gap. The first rounds
+at many steps, and the second has no answer in double precision to judge its rounding by."""
 
 
 def _is_harmless(case: Case, aspect: str, ours: object) -> bool:
-    """Another type of error, an `out=` that PyTorch declines, rounding, or other random numbers."""
+    """Another type of error, an `out=` that PyTorch declines to fill, or rounding."""
     expected = case.expected[aspect]
     if isinstance(expected, Raised):
         return isinstance(ours, Raised) or aspect == "bad out="
-    if aspect == "second derivative" and difference(ours, expected, more=_ROUNDING) is None:
-        return True
-    return case.is_random and difference(ours, without_values(expected)) is None
+    may_round = case.is_random or aspect == "second derivative"
+    return may_round and difference(ours, expected, more=_ROUNDING) is None
 
 
 def _exact(case: Case, aspect: str) -> object:

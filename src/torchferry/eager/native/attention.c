@@ -45,7 +45,8 @@ typedef struct matrix {
 
 static scratch scratch_in(carver *memory, const job *job) {
     const geometry *shape = job->shape;
-    const int64_t keys = scratch_stride(shape->keys), queries = least(shape->queries, BLOCK_QUERIES);
+    const int64_t keys = scratch_stride(shape->keys),
+                  queries = least(shape->queries, BLOCK_QUERIES);
     const int64_t depth = scratch_stride(most(shape->depth, shape->value_depth));
     const int64_t longest = most(most(keys, depth), queries), backward = job->gradients[0] != NULL;
     return (scratch){
@@ -97,8 +98,8 @@ static void multiply(const job *job, const scratch *own, matrix left, const real
                      int64_t panel_rows, int64_t columns, real *out, int64_t stride, int adds) {
     const places rows = evenly_spaced(own->row_offsets, left.rows, left.row_stride);
     for (int64_t first = 0; first < left.columns; first += STRETCH) {
-        const places depth = evenly_spaced(own->column_offsets, least(STRETCH, left.columns - first),
-                                           left.column_stride);
+        const places depth = evenly_spaced(
+            own->column_offsets, least(STRETCH, left.columns - first), left.column_stride);
         point_at_rows(own->pointers, own->rows, left.first + first * left.column_stride, &rows,
                       &depth);
         const product block = {
@@ -163,8 +164,9 @@ static matrix weigh(const job *job, const scratch *own, int64_t head, int64_t to
     const real *mask = job->matrices[MASK] ? rows_of(job, MASK, head, top, count).first : NULL;
     const int64_t mask_stride = shape->of[MASK].row;
     if (TF_IS_FLOAT) {
-        const tf_scores scores = {(float *)own->weights, count, keys, stride, visible,
-                                  (float)job->scale, (const float *)mask, mask_stride};
+        const tf_scores scores = {
+            (float *)own->weights, count,      keys, stride, visible, (float)job->scale,
+            (const float *)mask,   mask_stride};
         job->launch->microkernels->weigh_scores(&scores, (float *)factors);
     } else {
         for (int64_t row = 0; row < count; row++)

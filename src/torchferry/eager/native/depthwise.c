@@ -96,7 +96,8 @@ TF_INLINE void move_line(pixel *pixels, real *planes, const strides *strides, in
         for (int64_t at = 0; !is_to_planes && at < count; at++) pixels[at] = (pixel){0};
         for (int64_t lane = 0; lane < channels; lane++)
             for (int64_t at = 0; at < count; at++) {
-                real *place = planes + lane * apart + at * step, *own = (real *)(pixels + at) + lane;
+                real *place = planes + lane * apart + at * step,
+                     *own = (real *)(pixels + at) + lane;
                 *(is_to_planes ? place : own) = *(is_to_planes ? own : place);
             }
     }
@@ -122,8 +123,11 @@ static band band_of(const job *job, int64_t image, int64_t group, int64_t index)
     const geometry *shape = job->shape;
     const int64_t top = index * job->band_lines;
     const int64_t lines = least(job->band_lines, shape->vertical.targets - top);
-    return (band){image, group * LANES, least(LANES, shape->channels - group * LANES),
-                  {top, lines}, reach(&shape->vertical, top, lines)};
+    return (band){image,
+                  group * LANES,
+                  least(LANES, shape->channels - group * LANES),
+                  {top, lines},
+                  reach(&shape->vertical, top, lines)};
 }
 
 static int64_t line_offset(const strides *strides, const band *band, int64_t line) {
@@ -178,7 +182,8 @@ static phase plan_phase(const job *job, const scratch *own, const band *band, in
             own->chosen_weights[phase.taps] = own->weights[down * horizontal->taps + across];
             own->tap_offsets[phase.taps++] =
                 (ptrdiff_t)(((line - band->source_lines.first) * pitch + column -
-                             job->columns.first) * LANES);
+                             job->columns.first) *
+                            LANES);
         }
     }
     const int64_t width = parts(horizontal->targets - left, horizontal->up);
@@ -226,8 +231,8 @@ static void convolve_bands(const void *argument, int64_t first, int64_t end, int
     const scratch own = cleared_scratch(job, thread);
     const int64_t groups = parts(shape->channels, LANES), width = shape->horizontal.targets;
     for (int64_t task = first; task < end; task++) {
-        const band band = band_of(job, task / job->bands / groups, task / job->bands % groups,
-                                  task % job->bands);
+        const band band =
+            band_of(job, task / job->bands / groups, task / job->bands % groups, task % job->bands);
         pixel bias = {0};
         if (job->bias)
             read_line(&bias, job->bias + band.channel, &(strides){.channel = 1}, band.channels, 1);

@@ -26,7 +26,8 @@ TF_INLINE places evenly_spaced(ptrdiff_t *offsets, int64_t count, int64_t step) 
     for (int64_t start = 0, end = least((places)->first_run, (places)->count); start < end;        \
          start = end, end = least(end + (places)->run, (places)->count))
 
-/* Element `at` of line `line` is at first[at / width * panel_stride + line * stride + at % width] */
+/* Element `at` of line `line` is at first[at / width * panel_stride + line * stride + at % width]
+ */
 typedef struct dense {
     real *first;
     int64_t stride, width, panel_stride;
@@ -40,8 +41,8 @@ TF_INLINE void copy_run(real *to, int64_t stride, const real *from, const ptrdif
     } else if (step == 1 && count >= 8) {
         for (int64_t line = 0; line < lines; line++, to += stride) {
             const real *own = from + offsets[line];
-            _Pragma("clang loop unroll(disable) vectorize(disable)")
-            for (int64_t at = 0; at < count; at += 8) {
+            _Pragma("clang loop unroll(disable) vectorize(disable)") for (int64_t at = 0;
+                                                                          at < count; at += 8) {
                 const int64_t start = least(at, count - 8);
                 __builtin_memcpy(to + start, own + start, 8 * sizeof(real));
             }

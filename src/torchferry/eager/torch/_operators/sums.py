@@ -24,6 +24,7 @@ from .._core import (
 from ._bulk import LONG, summed_natively
 
 _MOST_NAIVE_TERMS = 256
+_reduce: Any = np.add.reduce
 
 
 def summed(array: Array, axes: tuple[int, ...], keepdim: bool = False) -> Array:
@@ -41,8 +42,8 @@ def summed(array: Array, axes: tuple[int, ...], keepdim: bool = False) -> Array:
                 outer.remove(axis)
         if math.prod(array.shape[axis] for axis in outer) > _MOST_NAIVE_TERMS:
             wide = np.promote_types(kind, np.float64)
-            return np.add.reduce(array, axes, wide, keepdims=keepdim).astype(kind, order="C")
-    total = np.add.reduce(array, axes, kind, keepdims=keepdim)
+            return _reduce(array, axes, wide, None, keepdim).astype(kind, order="C")
+    total = _reduce(array, axes, kind, None, keepdim)
     return total if array.flags.c_contiguous else np.asarray(total, order="C")
 
 
