@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from torchferry import emulate, terminal
+from torchferry import terminal
 from torchferry.cli.options import check_folder, split_targets
 from torchferry.errors import BuildError, EmulatorError, Error, MismatchError
 from torchferry.targets import Target, resolve
@@ -37,6 +37,7 @@ def eager(
     ] = False,
 ) -> None:
     """Write wheels of a small package named torch, which runs eager code."""
+    from torchferry import emulate
     from torchferry.eager import write_wheels
 
     out = out.expanduser()

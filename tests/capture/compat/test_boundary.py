@@ -49,6 +49,8 @@ def test_each_kind_of_offence_is_found(code):
 
 
 def test_the_source_has_none():
-    files = [x for x in SOURCE.rglob("*.py") if not x.is_relative_to(SOURCE / "capture/compat")]
+    # Within eager's package `torch` is our own, and its script lists PyTorch's names to refuse.
+    exempt = [SOURCE / name for name in ("capture/compat", "eager/torch", "eager/list_names.py")]
+    files = [x for x in SOURCE.rglob("*.py") if not any(map(x.is_relative_to, exempt))]
     assert files
     assert [(x.name, text) for x in files for text in offences(x.read_text("utf-8"))] == []

@@ -3,6 +3,7 @@
 c/entry.h says how to write one.
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 from torchferry.bindings.python import places
@@ -18,11 +19,20 @@ from torchferry.toolchain import build_library
 
 NAME = "torch_kernels"
 _FOLDER = Path(__file__).parent
+_FAMILIES = sorted(_FOLDER.glob("*.c"))
+MODULE = CModule(
+    NAME,
+    [*c_files(_FOLDER / "c"), *c_files(_FOLDER)],
+    needs=[
+        *(DRIVERS, CPU_DISPATCH, OS),
+        *(routines.BESSEL, routines.ELIMINATION, routines.GAMMA, routines.GAUSSIAN),
+        *(routines.PATHWISE, routines.POLYNOMIALS),
+    ],
+)
 
 
 def families() -> list[Family]:
-    paths = sorted(_FOLDER.glob("*.c"))
-    return [Family(path.stem, path.read_text("utf-8")) for path in paths]
+    return [Family(path.stem, path.read_text("utf-8")) for path in _FAMILIES]
 
 
 def entries() -> list[Entry]:
@@ -31,17 +41,10 @@ def entries() -> list[Entry]:
 
 
 def sources() -> dict[str, str]:
-    own = families()
-    texts = {name: text for family in own for name, text in family.units().items()}
-    written = [*c_files(_FOLDER / "c"), *sorted(_FOLDER.glob("*.h"))]
-    module = CModule(NAME, written, texts | dispatch.units(entries()))
-    everything = "".join(text for _, text in module.files())
-    included = [
-        routine
-        for routine in vars(routines).values()
-        if isinstance(routine, CModule) and f'#include "{routine.header}"' in everything
-    ]
-    found = collect(module, DRIVERS, CPU_DISPATCH, OS, *included)
+    # A family is compiled through its units, once for each precision and instruction set.
+    shared = replace(MODULE, written=[path for path in MODULE.written if path not in _FAMILIES])
+    units = {name: text for family in families() for name, text in family.units().items()}
+    found = collect(shared.plus(units | dispatch.units(entries())))
     # The rest of the runtime runs a compiled program, and here there is none.
     unused = {path.name for path in RUNTIME.written if path.suffix == ".c"} - {"pool.c"}
     return {name: text for name, text in found.items() if name not in unused}
