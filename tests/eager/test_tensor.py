@@ -10,7 +10,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.eager import assert_same, assert_same_error, on_ours, seeded
+from tests.support.eager import assert_same, assert_same_error, on_ours, raised_on_ours, seeded
 
 DTYPES = "bool uint8 int8 int32 int64 float16 bfloat16 float32 float64 complex64"
 
@@ -123,6 +123,13 @@ def test_it_gives_what_pytorch_gives(program):
 )
 def test_it_refuses_what_pytorch_refuses(program):
     assert_same_error(program)
+
+
+def test_a_write_through_a_conjugate_is_refused_and_not_lost():
+    for write in (lambda z: z.mul_(2), lambda z: z[0].zero_(), lambda z: z.real.add_(1)):
+        raised = raised_on_ours(lambda write: write((seeded(2) + 1j).conj()), write)
+        assert "read-only" in raised.message
+    assert_same(lambda: (seeded(2) + 1j).conj().resolve_conj().mul_(2))
 
 
 def test_numpy_shares_memory_both_ways():

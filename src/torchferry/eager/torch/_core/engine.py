@@ -302,7 +302,8 @@ _UNSHARED = _references([wrap(np.empty(1))]), _references([wrap(np.empty(1)[:])]
 def _laid_out_like(tensor: Tensor, grad: Tensor, may_keep: bool) -> Tensor:
     """A `.grad` has memory of its own, and the tensor's strides if those are dense."""
     array = tensor._array
-    if may_keep and grad._array.strides == array.strides and array.flags.c_contiguous:
+    is_alike = grad._array.strides == array.strides and array.flags.c_contiguous
+    if may_keep and is_alike and grad._array.flags.writeable:
         return grad
     copy = np.empty_like(array, order=kept_order(array))
     copy[...] = grad._array

@@ -31,19 +31,33 @@ _assignable("real", real)
 _assignable("imag", imag)
 
 
-@operator("conj", "conj_physical", structural=True)
-def conj(input: Tensor) -> Tensor:
+@operator("conj_physical", structural=True)
+def conj_physical(input: Tensor) -> Tensor:
     if not input._dtype.is_complex:
         return input
-    return record(wrap(np.conjugate(input._array)), "Conj", (input, conj))
+    return record(wrap(np.conjugate(input._array)), "Conj", (input, conj_physical))
+
+
+@operator("conj", structural=True)
+def conj(input: Tensor) -> Tensor:
+    """PyTorch's is a view. A write to this copy would never reach the input, so it is refused."""
+    result = conj_physical(input)
+    if result is not input:
+        result._array.flags.writeable = False
+    return result
+
+
+@operator("resolve_conj", structural=True)
+def resolve_conj(input: Tensor) -> Tensor:
+    return input.clone() if input._dtype.is_complex and not input._array.flags.writeable else input
 
 
 @operator("conj_physical_", structural=True)
 def conj_in_place(input: Tensor) -> Tensor:
-    return input.copy_(conj(input)) if input._dtype.is_complex else input
+    return input.copy_(conj_physical(input)) if input._dtype.is_complex else input
 
 
-operator("resolve_conj", "resolve_neg", structural=True)(lambda input: input)
+operator("resolve_neg", structural=True)(lambda input: input)
 operator("is_conj", "is_neg", structural=True)(lambda input: False)
 
 
